@@ -1,0 +1,1 @@
+"""Exact k-nearest-neighbour classification on Dask and Zarr."""

@@ -1,0 +1,22 @@
+"""The failures that users are told about. Each names the place, the cause and the way out."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+
+class KnndistError(Exception):
+    """The job failed while running."""
+
+
+class InputError(KnndistError, ValueError):
+    """The input or the job is wrong."""
+
+
+class DamageError(InputError):
+    """A chunk that knndist wrote is missing, or fails its checksum."""
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """The first few names, quoted, for a message."""
+    shown = [repr(name) for name in islice(names, most + 1)]
+    return ", ".join(shown[:most] + ["…"] * (len(shown) > most))

@@ -1,0 +1,1 @@
+"""Lazy Dask arrays. Nothing here computes."""

@@ -1,0 +1,179 @@
+"""The job file as typed, validated settings: all that changes the answer."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+
+import tomli_w
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from knndist.errors import InputError
+
+Metric = Literal["euclidean", "cosine"]
+Ties = Literal["first", "shuffled", "random"]
+ProjectionKind = Literal["sparse", "gaussian"]
+
+
+def _as_text(value: object) -> object:
+    """`positive = 8` means the class named "8"."""
+    return str(value).lower() if isinstance(value, bool | int | float) else value
+
+
+def _as_path(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str | int) else value
+
+
+Location = Annotated[str, BeforeValidator(_as_path), Field(min_length=1)]
+Name = Annotated[str, BeforeValidator(_as_text)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
+Count = Annotated[int, Field(ge=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Section(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    @classmethod
+    def checked(cls, settings: Mapping[str, Any], place: str | None = None) -> Self:
+        """Validate, with one plain message for the first thing that is wrong."""
+        try:
+            return cls.model_validate(settings)
+        except ValidationError as error:
+            first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+            raise InputError(f"{place + ': ' if place else ''}{_explain(cls, first)}") from None
+
+
+class Input(Section, frozen=True):
+    """A column is given by its name, its number from 1, "first" or "last"."""
+
+    label: Name | None = None
+    id: Name | None = None
+    ignore: Names = ()
+    classes: dict[str, Names] = {}
+    train_labels: Location | None = None
+    test_labels: Location | None = None
+
+
+class Projection(Section, frozen=True):
+    kind: ProjectionKind = "sparse"
+    dimensions: Count | None = None
+    epsilon: Annotated[float, Field(gt=0, lt=1)] | None = None
+    seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _has_one_size(self) -> Self:
+        if (self.dimensions is None) == (self.epsilon is None):
+            raise ValueError("give either dimensions or epsilon")
+        return self
+
+
+class Search(Section, frozen=True):
+    k: Count = 5
+    metric: Metric | None = None
+    ties: Ties | None = None
+    seed: Seed = 0
+
+
+class Vote(Section, frozen=True):
+    positive: Name | None = None
+    threshold: Annotated[float, Field(ge=0, le=1)] = 0.5
+
+
+class Output(Section, frozen=True):
+    predictions: Literal["csv", "parquet", "none"] = "csv"
+
+
+class Job(Section, frozen=True):
+    """Settings left as None depend on the data; a run's own job.toml has them filled in."""
+
+    train: Location
+    test: Location | None = None
+    out: Location
+    command: Literal["classify", "search"] = "classify"
+    input: Input = Input()
+    projection: Projection | None = None
+    search: Search = Search()
+    vote: Vote = Vote()
+    output: Output = Output()
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> "Job":
+        """Read a job file. Its paths are relative to it; those in overrides are the caller's."""
+        try:
+            settings = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. Give the path of a job file.") from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} is not a TOML job file: {error}.") from None
+        _anchor_paths(settings, Path(path).parent)
+        return cls.checked(overridden(settings, overrides), os.fspath(path))
+
+    def to_toml(self) -> str:
+        """A job file that means the same wherever it is put."""
+        settings = self.model_dump(mode="json", exclude_none=True)
+        _anchor_paths(settings, Path.cwd())
+        return tomli_w.dumps(settings)
+
+
+def overridden(settings: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+    """Apply each `section.key=value`. The value is TOML, or else a bare string."""
+    for override in overrides:
+        key, equals, text = (part.strip() for part in override.partition("="))
+        if not equals:
+            raise InputError(f"--set {override}: there is no value. Write section.key=value.")
+        *sections, name = key.split(".")
+        table = settings
+        for section in sections:
+            table = table.setdefault(section, {})
+            if not isinstance(table, dict):
+                raise InputError(f"--set {override}: {section} is a key, not a section.")
+        try:
+            table[name] = tomllib.loads(f"value = {text}")["value"]
+        except (ValueError, RecursionError):
+            table[name] = text
+    return settings
+
+
+def is_local(location: str) -> bool:
+    return "://" not in location and not location.startswith("example:")
+
+
+_PATH_KEYS = {"": ("train", "test", "out"), "input": ("train_labels", "test_labels")}
+
+
+def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
+    for section, keys in _PATH_KEYS.items():
+        table = settings.get(section) if section else settings
+        for key in keys:
+            value = table.get(key) if isinstance(table, dict) else None
+            if table and value and isinstance(value, str) and is_local(value):
+                table[key] = os.path.normpath(folder / Path(value).expanduser())
+
+
+def _keys(model: type[BaseModel]) -> Iterable[str]:
+    for name, field in model.model_fields.items():
+        yield name
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Section):
+                yield from (f"{name}.{key}" for key in _keys(kind))
+
+
+def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        known = list(_keys(model))
+        misplaced = [name for name in known if name.split(".")[-1] == error["loc"][-1]]
+        nearest = misplaced or difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)
+        return f"unknown key {key}. Did you mean {nearest[0]}?"
+    if error["type"] == "missing":
+        return f"the key {key} is required."
+    cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if isinstance(error["input"], dict):
+        return f"{key + ': ' if key else ''}{cause}."
+    return f"{key} = {error['input']!r}, but {cause}."

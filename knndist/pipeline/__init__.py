@@ -1,0 +1,1 @@
+"""Runs things: plans, clusters, and the stages of a job."""

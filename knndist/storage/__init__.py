@@ -1,0 +1,1 @@
+"""The Zarr layouts and the run folder; the only importer of zarr."""

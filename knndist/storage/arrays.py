@@ -1,0 +1,181 @@
+"""Zarr arrays as lazy rows, and the checksummed arrays that knndist writes."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+import zarr
+from zarr.abc.store import ByteRequest, Store
+from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.storage import StorePath, WrapperStore
+
+from knndist.errors import DamageError, InputError
+from knndist.rows import Array, LazyRows
+
+FORMAT = 1
+"""The version of every layout that knndist writes."""
+
+MARK = "knndist"
+"""The attribute that tells our groups and arrays from a user's."""
+
+CHUNK_BYTES = 4 << 20
+
+Group = zarr.Group
+ZarrArray = zarr.Array[Any]
+
+
+class _EveryChunk(WrapperStore[Store]):
+    """Zarr reads a missing chunk as zeros. We write every chunk, so in ours that is damage."""
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        found = await self._store.get(key, prototype, byte_range)
+        if found is None:
+            raise FileNotFoundError("it is missing")
+        return found
+
+
+@dataclass(frozen=True)
+class StoredArray(LazyRows):
+    """A rectangle of a Zarr array."""
+
+    array: ZarrArray
+    window: tuple[range, ...]
+
+    @classmethod
+    def of(cls, array: ZarrArray) -> Self:
+        return cls(array, tuple(map(range, array.shape)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.window))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.array.dtype
+
+    @property
+    def stored_chunk(self) -> tuple[int, ...]:
+        return self.array.chunks
+
+    @property
+    def url(self) -> str:
+        return str(self.array.store_path).removeprefix("file://")
+
+    def __getitem__(self, index: slice | tuple[slice, ...]) -> Self:
+        cuts = index if isinstance(index, tuple) else (index,)
+        narrowed = tuple(axis[cut] for axis, cut in zip(self.window, cuts, strict=False))
+        return replace(self, window=narrowed + self.window[len(cuts) :])
+
+    def __dask_tokenize__(self) -> object:
+        return self.url, id(self.array), [(axis.start, axis.stop) for axis in self.window]
+
+    def read(self) -> Array:
+        try:
+            return self._decode(self.window)
+        except MemoryError:
+            raise
+        except Exception:  # each codec fails in its own way
+            self._name_the_bad_chunk()
+            raise
+
+    def write(self, values: Array) -> None:
+        """Fill the window. Concurrent writers must keep to whole chunks."""
+        keeping_zeros = self.array.with_config({"write_empty_chunks": True})
+        keeping_zeros[_slices(self.window)] = values
+
+    def _decode(self, window: tuple[range, ...]) -> Array:
+        array = self.array
+        if MARK in array.attrs:
+            strict = StorePath(_EveryChunk(array.store), array.path)
+            array = zarr.Array(zarr.AsyncArray(array.metadata, strict))
+        return np.asarray(array[_slices(window)])
+
+    def _name_the_bad_chunk(self) -> None:
+        sizes = self.array.chunks
+        touched = (
+            range(axis.start // size, math.ceil(axis.stop / size))
+            for axis, size in zip(self.window, sizes, strict=True)
+        )
+        for place in product(*touched):
+            corner = (
+                range(at * size, at * size + 1) for at, size in zip(place, sizes, strict=True)
+            )
+            try:
+                self._decode(tuple(corner))
+            except Exception as error:
+                if isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
+                    return
+                cause = "it is missing" if isinstance(error, OSError) else "it does not decode"
+                raise DamageError(
+                    f"{self.url}/{self.array.metadata.encode_chunk_key(place)} is damaged: "
+                    f"{cause}. Restore the store, or make it again from its source."
+                ) from None
+
+
+def _slices(window: tuple[range, ...]) -> tuple[slice, ...]:
+    return tuple(slice(axis.start, axis.stop) for axis in window)
+
+
+def open_node(url: str, *, writable: bool = False) -> Group | ZarrArray | None:
+    """The Zarr group or array at `url`, if there is one."""
+    try:
+        node = zarr.open(url, mode="r+" if writable else "r")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(f"{url}: its Zarr metadata cannot be read ({error}).") from None
+    if (version := own_facts(node).get("format", FORMAT)) > FORMAT:
+        raise InputError(f"{url} has format {version}, from a later knndist. Upgrade knndist.")
+    return node
+
+
+def own_facts(node: Group | ZarrArray) -> dict[str, Any]:
+    """What knndist recorded on a group or array; nothing if it is a user's."""
+    facts = node.attrs.get(MARK)
+    return dict(facts) if isinstance(facts, Mapping) else {}
+
+
+def record_facts(node: Group | ZarrArray, **facts: Any) -> None:
+    node.attrs[MARK] = own_facts(node) | facts
+
+
+def create_group(url: str, **facts: Any) -> Group:
+    """An empty group, in place of whatever was at `url`."""
+    return zarr.create_group(url, overwrite=True, attributes={MARK: {"format": FORMAT, **facts}})
+
+
+def create_array(
+    group: Group,
+    name: str,
+    shape: tuple[int, ...],
+    dtype: Any,
+    *,
+    chunks: tuple[int, ...] | None = None,
+    fill_value: Any = None,
+) -> StoredArray:
+    """Checksummed, because flipped bits pass through zstd unnoticed. `str` is the text type."""
+    packing = [ZstdCodec(level=1)] if dtype is str else []  # numbers are left raw, for speed
+    array = group.create_array(
+        name,
+        shape=shape,
+        dtype=dtype,
+        chunks=chunks or fitting_chunks(shape, 32 if dtype is str else np.dtype(dtype).itemsize),
+        fill_value=fill_value,
+        compressors=[*packing, Crc32cCodec()],
+        attributes={MARK: {"format": FORMAT}},
+        overwrite=True,
+    )
+    return StoredArray.of(array)
+
+
+def fitting_chunks(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    """About CHUNK_BYTES each: whole rows, unless they are so wide that few would fit."""
+    cells = CHUNK_BYTES // itemsize
+    widths = tuple(max(1, min(width, cells // 64)) for width in shape[1:])
+    return (max(1, min(shape[0], cells // math.prod(widths))), *widths)
