@@ -55,9 +55,24 @@ class Input(Section, frozen=True):
     label: Name | None = None
     id: Name | None = None
     ignore: Names = ()
+    keep: Names = ()
+    """Features that would otherwise be refused, or taken for the id."""
+    categorical: Names = ()
+    text: Name | None = None
+    features: Name | None = None
+    """In AnnData or an .npz: the array to use in place of X."""
+    header: bool | None = None
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    decimal: Literal[".", ","] | None = None
     classes: dict[str, Names] = {}
     train_labels: Location | None = None
     test_labels: Location | None = None
+
+
+class Text(Section, frozen=True):
+    weighting: Literal["tfidf", "binary"] = "tfidf"
+    min_count: Count = 2
+    vocabulary: Location | None = None
 
 
 class Projection(Section, frozen=True):
@@ -97,6 +112,7 @@ class Job(Section, frozen=True):
     out: Location
     command: Literal["classify", "search"] = "classify"
     input: Input = Input()
+    text: Text = Text()
     projection: Projection | None = None
     search: Search = Search()
     vote: Vote = Vote()
@@ -144,7 +160,11 @@ def is_local(location: str) -> bool:
     return "://" not in location and not location.startswith("example:")
 
 
-_PATH_KEYS = {"": ("train", "test", "out"), "input": ("train_labels", "test_labels")}
+_PATH_KEYS = {
+    "": ("train", "test", "out"),
+    "input": ("train_labels", "test_labels"),
+    "text": ("vocabulary",),
+}
 
 
 def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
