@@ -1,0 +1,142 @@
+"""From counts of words to features. All that is learnt comes from the training set's counts."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Context
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from knndist.errors import InputError, listing
+from knndist.job import Text
+from knndist.rows import Array, Block
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_LISTED_WORD = re.compile(r"(?:\d+[\s,;]+)?\"?([^\s,;\"]+)\"?(?:[\s,;]+\d+)?[\s,;]*")
+
+
+def document_counts(counts: Block) -> Array:
+    """For each word, how many of these documents hold it. Blocks add up."""
+    sparse = _sparse(counts)
+    return np.bincount(sparse.indices[sparse.data > 0], minlength=sparse.shape[1])
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Turns one store's counts into features. A row's bits depend on that row alone."""
+
+    columns: Array
+    """For each of the store's words, its feature, or -1."""
+
+    width: int
+    weights: Array | None
+
+    def __call__(self, counts: Block) -> "csr_array":
+        sparse = _sparse(counts)
+        columns = self.columns[sparse.indices]
+        kept = np.flatnonzero((columns >= 0) & (sparse.data > 0))
+        starts = np.searchsorted(kept, sparse.indptr).astype(sparse.indptr.dtype)
+        shape = (sparse.shape[0], self.width)
+        features = type(sparse)((sparse.data[kept], columns[kept], starts), shape=shape)
+        features.sort_indices()
+        values = np.ones(len(kept)) if self.weights is None else _tfidf(features, self.weights)
+        features.data = values.astype(np.float32)
+        return features
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    words: tuple[str, ...]
+    weights: Array | None
+    """Each word's inverse document frequency. None for 0/1 features."""
+
+    @classmethod
+    def learn(cls, words: Sequence[str], holders: Array, documents: int, settings: Text) -> Self:
+        """`holders` is the sum of `document_counts` over the training set, which has `words`."""
+        held = dict(zip(words, holders.tolist(), strict=True))
+        if settings.vocabulary:
+            kept = _listed(settings.vocabulary, held)
+        else:
+            kept = sorted(word for word, count in held.items() if count >= settings.min_count)
+        if not kept:
+            raise InputError(
+                f"text.min_count = {settings.min_count}, but no word occurs in that many of the "
+                f"{documents:,} training documents. Lower it, or give more documents."
+            )
+        if settings.weighting == "binary":
+            return cls(tuple(kept), None)
+        counts = np.array([held.get(word, 0) for word in kept])
+        return cls(tuple(kept), 1 + _log((1 + documents) / (1 + counts)))
+
+    def encoder(self, words: Sequence[str]) -> Encoder:
+        """For the store whose columns count `words`. Words outside the vocabulary are dropped."""
+        place = {word: column for column, word in enumerate(self.words)}
+        columns = np.array([place.get(word, -1) for word in words], np.int32)
+        return Encoder(columns, len(self.words), self.weights)
+
+
+def _tfidf(counts: "csr_array", weights: Array) -> Array:
+    """(1 + ln count) × weight, with each row scaled to length 1."""
+    values = (1 + _log(counts.data)) * weights[counts.indices]
+    rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
+    lengths = np.sqrt(np.bincount(rows, values * values))  # bincount adds strictly in order
+    return np.asarray(values / lengths[rows])
+
+
+def _log(values: Array) -> Array:
+    """Correctly rounded in decimal: NumPy's logarithm and libm's differ between CPUs."""
+    context = Context(prec=25)
+    distinct = np.unique(values)
+    logs = [float(context.ln(context.create_decimal(value))) for value in distinct.tolist()]
+    return np.array(logs)[np.searchsorted(distinct, values)]
+
+
+def _sparse(block: Block) -> "csr_array":
+    from scipy.sparse import csr_array
+
+    return csr_array(block)
+
+
+def _listed(location: str, known: dict[str, int]) -> list[str]:
+    """A given list's words. One that matches only once it is stemmed stands for its stem."""
+    import Stemmer
+
+    words = _read_list(location)
+    stems = Stemmer.Stemmer("porter").stemWords(words)
+    listed = set(words)
+    matched = [
+        stem if word not in known and stem in known and stem not in listed else word
+        for word, stem in zip(words, stems, strict=True)
+    ]
+    if known.keys().isdisjoint(matched):
+        raise InputError(
+            f"{location}: none of its words ({listing(words)}) occurs in the training set. "
+            "Give a list with one word a line, or leave text.vocabulary out."
+        )
+    return list(dict.fromkeys(matched))
+
+
+def _read_list(location: str) -> list[str]:
+    import charset_normalizer
+    import fsspec
+
+    try:
+        with fsspec.open(location, compression="infer") as file:
+            text = str(charset_normalizer.from_bytes(file.read()).best() or "")
+    except OSError as error:
+        raise InputError(
+            f"{location}: {error.strerror or error}. Set text.vocabulary to a list of words."
+        ) from None
+    words = []
+    for number, line in enumerate(text.lower().splitlines(), 1):
+        if found := _LISTED_WORD.fullmatch(line.strip()):
+            words.append(found[1])
+        elif line.strip(" \t,;"):
+            raise InputError(
+                f"{location}, line {number}: {line[:40]!r} is not one word. "
+                "Give one word a line, with or without a number."
+            )
+    return words

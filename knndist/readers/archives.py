@@ -1,0 +1,207 @@
+"""The files of a folder or a tar archive, as one list. No member is ever written under its name."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import IO, Any, BinaryIO, cast
+
+import fsspec
+
+from knndist.errors import InputError
+
+MOST_GROWTH = 200
+ALWAYS_ALLOWED = 256 * 2**20
+MOST_UNPACKED = 32 * 2**30
+"""A file may unpack to MOST_GROWTH times its size plus ALWAYS_ALLOWED, and never to more."""
+
+LONGEST_TAR_HEADER = 2**14
+
+DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError)
+"""What reading a file, perhaps a compressed one, can raise."""
+
+_TAR = re.compile(r"\.(?:tar(?:\.(?:gz|bz2|xz))?|tgz|tbz2?|txz)(?=/|$)", re.IGNORECASE)
+_COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b\x08": gzip.open,
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
+    b"\xfd7zXZ": lzma.open,
+}
+_SIGNATURES = tuple(_COMPRESSIONS)
+
+
+@dataclass(frozen=True)
+class File:
+    path: tuple[str, ...]
+    """From the folder or archive that was listed."""
+
+    open: Callable[[], BinaryIO]
+
+
+def file_behind(source: str) -> str:
+    """The real file or folder: for `mail.tar.xz/train` the archive, else `source` itself."""
+    for found in _TAR.finditer(source):
+        archive = source[: found.end()]
+        filesystem, path = fsspec.core.url_to_fs(archive)
+        if filesystem.isfile(path):
+            return archive
+    return source
+
+
+def is_archive(name: str) -> bool:
+    return bool(_TAR.search(name.rpartition("/")[2]))
+
+
+def stored_files(source: str) -> Iterator[File]:
+    """A file, or all files below a folder. Links are followed, to each folder once."""
+    filesystem, root = fsspec.core.url_to_fs(source)
+    if filesystem.isfile(root):
+        yield File((root.rpartition("/")[2],), partial(_open, filesystem, root))
+    elif filesystem.isdir(root):
+        yield from _walk(filesystem, root.rstrip("/"), (), set())
+
+
+def all_files(source: str, stack: ExitStack) -> list[File]:
+    """In path order. An archive in a folder stands for what unpacking it there would give."""
+    real = file_behind(source)
+    files = []
+    for file in stored_files(real):
+        if not is_archive(file.path[-1]) or file.path[-1].startswith("."):
+            files.append(file)
+        elif is_archive(real) and real.endswith(file.path[-1]):
+            files += _below(_path(source.removeprefix(real)), _members(file, stack))
+        else:
+            members = _members(file, stack)
+            is_wrapped = len({member.path[:-1][:1] for member in members} - {()}) == 1
+            place = file.path[:-1] + (() if is_wrapped else (_TAR.sub("", file.path[-1]),))
+            files += (replace(member, path=place + member.path) for member in members)
+    return sorted(files, key=lambda file: file.path)
+
+
+@contextmanager
+def unpacked(file: File) -> Iterator[BinaryIO]:
+    """The content, decompressed as it is read, within the limits."""
+    with file.open() as raw:
+        start = raw.read(8)
+        raw.seek(0)
+        if not start.startswith(_SIGNATURES):
+            yield raw
+            return
+        allowed = min(raw.seek(0, io.SEEK_END) * MOST_GROWTH + ALWAYS_ALLOWED, MOST_UNPACKED)
+        raw.seek(0)
+        with _COMPRESSIONS[next(filter(start.startswith, _SIGNATURES))](raw) as content:
+            yield cast(BinaryIO, _Limited(content, allowed))
+
+
+def _open(filesystem: fsspec.AbstractFileSystem, path: str) -> BinaryIO:
+    # fsspec's wrapper around a local file costs more than reading a mail does.
+    local = getattr(filesystem, "local_file", False) and "file" in filesystem.protocol
+    return cast(BinaryIO, (open if local else filesystem.open)(path, "rb"))
+
+
+def _walk(
+    filesystem: fsspec.AbstractFileSystem, folder: str, path: tuple[str, ...], seen: set[object]
+) -> Iterator[File]:
+    for facts in sorted(filesystem.ls(folder, detail=True), key=lambda facts: facts["name"]):
+        place = facts["name"].rstrip("/")
+        below = (*path, place.rpartition("/")[2])
+        if facts["type"] == "file":
+            yield File(below, partial(_open, filesystem, place))
+        elif place != folder and filesystem.isdir(place):
+            identity = facts.get("ino") or place
+            if identity not in seen:
+                yield from _walk(filesystem, place, below, seen | {identity})
+
+
+def _members(archive: File, stack: ExitStack) -> list[File]:
+    """Compressed data can only be read forwards, so it goes into one nameless scratch file."""
+    scratch = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    name = "/".join(archive.path)
+    try:
+        with unpacked(archive) as content:
+            while block := content.read(2**20):
+                scratch.write(block)
+        scratch.seek(0)
+        with tarfile.open(fileobj=cast(BinaryIO, _Headers(scratch)), mode="r:") as tar:
+            members = tar.getmembers()
+            scratch.seek(tar.offset)
+        if scratch.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise EOFError("it ends early or has a damaged header")  # tarfile would just stop
+    except (*DAMAGE, tarfile.TarError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"{name} cannot be read as a tar archive: {error}. "
+            "Get it again, or unpack it and give the folder."
+        ) from None
+    stored = {_path(member.name): member for member in members if member.isfile()}
+    for link in filter(tarfile.TarInfo.islnk, members):  # how tar keeps a file's second name
+        if target := stored.get(_path(link.linkname)):
+            stored[_path(link.name)] = target
+    if sum(member.size for member in stored.values()) > scratch.tell() + ALWAYS_ALLOWED:
+        raise InputError(f"{name} unpacks to far more than it holds. Give it as a folder.")
+    return [
+        File(path, partial(_window, scratch, member.offset_data, member.size))
+        for path, member in stored.items()
+        if path
+    ]
+
+
+def _below(folder: tuple[str, ...], files: list[File]) -> Iterator[File]:
+    inside = [file for file in files if file.path[: len(folder)] == folder]
+    return (replace(file, path=file.path[len(folder) :] or folder[-1:]) for file in inside)
+
+
+def _path(name: str) -> tuple[str, ...]:
+    return tuple(part for part in name.split("/") if part not in ("", ".", ".."))
+
+
+def _window(file: IO[bytes], start: int, size: int) -> BinaryIO:
+    return cast(BinaryIO, _Window(file, start, size))
+
+
+class _Window(io.RawIOBase):
+    """A stretch of another file."""
+
+    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
+        self.file, self.start, self.size, self.at = file, start, size, 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self.at = offset + (0, self.at, self.size)[whence]
+        return self.at
+
+    def read(self, size: int = -1) -> bytes:
+        left = self.size - self.at
+        self.file.seek(self.start + self.at)
+        data = self.file.read(left if size < 0 else min(size, left))
+        self.at += len(data)
+        return data
+
+
+@dataclass
+class _Limited:
+    file: IO[bytes]
+    allowed: int
+
+    def read(self, size: int) -> bytes:
+        data = self.file.read(size)
+        if self.file.tell() > self.allowed:
+            raise OSError(f"it unpacks to more than {self.allowed >> 20:,} MiB")
+        return data
+
+
+class _Headers:
+    """tarfile reads an extended header whole, whatever size it claims, and parses it slowly."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.seek, self.tell = file, file.seek, file.tell
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= LONGEST_TAR_HEADER:
+            raise OSError(f"a member's header is longer than {LONGEST_TAR_HEADER:,} bytes")
+        return self.file.read(size)

@@ -1,0 +1,98 @@
+"""Text to stemmed words. Every step takes time linear in the text.
+
+The passes over a whole text are methods of `bytes`, or patterns that begin with a literal, which
+`re` finds at the speed of a plain search. All else is done once for each distinct token.
+"""
+
+import html
+import re
+import string
+import threading
+import unicodedata
+from functools import cache, lru_cache
+
+import Stemmer
+
+LONGEST_WORD = 64
+"""Longer runs of letters are cut to this many."""
+
+_HIDDEN = ((b"<!--", b"-->"), (b"<style", b"</style>"), (b"<script", b"</script>"))
+_TAG = re.compile(rb"<(?:/?[a-z][a-z0-9:]*+(?:\s[^<>]*+|/)?|[!?][^<>]*+)>")
+_ENTITY = re.compile(rb"&#?\w{1,32};")
+_NON_ASCII = re.compile(rb"[\xc2-\xf4][\x80-\xff]*")
+_URL = re.compile(rb"https?://\S*")
+_AT_ONWARDS = re.compile(rb"@(?<=\S@)\S+")
+_MARK_ONWARDS = re.compile(rb"\xff\S*")
+
+_IN_WORDS = (string.ascii_lowercase + string.digits + "$").encode() + bytes(range(128, 256))
+_SEPARATE = bytes(byte if byte in _IN_WORDS else ord(" ") for byte in range(256))
+_SPLIT = _SEPARATE.translate(bytes.maketrans(b"123456789", b"0" * 9))
+"""Punctuation to spaces, and every digit to 0, so that few tokens are distinct."""
+
+_DIGITS = re.compile("0+")
+_DOLLARS = re.compile(r"\$+")
+_local = threading.local()
+
+
+def tokens(text: str) -> list[bytes]:
+    """The words of a text, in order. `stem` finishes each."""
+    visible = _without_markup(text.encode(errors="replace").lower())
+    plain = _without_addresses(_URL.sub(b"httpaddr", _folded(visible)))
+    return plain.translate(_SPLIT).split()
+
+
+def tagged_tokens(name: str, value: str) -> list[bytes]:
+    """The words of a mail's header, as `from:example`. An address is split like any text."""
+    tag = f"{name}:".encode()
+    words = _folded(value.encode(errors="replace").lower()).translate(_SPLIT).split()
+    return [tag + word for word in words]
+
+
+@lru_cache(maxsize=2**17)
+def stem(token: bytes) -> str:
+    word = token.decode()[:LONGEST_WORD]
+    if not word.isalpha():
+        word = _DOLLARS.sub("dollar", _DIGITS.sub("number", word))
+    if len(word) <= 2 or ":" in word:  # as in Porter's own program, "is" does not become "i"
+        return word
+    if not hasattr(_local, "porter"):  # a stemmer must not be shared between threads
+        _local.porter = Stemmer.Stemmer("porter", maxCacheSize=0)
+    return str(_local.porter.stemWord(word))
+
+
+def _without_markup(text: bytes) -> bytes:
+    if b"<" in text:
+        for opening, closing in _HIDDEN:
+            before, *pieces = text.split(opening)
+            text = b"".join([before, *(piece.split(closing, 1)[-1] for piece in pieces)])
+        text = _TAG.sub(b" ", text)
+    return _ENTITY.sub(lambda found: _character(found[0]), text)
+
+
+@lru_cache(maxsize=1024)
+def _character(entity: bytes) -> bytes:
+    return html.unescape(entity.decode()).encode().lower()
+
+
+def _without_addresses(text: bytes) -> bytes:
+    r"""Replace `\S+@\S+`, which as one pattern is quadratic: after the @, then before it."""
+    marked, found = _AT_ONWARDS.subn(b"\xff", text)  # a byte that UTF-8 never holds
+    return _MARK_ONWARDS.sub(b"emailaddr"[::-1], marked[::-1])[::-1] if found else text
+
+
+def _folded(text: bytes) -> bytes:
+    if text.isascii():
+        return text
+    return _NON_ASCII.sub(lambda run: "".join(map(_fold, run[0].decode())).encode(), text)
+
+
+@cache
+def _fold(character: str) -> str:
+    """Lower-case and without accents. What is invisible goes, and other non-letters separate."""
+    kind = unicodedata.category(character)
+    if kind == "Cf":
+        return ""
+    if kind[0] not in "LMN":
+        return " "
+    parts = unicodedata.normalize("NFKD", character).casefold()[:3]
+    return "".join(part for part in parts if not "\u0300" <= part <= "\u036f")
