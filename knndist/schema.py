@@ -1,11 +1,31 @@
 """What the columns of a data set mean. Readers find it out, and stores keep it."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel
 
+from knndist.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from knndist.job import Job
+
 Role = Literal["label", "id", "weight", "group"]
 """What a column can be other than a feature."""
+
+ROLE_KEYS: dict[Role, str] = {
+    "label": "input.label",
+    "id": "input.id",
+    "weight": "input.weight",
+    "group": "search.exclude",
+}
+"""The job key that names each role's column."""
+
+_USUAL_HEADINGS: dict[Role, tuple[set[str], ...]] = {
+    "label": ({"label", "class", "target"}, {"y"}),
+    "id": ({"id"}, {"index"}),
+}
+"""The headings that give a column its role unasked, the stronger first."""
 
 
 class Schema(BaseModel, frozen=True):
@@ -32,5 +52,55 @@ class Schema(BaseModel, frozen=True):
 
     ignored: tuple[str, ...] = ()
 
+    text: str | None = None
+    """The name of the table column whose words were counted."""
+
+    heading: tuple[str, ...] = ()
+    """Every column of a table, feature or not, in the order of its file."""
+
     notes: tuple[str, ...] = ()
     """What the user should know about the reading, such as a mail that was unreadable."""
+
+
+def asked_roles(job: "Job") -> dict[Role, str]:
+    """The column that the job gives for each role, as the user wrote it."""
+    asked = {}
+    for role, key in ROLE_KEYS.items():
+        section, name = key.split(".")
+        if (column := getattr(getattr(job, section), name, None)) is not None:
+            asked[role] = column
+    return asked
+
+
+def folded(name: str) -> str:
+    """What two spellings of one column's name have in common."""
+    return " ".join(name.casefold().split())
+
+
+def find_column(asked: str, names: Sequence[str]) -> int | None:
+    """The place of a column given by its name, its number from 1, "first" or "last"."""
+    if asked in names:
+        return names.index(asked)
+    asked, names = folded(asked), [folded(name) for name in names]
+    if asked in names:
+        return names.index(asked)
+    number = int(asked) if asked.isdecimal() else {"first": 1, "last": len(names)}.get(asked, 0)
+    return number - 1 if 1 <= number <= len(names) else None
+
+
+def usual_column(role: Role, names: Sequence[str], source: str) -> str | None:
+    """The column whose heading says that it plays `role`."""
+    for headings in _USUAL_HEADINGS.get(role, ()):
+        found = [name for name in names if folded(name) in headings]
+        if len(found) > 1:
+            raise InputError(
+                f"{source}: each of {listing(found)} could be the {role}. "
+                f"Name one in {ROLE_KEYS[role]}."
+            )
+        if found:
+            return found[0]
+    return None
+
+
+def is_usual_heading(name: str) -> bool:
+    return any(folded(name) in names for ranks in _USUAL_HEADINGS.values() for names in ranks)

@@ -1,14 +1,24 @@
-"""A data set in Zarr: a group with X and perhaps y, or a bare array. It is only read."""
+"""A data set held as arrays: a group with X and perhaps y, AnnData, or a bare array."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-import zarr
+import numpy as np
 
 from knndist.errors import InputError, listing
 from knndist.rows import LazyRows
-from knndist.schema import Role, Schema
-from knndist.storage import files
-from knndist.storage.arrays import StoredArray, open_node, own_facts
+from knndist.schema import ROLE_KEYS, Role, Schema, find_column, folded, usual_column
+from knndist.storage import anndata, files
+from knndist.storage.arrays import MARK
+from knndist.storage.trees import Node, Tree, open_zarr
+
+ROLE_ARRAYS: dict[Role, str] = {role: role for role in ROLE_KEYS} | {"label": "y"}
+"""Where our own stores keep each role."""
+
+SCHEMA_ARRAY = "schema"
+"""JSON as bytes. A million words are too many for attributes, which have no checksum either."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,10 @@ class Dataset:
     columns: dict[Role, LazyRows] = field(default_factory=dict)
     """One value a row, of any type. An empty text or NaN means that the row has none."""
 
+    def __post_init__(self) -> None:
+        for role, column in self.columns.items():
+            check_length(self.name, self.rows, role, column)
+
     @property
     def rows(self) -> int:
         return self.features.shape[0]
@@ -33,20 +47,146 @@ class Dataset:
         return self.features.shape[1]
 
 
-def open_dataset(url: str) -> Dataset | None:
-    """The data set at `url`, or None if that is not a Zarr store."""
-    node = open_node(files.absolute(url))
+@dataclass(frozen=True)
+class Choice:
+    """Which arrays to use in place of the usual ones."""
+
+    features: str | None = None
+    roles: Mapping[Role, str] = field(default_factory=dict)
+    optional: bool = False
+    """The roles may be absent, as in a test set."""
+
+
+def check_length(name: str, rows: int, role: Role, column: LazyRows) -> None:
+    if column.shape[0] != rows:
+        raise InputError(
+            f"{name} has {rows:,} rows, but {getattr(column, 'name', 'it')} has "
+            f"{column.shape[0]:,} {role}s. Give one {role} for each row."
+        )
+
+
+def open_dataset(url: str, choice: Choice | None = None) -> Dataset | None:
+    """The data set at `url`, or None if that is not a Zarr store. It is only read."""
+    node = open_zarr(files.absolute(url), url)
     if node is None:
         return None
-    x = node if isinstance(node, zarr.Array) else node.get("X")
-    if not isinstance(x, zarr.Array):
-        raise InputError(f"{url} has no array named X. It holds {listing(node.keys())}.")
-    features = StoredArray.of(x)
-    y = None if isinstance(node, zarr.Array) else node.get("y")
-    return Dataset(
-        name=url,
-        features=features,
-        stamp=files.stamp(features.url),
-        schema=Schema(**own_facts(node).get("schema", {})),
-        columns={"label": StoredArray.of(y)} if isinstance(y, zarr.Array) else {},
+    return as_dataset(node, url, choice or Choice(), files.absolute(url))
+
+
+def as_dataset(node: Node, name: str, choice: Choice, url: str | None = None) -> Dataset:
+    """`url` is where a Zarr store lies, to stamp the files of its features."""
+    if not isinstance(node, Tree) or anndata.is_matrix(node):
+        node = Tree(name, {"X": node}.get, lambda: ["X"])
+        path, features, within = "X", _matrix(node, "X", name), ""
+    else:
+        path = _features_path(node, choice.features)
+        features, within = _matrix(node, path, f"{name}/{path}"), f"/{path}"
+    schema = _schema(node, path, features.shape[1])
+    columns, roles = _roles(node, choice, schema)
+    stamp = files.digest([within, files.stamp(url + within)]) if url else ""
+    return Dataset(name, features, stamp, schema.model_copy(update={"roles": roles}), columns)
+
+
+def features_stamp(url: str) -> str:
+    """Covers every array of a Zarr store that could be the features unasked, but no labels."""
+    places = [f"{url}/{name}" for name in ("X", "obsm") if files.exists(f"{url}/{name}")]
+    return files.stamp(*places or [url])
+
+
+def facts_of(root: Tree) -> dict[str, Any]:
+    facts = root.attrs.get(MARK)
+    return dict(facts) if isinstance(facts, Mapping) else {}
+
+
+def _features_path(root: Tree, asked: str | None) -> str:
+    facts = facts_of(root)
+    if facts.get("complete") is False:
+        raise InputError(f"{root.name} is from an ingest that never finished. Ingest it again.")
+    if asked is None or asked == facts.get("features"):
+        paths = ["X", "x", "arr_0"]
+    else:
+        paths = [asked, f"obsm/{asked}", f"layers/{asked}"]
+    for path in paths:
+        if root.get(path) is not None:
+            return path
+    held = root.members()
+    if isinstance(embeddings := root.get("obsm"), Tree):
+        held = embeddings.members() + held
+    raise InputError(
+        f"{root.name} has no array named {paths[0]}. It holds {listing(held) or 'nothing'}. "
+        "Name the features in input.features."
     )
+
+
+def _matrix(root: Tree, path: str, name: str) -> LazyRows:
+    node = root.get(path)
+    assert node is not None
+    return anndata.matrix(node, name)
+
+
+def _schema(root: Tree, path: str, width: int) -> Schema:
+    if facts_of(root).get("complete") and path == "X":
+        return Schema(**json.loads(np.asarray(anndata.member(root, SCHEMA_ARRAY).read()).tobytes()))
+    if (var := anndata.frame(root, "var")) and path.partition("/")[0] in ("X", "layers"):
+        names = tuple(map(str, anndata.member(var, anndata.index_name(var)).read().tolist()))
+        numbered = names == tuple(map(str, range(width)))  # AnnData's stand-in for no names
+        if len(set(map(folded, names))) == len(names) == width and not numbered:
+            return Schema(names=names, headed=True)
+    return Schema()
+
+
+def _roles(
+    root: Tree, choice: Choice, schema: Schema
+) -> tuple[dict[Role, LazyRows], dict[Role, str]]:
+    """Each role's column, and its name."""
+    obs = anndata.frame(root, "obs")
+    columns: dict[Role, LazyRows] = {}
+    names: dict[Role, str] = {}
+    for role in ROLE_KEYS:
+        asked = choice.roles.get(role)
+        if asked is not None and _was_ingested_as(role, asked, root, schema):
+            asked = None
+        found = _obs_column(obs, role, asked) if obs else _group_array(root, role, asked)
+        if found is not None:
+            columns[role] = anndata.member(obs or root, found)
+            names[role] = schema.roles.get(role, found) if found == ROLE_ARRAYS[role] else found
+        elif asked is not None and (not choice.optional or _is_feature(asked, schema)):
+            held = anndata.column_names(obs) if obs else root.members()
+            raise InputError(
+                f"{root.name} has no {role} {asked!r} apart from its features. It holds "
+                f"{listing(held) or 'no columns'}. Name one of those in {ROLE_KEYS[role]}"
+                + (", or ingest its source again." if facts_of(root) else ".")
+                + (" A bare array takes input.train_labels." if held == ["X"] else "")
+            )
+    return columns, names
+
+
+def _was_ingested_as(role: Role, asked: str, root: Tree, schema: Schema) -> bool:
+    """A job that was written for the files also serves the stores made from them."""
+    heading = schema.heading or tuple(schema.roles.values())
+    place = find_column(asked, heading)
+    same = place is not None and heading[place] == schema.roles.get(role)
+    return same and root.get(asked) is None
+
+
+def _is_feature(asked: str, schema: Schema) -> bool:
+    return schema.headed and schema.kind == "table" and asked in (schema.names or ())
+
+
+def _obs_column(obs: Tree, role: Role, asked: str | None) -> str | None:
+    names = anndata.column_names(obs)
+    if asked is None:
+        return anndata.index_name(obs) if role == "id" else usual_column(role, names, obs.name)
+    names += [asked] * (asked == anndata.index_name(obs))
+    place = find_column(asked, names)
+    return None if place is None else names[place]
+
+
+def _group_array(root: Tree, role: Role, asked: str | None) -> str | None:
+    if asked is not None:
+        names = [asked]
+    elif role == "label":
+        names = ["y", "Y", "label", "labels", "target"]
+    else:  # in a user's group, an array named "weight" or "group" could mean anything
+        names = [ROLE_ARRAYS[role]] if role == "id" or facts_of(root) else []
+    return next((name for name in names if root.get(name) is not None), None)

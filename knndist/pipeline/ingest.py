@@ -1,0 +1,216 @@
+"""From any source to a data set in Zarr."""
+
+import logging
+import time
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from knndist.errors import InputError
+from knndist.readers import formats, sources
+from knndist.readers.batch import Request
+from knndist.rows import LazyRows, Rows
+from knndist.schema import Role, Schema, asked_roles, find_column
+from knndist.storage import anndata, files, trees
+from knndist.storage.appending import is_sparse
+from knndist.storage.datasets import (
+    Choice,
+    Dataset,
+    as_dataset,
+    check_length,
+    features_stamp,
+    open_dataset,
+)
+from knndist.storage.views import TEXT, Column, Sliceable
+from knndist.storage.writing import DatasetWriter, finished_facts, new_dataset
+
+log = logging.getLogger(__name__)
+
+PROGRESS_SECONDS = 3.0
+
+Pieces = Generator[tuple[Rows, Mapping[Role, Rows]], None, Schema]
+"""Consecutive features with their other columns, and then what they all mean."""
+
+
+def ingest(request: Request, store: str, labels: str | None = None) -> Dataset:
+    """Write any source as a store of our own. `labels` is a file with one label for each row."""
+    _write(request, store, _label_column(labels), labelled=labels is not None)
+    return _stored(request, store)
+
+
+def dataset(request: Request, scratch: str, labels: str | None = None) -> Dataset:
+    """A Zarr source where it lies; any other by way of `scratch`, which a rerun uses again."""
+    given = _label_column(labels)
+    if trees.is_zarr(sources.resolved(_checked(request.source))):
+        found = open_dataset(request.source, _choice(request, labelled=given is not None))
+        assert found is not None
+        _refuse_column_settings(found, request)
+    else:
+        if finished_facts(files.absolute(scratch)).get("recipe") != _recipe(request):
+            _write(request, scratch, None, labelled=given is not None)
+        found = _stored(request, scratch)
+    return found if given is None else replace(found, columns=found.columns | {"label": given})
+
+
+def source_stamp(source: str) -> str:
+    """Changes when the files behind the features do. It reads no data, and refuses a wrong path."""
+    places = [files.absolute(match) for match in sources.matches(source)]
+    stamps = [features_stamp(url) if trees.is_zarr(url) else files.stamp(url) for url in places]
+    return files.digest([[files.redacted(url) for url in places], stamps])
+
+
+def _checked(source: str) -> str:
+    sources.matches(source)
+    return source
+
+
+def _recipe(request: Request) -> str:
+    """All that decides what a store holds."""
+    job, like = request.job, request.like
+    return files.digest(
+        [
+            source_stamp(request.source),
+            job.input.model_dump(exclude={"classes", "train_labels", "test_labels"}),
+            asked_roles(job),
+            job.text.model_dump(),
+            job.text.vocabulary and source_stamp(job.text.vocabulary),
+            like and like.model_dump(),
+        ]
+    )
+
+
+def _stored(request: Request, store: str) -> Dataset:
+    found = open_dataset(store)
+    assert found is not None
+    return replace(found, name=request.source, stamp=finished_facts(files.absolute(store))["stamp"])
+
+
+def _write(request: Request, store: str, labels: LazyRows | None, *, labelled: bool) -> None:
+    stamp, recipe, settings = source_stamp(request.source), _recipe(request), request.job.input
+    if f"{files.absolute(store)}/".startswith(f"{files.absolute(request.source)}/"):
+        raise InputError(f"{store} lies within its source, {request.source}. Give another place.")
+    with new_dataset(store) as writer, closing(_pieces(request, labelled=labelled)) as pieces:
+        schema = _pour(pieces, writer, request.source, skip="label" if labels else None)
+        if not writer.rows or not writer.width:
+            lacking = "features" if writer.rows else "rows"
+            raise InputError(f"{request.source} is empty: it has no {lacking}. Check the file.")
+        if labels is not None:
+            check_length(request.source, writer.rows, "label", labels)
+            writer.append_columns({"label": labels})
+        meaning = schema.model_dump(include={"kind", "names", "categories", "text"})
+        shaped_by = [stamp, meaning, writer.rows, settings.features, settings.decimal]
+        writer.finish(
+            schema, recipe=recipe, stamp=files.digest(shaped_by), features=settings.features
+        )
+
+
+def _pour(pieces: Pieces, writer: DatasetWriter, name: str, skip: Role | None) -> Schema:
+    told = time.monotonic()
+    while True:
+        try:
+            features, columns = next(pieces)
+        except StopIteration as end:
+            schema: Schema = end.value
+            return schema
+        writer.append(features, {role: columns[role] for role in columns if role != skip})
+        if time.monotonic() - told > PROGRESS_SECONDS:
+            told = time.monotonic()
+            log.info("Reading %s: %s rows so far", files.redacted(name), f"{writer.rows:,}")
+
+
+def _pieces(request: Request, *, labelled: bool) -> Pieces:
+    parts = sources.matches(request.source)
+    if not all(map(trees.is_zarr, parts)):
+        parts = sources.parts(request.source)
+        if not all(sources.suffix(part) in trees.SUFFIXES for part in parts):
+            return _batches(request)
+    return _arrays(parts, request, _choice(request, labelled=labelled))
+
+
+def _batches(request: Request) -> Pieces:
+    with closing(formats.read(request)) as batches:
+        while True:
+            try:
+                batch = next(batches)
+            except StopIteration as end:
+                schema: Schema = end.value
+                return schema
+            yield batch.features, batch.columns
+
+
+def _arrays(parts: list[str], request: Request, choice: Choice) -> Pieces:
+    """Handles in place of batches: the writer copies them in tiles, however wide the rows."""
+    first, gaps = None, 0
+    for part in parts:
+        with _open_arrays(part) as node:
+            found = as_dataset(node, part, choice)
+            _refuse_column_settings(found, request)
+            first = first or found
+            for aspect, same in _likeness(first, found).items():
+                if not same:
+                    raise InputError(
+                        f"{part} and {first.name} differ in their {aspect}, so they are not "
+                        "parts of one data set. Give a pattern that matches only the parts."
+                    )
+            gaps += found.schema.gaps
+            yield found.features, found.columns
+    assert first is not None
+    return first.schema.model_copy(update={"gaps": gaps})
+
+
+def _likeness(one: Dataset, other: Dataset) -> dict[str, bool]:
+    return {
+        f"width ({other.width:,} and {one.width:,})": one.width == other.width,
+        "sparseness": is_sparse(one.features) == is_sparse(other.features),
+        "column names": one.schema.names == other.schema.names,
+        "categories": one.schema.categories == other.schema.categories,
+        "having labels or ids": one.columns.keys() == other.columns.keys(),
+    }
+
+
+@contextmanager
+def _open_arrays(url: str) -> Iterator[trees.Node]:
+    if trees.is_zarr(url) and (node := trees.open_zarr(files.absolute(url), url)) is not None:
+        yield node
+        return
+    with sources.on_disk(url) as path, trees.open_file(path, sources.suffix(url), url) as node:
+        yield node
+
+
+def _choice(request: Request, *, labelled: bool) -> Choice:
+    roles = asked_roles(request.job)
+    if labelled:
+        roles.pop("label", None)
+    return Choice(request.job.input.features, roles, optional=request.like is not None)
+
+
+def _refuse_column_settings(found: Dataset, request: Request) -> None:
+    """Arrays are used whole. To pass over `input.ignore` in silence could leak the label."""
+    schema, settings = found.schema, request.job.input
+    if request.like is not None or schema.kind == "words":
+        return
+    if not settings.ignore and not settings.categorical:
+        return
+    names = schema.names or tuple(str(place + 1) for place in range(found.width))
+    heading = schema.heading or names
+    numbers = {name for place, name in enumerate(names) if place not in schema.categories}
+    for key, unfit in (("ignore", set(names)), ("categorical", numbers)):
+        for asked in getattr(settings, key):
+            if (place := find_column(asked, heading)) is not None and heading[place] in unfit:
+                raise InputError(
+                    f"input.{key} names {asked!r}, but {found.name} holds arrays, which are used "
+                    "as they are. Set it when the table is ingested, or change the array."
+                )
+
+
+def _label_column(source: str | None) -> LazyRows | None:
+    if source is None:
+        return None
+    if not trees.is_zarr(_checked(source)) and sources.suffix(source) not in trees.SUFFIXES:
+        return Column(source, Sliceable.holding(np.array(formats.read_labels(source), TEXT)))
+    with _open_arrays(source) as node:
+        grouped = isinstance(node, trees.Tree) and anndata.encoding(node) != "categorical"
+        column = anndata.member(node, "y") if grouped else anndata.column(node, source)
+        return Column(source, Sliceable.holding(column.read()))

@@ -1,0 +1,77 @@
+"""Matrices, columns and data frames as AnnData lays them out, in Zarr and in HDF5 alike."""
+
+from knndist.errors import InputError
+from knndist.rows import LazyRows
+from knndist.storage.sparse import PARTS, SparseRows
+from knndist.storage.trees import Node, Tree
+from knndist.storage.views import Column, Flattened
+
+CSR = "csr_matrix"
+
+
+def encoding(node: "Node | None") -> str | None:
+    return node.attrs.get("encoding-type") if isinstance(node, Tree) else None
+
+
+def is_matrix(node: "Node | None") -> bool:
+    return isinstance(node, LazyRows) or encoding(node) in (CSR, "csc_matrix")
+
+
+def matrix(node: Node, name: str) -> LazyRows:
+    """Real rows × columns, of which there is at least one each."""
+    rows = node if isinstance(node, LazyRows) else _sparse(node)
+    if rows.dtype.kind not in "biuf":
+        held = "text" if rows.dtype.kind in "SUTO" else rows.dtype
+        raise InputError(
+            f"{name} holds {held}, but features must be real numbers. "
+            "Convert them, or save a table as CSV or Parquet."
+        )
+    if not rows.shape or 0 in rows.shape:
+        raise InputError(f"{name} is empty: its shape is {rows.shape}. Give rows × columns.")
+    return Flattened.of(rows)
+
+
+def _sparse(group: Tree) -> LazyRows:
+    if encoding(group) == "csc_matrix":
+        raise InputError(
+            f"{group.name} is stored by column (CSC), so its rows cannot be streamed. "
+            "Save it by row, as with adata.X = adata.X.tocsr()."
+        )
+    if encoding(group) != CSR:
+        raise InputError(f"{group.name} is a group, not a matrix. Name one in input.features.")
+    parts = (_array(group, part) for part in PARTS)
+    return SparseRows.of(group.name, group.attrs.get("shape"), *parts)
+
+
+def column(node: Node, name: str) -> Column:
+    if isinstance(node, LazyRows):
+        return Column(name, node)
+    if encoding(node) == "categorical":
+        return Column(name, _array(node, "codes"), categories=member(node, "categories"))
+    return Column(name, _array(node, "values"), missing=_array(node, "mask"))
+
+
+def member(group: Tree, name: str) -> Column:
+    if (node := group.get(name)) is None:
+        raise InputError(f"{group.name} lacks its member {name!r}. Save it again.")
+    return column(node, f"{group.name}/{name}")
+
+
+def frame(root: Tree, name: str) -> Tree | None:
+    """`obs` or `var`, if this is AnnData."""
+    node = root.get(name)
+    return node if isinstance(node, Tree) and encoding(node) == "dataframe" else None
+
+
+def index_name(frame: Tree) -> str:
+    return str(frame.attrs.get("_index", "_index"))
+
+
+def column_names(frame: Tree) -> list[str]:
+    return [str(name) for name in frame.attrs.get("column-order", ())]
+
+
+def _array(group: Tree, name: str) -> LazyRows:
+    if not isinstance(node := group.get(name), LazyRows):
+        raise InputError(f"{group.name} lacks its array {name!r}. Save it again.")
+    return node

@@ -1,0 +1,94 @@
+"""Sparse rows in AnnData's CSR layout: the arrays `data`, `indices` and `indptr`."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from knndist.errors import InputError
+from knndist.rows import LazyRows
+from knndist.storage.views import Index, Window, as_slice, narrowed, native
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+PARTS = ("data", "indices", "indptr")
+
+
+@dataclass(frozen=True)
+class SparseRows(LazyRows):
+    """A rectangle of a CSR matrix. Reads check it, since compiled loops trust its indices."""
+
+    name: str
+    data: LazyRows
+    indices: LazyRows
+    indptr: LazyRows
+    full_width: int
+    window: Window
+
+    @classmethod
+    def of(cls, name: str, shape: Any, data: LazyRows, indices: LazyRows, indptr: LazyRows) -> Self:
+        size = np.asarray(shape)
+        if size.shape != (2,) or size.dtype.kind not in "iu" or size.min() < 0:
+            raise malformed(name, f"its shape is {shape}")
+        rows, width = size.tolist()
+        if indptr.shape != (rows + 1,) or data.ndim != 1 or indices.shape != data.shape:
+            raise malformed(name, "the lengths of data, indices and indptr do not fit its shape")
+        if indices.dtype.kind not in "iu" or indptr.dtype.kind not in "iu":
+            raise malformed(name, "indices and indptr are not integers")
+        return cls(name, data, indices, indptr, width, (range(rows), range(width)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.window))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        stored = self.data.dtype
+        if stored.kind not in "biuf":
+            return stored
+        return np.dtype(np.float32) if stored.char == "e" else native(stored)  # SciPy has no halves
+
+    @property
+    def stored_chunk(self) -> tuple[int, ...]:
+        rows = int(self.data.stored_chunk[0] / max(self._values_per_full_row, 1))
+        return max(1, min(rows, self.indptr.shape[0] - 1)), self.full_width
+
+    @property
+    def values_per_row(self) -> float:
+        return self._values_per_full_row * len(self.window[1]) / max(self.full_width, 1)
+
+    @property
+    def _values_per_full_row(self) -> float:
+        return self.data.shape[0] / max(self.indptr.shape[0] - 1, 1)
+
+    def __getitem__(self, index: Index) -> Self:
+        return replace(self, window=narrowed(self.window, index))
+
+    def read(self) -> "csr_array":
+        from scipy.sparse import csr_array
+
+        rows, columns = self.window
+        starts = np.asarray(self.indptr[rows.start : rows.start + len(rows) + 1].read(), np.int64)
+        if starts[0] < 0 or starts[-1] > self.data.shape[0] or (starts[1:] < starts[:-1]).any():
+            raise malformed(self.name, "indptr does not rise from 0 to the number of values")
+        held = slice(int(starts[0]), int(starts[-1]))
+        indices = np.asarray(self.indices[held].read())
+        if indices.size and not 0 <= indices.min() <= indices.max() < self.full_width:
+            raise malformed(self.name, f"an index lies outside its {self.full_width:,} columns")
+        kind = index_type(max(self.full_width, indices.size))
+        data = np.asarray(self.data[held].read(), self.dtype)
+        block = csr_array(
+            (data, indices.astype(kind, copy=False), (starts - starts[0]).astype(kind)),
+            shape=(len(rows), self.full_width),
+        )
+        block.sum_duplicates()
+        return block if len(columns) == self.full_width else block[:, as_slice(columns)]
+
+
+def index_type(largest: int) -> type[np.signedinteger[Any]]:
+    return np.int32 if largest < 2**31 else np.int64
+
+
+def malformed(name: str, cause: str) -> InputError:
+    return InputError(f"{name} is not a valid sparse matrix: {cause}. Save it again.")

@@ -1,0 +1,168 @@
+"""Arrays as users keep them, seen as the matrices and columns that a job needs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from knndist.errors import InputError
+from knndist.rows import Array, LazyRows
+
+Index = slice | tuple[slice, ...]
+Window = tuple[range, ...]
+
+TEXT = np.dtypes.StringDType()
+
+
+def narrowed(window: Window, index: Index) -> Window:
+    cuts = index if isinstance(index, tuple) else (index,)
+    return tuple(axis[cut] for axis, cut in zip(window, cuts, strict=False)) + window[len(cuts) :]
+
+
+def as_slice(axis: range) -> slice:
+    return slice(axis.start, axis.stop)
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type in which compiled loops take these numbers."""
+    return np.dtype(np.float64) if dtype.itemsize > 8 else dtype.newbyteorder("=")
+
+
+@dataclass(frozen=True)
+class Sliceable(LazyRows):
+    """A window on anything that slices like a NumPy array."""
+
+    open: Callable[[], Any]
+    """Called for each read, so that the pages of a memory map do not pile up."""
+
+    window: Window
+
+    @classmethod
+    def of(cls, open: Callable[[], Any]) -> Self:
+        return cls(open, tuple(map(range, open().shape)))
+
+    @classmethod
+    def holding(cls, values: Array) -> Self:
+        return cls.of(partial(np.asarray, values))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.window))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        dtype: np.dtype[Any] = self.open().dtype
+        return dtype
+
+    @property
+    def stored_chunk(self) -> tuple[int, ...]:
+        return getattr(self.open(), "chunks", None) or (1,) * self.ndim
+
+    def __getitem__(self, index: Index) -> Self:
+        return replace(self, window=narrowed(self.window, index))
+
+    def read(self) -> Array:
+        return np.array(self.open()[tuple(map(as_slice, self.window))], order="C")
+
+
+@dataclass(frozen=True)
+class Flattened(LazyRows):
+    """Rows × columns in native numbers: a 1-D array is one column, and an image is one row."""
+
+    whole: LazyRows
+    window: Window
+
+    @classmethod
+    def of(cls, whole: LazyRows) -> LazyRows:
+        if whole.ndim == 2 and whole.dtype == native(whole.dtype):
+            return whole
+        return cls(whole, (range(whole.shape[0]), range(math.prod(whole.shape[1:]))))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.window))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return native(self.whole.dtype)
+
+    @property
+    def stored_chunk(self) -> tuple[int, ...]:
+        rows, *others = self.whole.stored_chunk
+        return rows, math.prod(others[:1]) * self._line
+
+    @property
+    def _line(self) -> int:
+        """The columns that one step along the second axis covers."""
+        return math.prod(self.whole.shape[2:])
+
+    def __getitem__(self, index: Index) -> Self:
+        return replace(self, window=narrowed(self.window, index))
+
+    def read(self) -> Array:
+        rows, columns = self.window
+        first, skipped = divmod(columns.start, self._line)
+        lines = slice(first, math.ceil(columns.stop / self._line))
+        values = np.asarray(self.whole[(as_slice(rows), lines)[: self.whole.ndim]].read())
+        flat = values.reshape(len(rows), math.prod(values.shape[1:]))
+        return np.ascontiguousarray(flat[:, skipped : skipped + len(columns)], self.dtype)
+
+
+@dataclass(frozen=True)
+class Column(LazyRows):
+    """One number or one text a row."""
+
+    name: str
+    values: LazyRows
+
+    categories: "Column | None" = None
+    """What the values stand for, if they are codes. Code −1 is no value."""
+
+    missing: LazyRows | None = None
+    """Flags the rows that have no value."""
+
+    def __post_init__(self) -> None:
+        shape, dtype = self.values.shape, self.values.dtype
+        if not shape or math.prod(shape[1:]) != 1:
+            raise InputError(
+                f"{self.name} has the shape {shape}, but should hold one value a row. "
+                "If it is one-hot, save its argmax(axis=1)."
+            )
+        if dtype.kind not in "biufSUTO":
+            raise InputError(f"{self.name} holds {dtype}. Save it as numbers or text.")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape[:1]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        plain = self.categories is None and self.missing is None
+        return native(self.values.dtype) if plain and self.values.dtype.kind in "biuf" else TEXT
+
+    @property
+    def stored_chunk(self) -> tuple[int, ...]:
+        return self.values.stored_chunk[:1]
+
+    def __getitem__(self, index: Index) -> Self:
+        missing = None if self.missing is None else self.missing[index]
+        return replace(self, values=self.values[index], missing=missing)
+
+    def read(self) -> Array:
+        values = np.asarray(self.values.read()).reshape(-1)
+        if self.categories is not None:
+            texts = np.append(self.categories.read().astype(TEXT), "")
+            if values.dtype.kind not in "iu" or ((values < -1) | (values >= len(texts) - 1)).any():
+                raise InputError(f"{self.name} has codes that are no category. Save it again.")
+            return texts[values]
+        if values.dtype.kind in "SO":
+            values = np.array([_decoded(value) for value in values.tolist()], TEXT)
+        values = values.astype(self.dtype, copy=False)
+        return values if self.missing is None else np.where(self.missing.read(), "", values)
+
+
+def _decoded(value: object) -> object:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
