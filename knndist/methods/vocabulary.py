@@ -31,27 +31,39 @@ class Encoder:
     columns: Array
     """For each of the store's words, its feature, or -1."""
 
-    width: int
-    weights: Array | None
+    weights: Array
+    weighting: str
 
     def __call__(self, counts: Block) -> "csr_array":
         sparse = _sparse(counts)
         columns = self.columns[sparse.indices]
         kept = np.flatnonzero((columns >= 0) & (sparse.data > 0))
         starts = np.searchsorted(kept, sparse.indptr).astype(sparse.indptr.dtype)
-        shape = (sparse.shape[0], self.width)
+        shape = (sparse.shape[0], len(self.weights))
         features = type(sparse)((sparse.data[kept], columns[kept], starts), shape=shape)
         features.sort_indices()
-        values = np.ones(len(kept)) if self.weights is None else _tfidf(features, self.weights)
-        features.data = values.astype(np.float32)
+        features.data = self._values(features).astype(np.float32)
         return features
+
+    def _values(self, counts: "csr_array") -> Array:
+        """`binary`: 1. `idf`: the word's weight. `tfidf`: that times 1 + ln count."""
+        if self.weighting == "binary":
+            return np.ones(counts.nnz)
+        values: Array = self.weights[counts.indices]
+        if self.weighting == "tfidf":
+            values *= 1 + _log(counts.data)
+        rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
+        lengths = np.sqrt(np.bincount(rows, values * values))  # bincount adds strictly in order
+        return np.asarray(values / lengths[rows])
 
 
 @dataclass(frozen=True)
 class Vocabulary:
     words: tuple[str, ...]
-    weights: Array | None
-    """Each word's inverse document frequency. None for 0/1 features."""
+    weights: Array
+    """Each word's inverse document frequency: 1 + ln((1 + documents) / (1 + its holders))."""
+
+    weighting: str
 
     @classmethod
     def learn(cls, words: Sequence[str], holders: Array, documents: int, settings: Text) -> Self:
@@ -66,24 +78,14 @@ class Vocabulary:
                 f"text.min_count = {settings.min_count}, but no word occurs in that many of the "
                 f"{documents:,} training documents. Lower it, or give more documents."
             )
-        if settings.weighting == "binary":
-            return cls(tuple(kept), None)
         counts = np.array([held.get(word, 0) for word in kept])
-        return cls(tuple(kept), 1 + _log((1 + documents) / (1 + counts)))
+        return cls(tuple(kept), 1 + _log((1 + documents) / (1 + counts)), settings.weighting)
 
     def encoder(self, words: Sequence[str]) -> Encoder:
         """For the store whose columns count `words`. Words outside the vocabulary are dropped."""
         place = {word: column for column, word in enumerate(self.words)}
         columns = np.array([place.get(word, -1) for word in words], np.int32)
-        return Encoder(columns, len(self.words), self.weights)
-
-
-def _tfidf(counts: "csr_array", weights: Array) -> Array:
-    """(1 + ln count) × weight, with each row scaled to length 1."""
-    values = (1 + _log(counts.data)) * weights[counts.indices]
-    rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
-    lengths = np.sqrt(np.bincount(rows, values * values))  # bincount adds strictly in order
-    return np.asarray(values / lengths[rows])
+        return Encoder(columns, self.weights, self.weighting)
 
 
 def _log(values: Array) -> Array:
@@ -101,16 +103,13 @@ def _sparse(block: Block) -> "csr_array":
 
 
 def _listed(location: str, known: dict[str, int]) -> list[str]:
-    """A given list's words. One that matches only once it is stemmed stands for its stem."""
-    import Stemmer
+    """A list may hold stems or whole words: it is stemmed if that makes more of it known."""
+    import Stemmer  # type: ignore[import-not-found]
 
     words = _read_list(location)
-    stems = Stemmer.Stemmer("porter").stemWords(words)
-    listed = set(words)
-    matched = [
-        stem if word not in known and stem in known and stem not in listed else word
-        for word, stem in zip(words, stems, strict=True)
-    ]
+    porter = Stemmer.Stemmer("porter")
+    stems = [porter.stemWord(word) if len(word) > 2 else word for word in words]
+    matched = max(words, stems, key=lambda listed: len(known.keys() & listed))
     if known.keys().isdisjoint(matched):
         raise InputError(
             f"{location}: none of its words ({listing(words)}) occurs in the training set. "

@@ -4,17 +4,21 @@ import bz2
 import gzip
 import io
 import lzma
+import os
+import posixpath
 import re
+import shutil
 import tarfile
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO, Any, BinaryIO, cast
 
 import fsspec
+from fsspec.implementations.local import LocalFileSystem
 
 from knndist.errors import InputError
 
@@ -60,29 +64,38 @@ def is_archive(name: str) -> bool:
 
 
 def stored_files(source: str) -> Iterator[File]:
-    """A file, or all files below a folder. Links are followed, to each folder once."""
+    """A file, the files below a folder, or those of all that a glob matches."""
     filesystem, root = fsspec.core.url_to_fs(source)
-    if filesystem.isfile(root):
-        yield File((root.rpartition("/")[2],), partial(_open, filesystem, root))
-    elif filesystem.isdir(root):
-        yield from _walk(filesystem, root.rstrip("/"), (), set())
+    if filesystem.isdir(root):
+        base, found = root.rstrip("/"), [filesystem.info(root)]
+    elif filesystem.exists(root):
+        base, found = root.rpartition("/")[0], [filesystem.info(root)]
+    else:
+        base = re.split(r"[*?\[]", root)[0].rpartition("/")[0]
+        found = list(filesystem.glob(root, detail=True).values())
+    for place in _walk(filesystem, found, seen=set()):
+        yield File(_path(place.removeprefix(base)), partial(_open, filesystem, place))
 
 
-def all_files(source: str, stack: ExitStack) -> list[File]:
+@contextmanager
+def all_files(source: str) -> Iterator[list[File]]:
     """In path order. An archive in a folder stands for what unpacking it there would give."""
     real = file_behind(source)
-    files = []
-    for file in stored_files(real):
-        if not is_archive(file.path[-1]) or file.path[-1].startswith("."):
-            files.append(file)
-        elif is_archive(real) and real.endswith(file.path[-1]):
-            files += _below(_path(source.removeprefix(real)), _members(file, stack))
-        else:
-            members = _members(file, stack)
-            is_wrapped = len({member.path[:-1][:1] for member in members} - {()}) == 1
-            place = file.path[:-1] + (() if is_wrapped else (_TAR.sub("", file.path[-1]),))
-            files += (replace(member, path=place + member.path) for member in members)
-    return sorted(files, key=lambda file: file.path)
+    files: list[File] = []
+    # Compressed data can only be read forwards, so it is copied to one nameless scratch file.
+    with tempfile.SpooledTemporaryFile(2**24) as scratch:
+        for file in stored_files(real):
+            name = file.path[-1]
+            if not is_archive(name) or name.startswith("."):
+                files.append(file)
+            elif real.endswith(name):
+                files += _below(_path(source.removeprefix(real)), _members(file, scratch))
+            else:
+                members = _members(file, scratch)
+                is_wrapped = len({member.path[0] for member in members if member.path[1:]}) == 1
+                place = file.path[:-1] + (() if is_wrapped else (_TAR.sub("", name),))
+                files += (replace(member, path=place + member.path) for member in members)
+        yield sorted(files, key=lambda file: file.path)
 
 
 @contextmanager
@@ -102,33 +115,41 @@ def unpacked(file: File) -> Iterator[BinaryIO]:
 
 def _open(filesystem: fsspec.AbstractFileSystem, path: str) -> BinaryIO:
     # fsspec's wrapper around a local file costs more than reading a mail does.
-    local = getattr(filesystem, "local_file", False) and "file" in filesystem.protocol
-    return cast(BinaryIO, (open if local else filesystem.open)(path, "rb"))
+    return cast(BinaryIO, (open if _is_local(filesystem) else filesystem.open)(path, "rb"))
+
+
+def _is_local(filesystem: fsspec.AbstractFileSystem) -> bool:
+    return isinstance(filesystem, LocalFileSystem)
 
 
 def _walk(
-    filesystem: fsspec.AbstractFileSystem, folder: str, path: tuple[str, ...], seen: set[object]
-) -> Iterator[File]:
-    for facts in sorted(filesystem.ls(folder, detail=True), key=lambda facts: facts["name"]):
+    filesystem: fsspec.AbstractFileSystem, found: list[dict[str, Any]], seen: set[object]
+) -> Iterator[str]:
+    """Unlike fsspec's own walk this is lazy, and follows links, to each folder once."""
+    for facts in sorted(found, key=lambda facts: facts["name"]):
         place = facts["name"].rstrip("/")
-        below = (*path, place.rpartition("/")[2])
         if facts["type"] == "file":
-            yield File(below, partial(_open, filesystem, place))
-        elif place != folder and filesystem.isdir(place):
-            identity = facts.get("ino") or place
-            if identity not in seen:
-                yield from _walk(filesystem, place, below, seen | {identity})
+            if place not in seen:  # S3 may list a folder as a file in itself
+                yield place
+        elif filesystem.isdir(place):
+            real = os.path.realpath(place) if _is_local(filesystem) else place
+            if real not in seen:
+                seen.add(real)
+                try:
+                    inside = filesystem.ls(place, detail=True)
+                except OSError as error:
+                    raise InputError(f"{place}: {error.strerror}. Make it readable.") from None
+                yield from _walk(filesystem, inside, seen)
+        elif filesystem.isfile(place) or not filesystem.exists(place):  # a link, perhaps broken
+            yield place
 
 
-def _members(archive: File, stack: ExitStack) -> list[File]:
-    """Compressed data can only be read forwards, so it goes into one nameless scratch file."""
-    scratch = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    name = "/".join(archive.path)
+def _members(archive: File, scratch: IO[bytes]) -> list[File]:
+    name, start = "/".join(archive.path), scratch.seek(0, io.SEEK_END)
     try:
         with unpacked(archive) as content:
-            while block := content.read(2**20):
-                scratch.write(block)
-        scratch.seek(0)
+            shutil.copyfileobj(content, scratch, 2**20)
+        scratch.seek(start)
         with tarfile.open(fileobj=cast(BinaryIO, _Headers(scratch)), mode="r:") as tar:
             members = tar.getmembers()
             scratch.seek(tar.offset)
@@ -139,17 +160,21 @@ def _members(archive: File, stack: ExitStack) -> list[File]:
             f"{name} cannot be read as a tar archive: {error}. "
             "Get it again, or unpack it and give the folder."
         ) from None
-    stored = {_path(member.name): member for member in members if member.isfile()}
-    for link in filter(tarfile.TarInfo.islnk, members):  # how tar keeps a file's second name
-        if target := stored.get(_path(link.linkname)):
-            stored[_path(link.name)] = target
-    if sum(member.size for member in stored.values()) > scratch.tell() + ALWAYS_ALLOWED:
+    stored = _by_path(members)
+    if sum(member.size for member in stored.values()) > scratch.tell() - start + ALWAYS_ALLOWED:
         raise InputError(f"{name} unpacks to far more than it holds. Give it as a folder.")
-    return [
-        File(path, partial(_window, scratch, member.offset_data, member.size))
-        for path, member in stored.items()
-        if path
-    ]
+    return [File(path, partial(_window, scratch, member)) for path, member in stored.items()]
+
+
+def _by_path(members: list[tarfile.TarInfo]) -> dict[tuple[str, ...], tarfile.TarInfo]:
+    """The files. A link stands for the member that it names, if there is one."""
+    files = {_path(member.name): member for member in members if member.isfile()}
+    for link in members:
+        if link.islnk() or link.issym():
+            folder = posixpath.dirname(link.name) if link.issym() else ""
+            target = posixpath.normpath(posixpath.join(folder, link.linkname))
+            files[_path(link.name)] = files.get(_path(target), link)
+    return {path: member for path, member in files.items() if path}
 
 
 def _below(folder: tuple[str, ...], files: list[File]) -> Iterator[File]:
@@ -161,8 +186,10 @@ def _path(name: str) -> tuple[str, ...]:
     return tuple(part for part in name.split("/") if part not in ("", ".", ".."))
 
 
-def _window(file: IO[bytes], start: int, size: int) -> BinaryIO:
-    return cast(BinaryIO, _Window(file, start, size))
+def _window(file: IO[bytes], member: tarfile.TarInfo) -> BinaryIO:
+    if not member.isfile():
+        raise OSError("it is a link to something outside the archive")
+    return cast(BinaryIO, _Window(file, member.offset_data, member.size))
 
 
 class _Window(io.RawIOBase):

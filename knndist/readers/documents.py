@@ -4,7 +4,6 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from itertools import chain, islice
 
 import numpy as np
@@ -49,8 +48,8 @@ def claims(source: str) -> bool:
 
 def read(request: Request) -> Batches:
     """A row for each document, in path order, with its name as id and its folder as label."""
-    with ExitStack() as stack:
-        files = labelled(all_files(request.source, stack), request.source)
+    with all_files(request.source) as found:
+        files = labelled(found, request.source)
         _refuse_other_content([file for file, _ in files], request.source)
         has_classes = any(label for _, label in files)
         schema = yield from count_parsed(_parse, _parts(files, has_classes), request)
@@ -139,9 +138,9 @@ def _is_document(file: File) -> bool:
         return False
     if mail.is_binary(start):
         return False
-    lines = mail.decoded(start.translate(None, bytes(range(128, 256)) + b"\0")).splitlines()
-    is_mail = mail.has_headers(start.replace(b"\r", b"")) and bool(lines[1:])
-    return is_mail or not _is_table([line for line in lines if line.strip()][:200])
+    start = start.translate(None, b"\0\xfe\xff")  # enough of UTF-16 to see the layout
+    lines = [line.decode("latin-1") for line in start.splitlines() if line.strip()]
+    return mail.has_headers(b"\n".join(start.splitlines())) or not _is_table(lines[:200])
 
 
 def _is_table(lines: list[str]) -> bool:
@@ -153,7 +152,8 @@ def _is_table(lines: list[str]) -> bool:
         return True
     for separator in ",;\t| ":
         rows = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t")
-        ((width, alike),) = Counter(map(len, rows)).most_common(1)
-        if width > 1 and alike > 1 and alike >= min(0.8 * len(lines), max(len(lines) - 2, 3)):
+        widths = [len(row) for row in rows][min(len(lines) // 3, 2) :]  # below any title
+        ((width, alike),) = Counter(widths).most_common(1)
+        if width > 1 and alike > 1 and alike >= len(widths) - len(widths) // 8:
             return True
     return False

@@ -14,6 +14,7 @@ Path = tuple[str, ...]
 
 _JUNK = re.compile(
     r"\..*|__MACOSX|cmds|thumbs\.db|desktop\.ini|table_of_contents|.*\.msf"
+    r"|dovecot[-.].*|subscriptions|maildir(folder|size)"
     r"|(readme|licen[cs]e|source)(\.(txt|md|html))?",
     re.IGNORECASE,
 )
@@ -29,7 +30,7 @@ _IN_MAILDIR = {"cur", "new", "tmp"}
 def is_junk(path: Path) -> bool:
     """What systems and publishers leave beside documents. `.Junk/cur` is a Maildir's own."""
     *folders, name = path
-    if folders[-1:] in (["cur"], ["new"]) and folders[-2:-1] != [".Trash"]:
+    if folders[-1:] in (["cur"], ["new"]):
         folders = folders[:-2]
     hidden = any(folder.startswith(".") or folder == "__MACOSX" for folder in folders)
     return hidden or bool(_JUNK.fullmatch(name))
@@ -86,7 +87,7 @@ def _out_of_maildirs(files: list[File]) -> list[tuple[File, Path]]:
         if folder[-1:] in (("cur",), ("new",)) and folder[:-1] in maildirs:
             is_subfolder = folder[-2:-1] and folder[-2].startswith(".") and folder[:-2] in maildirs
             placed.append((file, folder[: -2 if is_subfolder else -1]))
-        elif folder not in maildirs and not (folder[-1:] == ("tmp",) and folder[:-1] in maildirs):
+        elif folder[-1:] != ("tmp",) or folder[:-1] not in maildirs:  # tmp is being delivered
             placed.append((file, folder))
     return placed
 

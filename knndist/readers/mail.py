@@ -37,7 +37,8 @@ _STRAY_LINE = re.compile(rb"\n(?!%b|[ \t]|From )(.+)" % _NAME)
 _MAIL_FIELD = re.compile(
     rb"\n(?:from|subject|received|message-id|content-type|newsgroups):", re.IGNORECASE
 )
-_NEXT_IN_MBOX = re.compile(rb"\n(?=From (?=.{0,200}\d:\d\d).{0,250}+\n%b)" % _NAME)
+_MBOX_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,9}From ")
+_NEXT_IN_MBOX = re.compile(rb"\nFrom (?:(?=.{0,200}\d:\d\d).{0,250}+|\S{0,200}+ ?\r?)\n" + _NAME)
 _MEDIA_TYPE = re.compile(rb"\s*([\w-]+/[\w.+-]+)")
 _ENCODED_WORD = re.compile(rb"=\?([\w-]+)[^?\s]{0,12}\?([bq])\?([^?]*)\?=(?:\s+(?==\?))?", re.I)
 _NOT_BASE64 = re.sub(rb"[A-Za-z0-9+/]", b"", bytes(range(256)))
@@ -62,7 +63,8 @@ def parse(content: bytes) -> tuple[str, dict[str, str]]:
     if not has_headers(content):
         return decoded(content), {}
     fields, body = _split(content)
-    text = "\n".join(_texts(fields, body, depth=0, parts=count(1)))
+    subject = _header(fields.get("subject", b""))
+    text = "\n".join([subject, *_texts(fields, body, depth=0, parts=count(1))])
     return text, {name: _header(fields[name]) for name in TELLING_HEADERS if name in fields}
 
 
@@ -75,21 +77,21 @@ def is_binary(content: bytes) -> bool:
     return b"\0" in start and not start.startswith(_UTF16_MARKS) and not has_headers(start)
 
 
-def messages(file: BinaryIO, step: int = 2**20) -> Iterator[bytes]:
+def messages(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
     """The mails of an mbox, or else the file as one. Of a huge one, enough to see that it is."""
-    held = bytearray(file.read(max(step, 5)))
-    if not held.startswith(b"From "):
+    held = bytearray(file.read(step))
+    if not (start := _MBOX_START.match(held)):
         yield bytes(held) + (file.read(MOST_BYTES) if len(held) >= step else b"")
         return
-    overlap = 512  # longer than any match, with what it looks ahead at
-    searched = 0
+    overlap = 512  # longer than any match
+    searched = start.end()
     while True:
         while found := _NEXT_IN_MBOX.search(held, searched):
-            yield bytes(held[: found.end()])
-            del held[: found.end()]
+            yield bytes(held[: found.start() + 1])
+            del held[: found.start() + 1]
             searched = 0
         del held[MOST_BYTES + overlap : -overlap]
-        searched = max(len(held) - overlap, 0)
+        searched = max(len(held) - overlap, searched)
         if not (more := file.read(step)):
             break
         held += more
@@ -98,9 +100,10 @@ def messages(file: BinaryIO, step: int = 2**20) -> Iterator[bytes]:
 
 def decoded(data: bytes, charset: bytes = b"") -> str:
     """Text in the charset that a mail declares; if it declares no real one, in a common one."""
-    with suppress(LookupError, ValueError):
-        if charset and (codec := codecs.lookup(charset.decode()).name) not in _NOT_CHARSETS:
-            return data.decode(codec, errors="replace")
+    if charset:
+        with suppress(LookupError, ValueError):
+            if (codec := codecs.lookup(charset.decode()).name) not in _NOT_CHARSETS:
+                return data.decode(codec, errors="replace")
     if data.isascii():
         return data.decode()
     common = ["utf_8", "utf_16", "cp1252", "latin_1"]
@@ -128,7 +131,6 @@ def _texts(fields: Fields, body: bytes, depth: int, parts: Iterator[int]) -> Ite
         raise InputError(f"it has more than {MOST_PARTS:,} parts")
     if depth and fields.get("content-disposition", b"").lower().startswith(b"attachment"):
         return
-    yield _header(fields.get("subject", b""))
     content_type = fields.get("content-type", b"")
     found = _MEDIA_TYPE.match(content_type)
     kind = found[1].lower() if found else b"text/plain"
@@ -176,6 +178,8 @@ def _transferred(data: bytes, encoding: bytes) -> bytes:
 
 def _header(value: bytes) -> str:
     """With its `=?charset?b?…?=` words decoded."""
+    if b"=?" not in value:
+        return decoded(value)
     plain, *rest = _ENCODED_WORD.split(value)
     text = decoded(plain)
     for charset, encoding, word, plain in zip(*[iter(rest)] * 4, strict=True):

@@ -11,7 +11,7 @@ import threading
 import unicodedata
 from functools import cache, lru_cache
 
-import Stemmer
+import Stemmer  # type: ignore[import-not-found]
 
 LONGEST_WORD = 64
 """Longer runs of letters are cut to this many."""
@@ -89,10 +89,13 @@ def _folded(text: bytes) -> bytes:
 @cache
 def _fold(character: str) -> str:
     """Lower-case and without accents. What is invisible goes, and other non-letters separate."""
-    kind = unicodedata.category(character)
-    if kind == "Cf":
+    if unicodedata.category(character) == "Cf":
         return ""
-    if kind[0] not in "LMN":
+    if not _is_letter(character):
         return " "
     parts = unicodedata.normalize("NFKD", character).casefold()[:3]
-    return "".join(part for part in parts if not "\u0300" <= part <= "\u036f")
+    return "".join(part for part in parts if _is_letter(part) and not "\u0300" <= part <= "\u036f")
+
+
+def _is_letter(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LMN"
