@@ -10,7 +10,7 @@ import numpy as np
 from dask.array.core import Array as DaskArray
 from dask.delayed import Delayed, delayed
 
-from knndist.graphs.projection import as_blocks
+from knndist.graphs.projection import as_blocks, cut_columns
 from knndist.graphs.projection_layout import READ_BYTES, Source, stored_chunk, values_per_row
 from knndist.job import Metric
 from knndist.methods.distortion import GRAM_WIDTH, compare, gram, magnitude, sample_runs
@@ -63,7 +63,7 @@ def _samples(rows: Source, runs: list[slice], step: int, memory: int) -> Iterato
         yield from sample.to_delayed(optimize_graph=False).ravel()
         return
     for columns in spans(width, step):
-        window = rows if step >= width else rows[:, columns]
+        window = cut_columns(rows, columns)
         if isinstance(window, LazyRows):
             yield _task("read-sample", _read_runs, _opaque(window), runs, memory)
         else:

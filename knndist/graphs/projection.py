@@ -12,9 +12,9 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from knndist.errors import InputError
-from knndist.graphs.projection_layout import Source, layout, values_per_row
-from knndist.methods.projection import Projector, finished, unscaled
-from knndist.rows import Array, Block, LazyRows, Rows, load, spans
+from knndist.graphs.projection_layout import Layout, Source, layout
+from knndist.methods.projection import Projector, aligned_spans, finished, unscaled
+from knndist.rows import Block, LazyRows, Rows, load, spans
 
 
 def project(
@@ -33,54 +33,62 @@ def project(
             f"{source} has {width:,} columns, but the projection is for {projector.width:,}. "
             "Give rows with the same columns as the training set."
         )
-    meta = np.empty((0, projector.dimensions), projector.dtype)
-    cut = layout(rows, projector, memory=memory, cores=cores, row_chunk=row_chunk)
     if not count:
-        return da.from_array(meta)
+        empty: DaskArray = da.empty((0, projector.dimensions), dtype=projector.dtype)
+        return empty
+    cut = layout(rows, projector, memory=memory, cores=cores, row_chunk=row_chunk)
+    inputs = []
     if isinstance(rows, DaskArray):
         rows = as_blocks(rows).rechunk((cut.row_chunk, cut.column_chunk), method="tasks")
-    token = tokenize(identity(rows), projector, source, cut)
-    name, heights = f"project-{token}", list(spans(count, cut.row_chunk))
-    tasks = []
-    for i, height in enumerate(heights):
-        parts = []
-        for j, columns in enumerate(spans(width, cut.column_chunk)):
-            parts.append(
-                Task(
-                    (f"project-columns-{token}", i, j),
-                    _project_columns,
-                    _share(rows, (i, j), (height, columns)),
-                    cut.read_width,
-                    projector,
-                    source,
-                    height.start,
-                    columns.start,
-                )
-            )
-        inputs = parts if len(parts) == 1 else [part.ref() for part in parts]
-        tasks += parts if len(parts) > 1 else []
-        tasks.append(Task((name, i, 0), finished, List(*inputs), projector, source, height.start))
-    graph = HighLevelGraph.from_collections(
-        name, {task.key: task for task in tasks}, [rows] if isinstance(rows, DaskArray) else []
+        inputs.append(rows)
+    name = f"project-{tokenize(_identity(rows), projector, source, cut)}"
+    tasks = {task.key: task for task in _tasks(name, rows, projector, source, cut)}
+    return DaskArray(
+        HighLevelGraph.from_collections(name, tasks, inputs),
+        name,
+        chunks=(cut.row_chunk, -1),
+        shape=(count, projector.dimensions),
+        meta=np.empty((0, 0), projector.dtype),
     )
-    chunks = tuple(height.stop - height.start for height in heights), (projector.dimensions,)
-    return DaskArray(graph, name, chunks, meta=meta)
 
 
-def identity(rows: Source) -> str:
+def _tasks(
+    name: str, rows: Source, projector: Projector, source: str, cut: Layout
+) -> Iterator[Task]:
+    """For each chunk of rows, a task for each chunk of columns and one that adds them up."""
+    for i, height in enumerate(spans(rows.shape[0], cut.row_chunk)):
+        parts = [
+            Task(
+                (f"columns-to-{name}", i, j),
+                unscaled,
+                Task(
+                    None, _blocks, _share(rows, (i, j), height, width), cut.read_width, width.start
+                ),
+                *(projector, source, height.start, width.start),
+            )
+            for j, width in enumerate(spans(rows.shape[1], cut.column_chunk))
+        ]
+        sums = parts  # a lone part is computed within the last task
+        if len(parts) > 1:
+            yield from parts
+            sums = [part.ref() for part in parts]
+        yield Task((name, i, 0), finished, List(*sums), projector, source, height.start)
+
+
+def _identity(rows: Source) -> str:
     """Hashing rows that are in memory would take as long as projecting them."""
     return tokenize(rows) if isinstance(rows, LazyRows | DaskArray) else uuid.uuid4().hex
 
 
 def as_blocks(rows: DaskArray) -> DaskArray:
-    """With sparse chunks as CSR, which unlike some formats can be cut and joined."""
-    if values_per_row(rows) is None:
-        return rows
-    blocks: DaskArray = rows.map_blocks(_as_csr, meta=rows._meta, token="as-csr")
+    """With sparse chunks as CSR, which can be cut and joined. Dask may take them for dense."""
+    blocks: DaskArray = rows.map_blocks(_as_block, meta=rows._meta)
     return blocks
 
 
-def _as_csr(chunk: Any) -> Block:
+def _as_block(chunk: Any) -> Block:
+    if isinstance(chunk, np.ndarray):
+        return chunk
     from scipy.sparse import csr_array
 
     block = csr_array(chunk, copy=True)
@@ -88,29 +96,18 @@ def _as_csr(chunk: Any) -> Block:
     return block
 
 
-def _share(rows: Source, place: tuple[int, int], window: tuple[slice, slice]) -> Any:
+def _share(rows: Source, place: tuple[int, int], height: slice, width: slice) -> Any:
     if isinstance(rows, DaskArray):
         return TaskRef((rows.name, *place))
-    return DataNode(None, _window(rows, *window))
+    return DataNode(None, cut_columns(rows[height], width))
 
 
-def _window(rows: Rows, height: slice, columns: slice) -> Rows:
-    """Sparse rows are never cut by column, and need not know how."""
-    whole = columns.stop - columns.start == rows.shape[1]
-    return rows[height] if whole else rows[height, columns]
-
-
-def _project_columns(
-    rows: Rows, read_width: int, projector: Projector, source: str, row: int, column: int
-) -> Array:
-    return unscaled(_blocks(rows, read_width, column), projector, source, row, column)
+def cut_columns(rows: Rows, columns: slice) -> Rows:
+    """Sparse rows are always taken whole, and need not know how to be cut."""
+    return rows if columns == slice(0, rows.shape[1]) else rows[:, columns]
 
 
 def _blocks(rows: Rows, read_width: int, first_column: int) -> Iterator[Block]:
-    """Reads begin at multiples of `read_width` in the whole row, as stored chunks do."""
-    width = rows.shape[1]
-    if width <= read_width:
-        yield load(rows)
-        return
-    for columns in spans(width, read_width, -(first_column % read_width)):
-        yield load(rows[:, max(0, columns.start) : columns.stop])
+    """Reads begin where stored chunks do."""
+    for columns in aligned_spans(rows.shape[1], read_width, first_column):
+        yield load(cut_columns(rows, columns))

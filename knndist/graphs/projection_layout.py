@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from dask.array.core import Array as DaskArray
 
-from knndist.kernels.projection import TILE_BYTES
-from knndist.methods.projection import STRIP, Projector, power_of_two_from
+from knndist.kernels.projection import PANEL, TILE_BYTES
+from knndist.methods.projection import Projector, needs_copy, power_of_two_from
 from knndist.rows import Block, LazyRows
 
 Source: TypeAlias = "LazyRows | Block | DaskArray"
@@ -41,32 +41,42 @@ class Layout:
 def layout(
     rows: Source, projector: Projector, *, memory: int, cores: int, row_chunk: int | None = None
 ) -> Layout:
-    """The peak exceeds `memory` only if a single row, or the given `row_chunk`, needs more."""
+    """The peak exceeds `memory` only for a given `row_chunk`, or if reading one row nearly does."""
+
+    def cut(height: int) -> Layout:
+        return _with_row_chunk(rows, projector, height, memory, cores)
+
     if row_chunk:
-        return _with_row_chunk(rows, projector, row_chunk, memory, cores)
-    count, stored = max(1, rows.shape[0]), stored_chunk(rows)[0]
-    tallest = max(_LEAST_ROWS, _SUMS_BYTES // (8 * projector.dimensions), stored)
-    chunks = math.ceil(count / tallest)
+        return cut(row_chunk)
+    allowed = max(memory, 1.25 * cut(1).peak_bytes)
+    height, stored = _fastest_height(rows, projector, cores), stored_chunk(rows)[0]
+    while cut(height).peak_bytes > allowed:
+        height = height * 3 // 4
+        if height > stored:
+            height -= height % stored
+    return cut(height)
+
+
+def _fastest_height(rows: Source, projector: Projector, cores: int) -> int:
+    count, (stored, wide) = max(1, rows.shape[0]), stored_chunk(rows)
+    read = (values_per_row(rows) or wide) * rows.dtype.itemsize
+    cached = min(_SUMS_BYTES / (8 * projector.dimensions), READ_BYTES / read)
+    chunks = math.ceil(count / max(_LEAST_ROWS, cached, stored))
     shares = math.ceil(projector.width / _least_column_chunk(rows, projector))
     if shares < 2 * cores:  # the columns alone cannot keep the cores evenly busy
         chunks = cores * math.ceil(chunks / cores)
     height = math.ceil(count / chunks)
-    while True:
-        if height > stored and count >= 2 * cores * stored:
-            height = stored * round(height / stored)
-        found = _with_row_chunk(rows, projector, height, memory, cores)
-        if found.peak_bytes <= memory or height == 1:
-            return found
-        height = height - stored if stored < height <= 4 * stored else height * 3 // 4
-        if height > stored:
-            height -= height % stored
+    if chunks > 1 and height > stored and count >= 2 * cores * stored:
+        return stored * round(height / stored)
+    return height
 
 
 def stored_chunk(rows: Source) -> tuple[int, ...]:
     """The least that is read at once."""
-    if isinstance(rows, LazyRows):
-        return tuple(map(min, rows.stored_chunk, (max(1, length) for length in rows.shape)))
-    return tuple(max(1, size) for size in rows.chunksize) if isinstance(rows, DaskArray) else (1, 1)
+    sizes: tuple[Any, ...] = (1, 1)
+    if isinstance(rows, LazyRows | DaskArray):
+        sizes = rows.stored_chunk if isinstance(rows, LazyRows) else rows.chunksize
+    return tuple(max(1, min(pair)) for pair in zip(sizes, rows.shape, strict=True))
 
 
 def values_per_row(rows: Source) -> float | None:
@@ -96,32 +106,36 @@ def _with_row_chunk(
     streams = not isinstance(rows, DaskArray)  # a task is handed its share of a Dask array whole
     while streams and column_chunk < width and chunks * width / column_chunk > 16 * cores:
         column_chunk *= 2
-    shares, column_chunk = math.ceil(width / column_chunk), min(column_chunk, width)
-
-    segments = math.ceil(column_chunk / projector.segment)
-    held = shares + 5 if shares > 1 else 0
-    sums = 8 * projector.dimensions * max(held, segments.bit_length() + 3)
-    kernel = projector.dimensions * STRIP * 3 + TILE_BYTES * sums // 2
-    working = height * (sums + 8 * min(STRIP, width)) + kernel
-
-    read_width = column_chunk
+    shares = math.ceil(width / column_chunk)
+    read_width = column_chunk = min(column_chunk, width)
     if streams and values_per_row(rows) is None:
-        stored, wanted = stored_chunk(rows)[1], min(READ_BYTES, memory // 8)
-        fitting = wanted // (height * rows.dtype.itemsize * stored)
+        stored = stored_chunk(rows)[1]
+        fitting = min(READ_BYTES, memory // 8) // (height * stored * rows.dtype.itemsize)
         read_width = min(column_chunk, stored * max(1, fitting))
-    peak = working + _read_bytes(rows, height, read_width)
+    peak = _sums_bytes(projector, height, shares) + _read_bytes(rows, height, read_width)
     return Layout(height, column_chunk, read_width, chunks * (shares + (shares > 1)), peak)
+
+
+def _sums_bytes(projector: Projector, height: int, shares: int) -> int:
+    """The shares' sums, those that wait in a pairwise sum, and three being worked on."""
+    segments = math.ceil(projector.width / projector.segment)
+    copies = (shares if shares > 1 else 0) + segments.bit_length() + 3
+    fixed = PANEL * 12 + TILE_BYTES * 8  # a panel of R, and the last tile's padding
+    return projector.dimensions * (8 * height * copies + fixed)
 
 
 def _read_bytes(rows: Source, height: int, width: int) -> int:
     itemsize: int = rows.dtype.itemsize
     if (values := values_per_row(rows)) is not None:
         return math.ceil(height * values * (3 * itemsize + 40)) + 16 * width  # by row and by column
-    flags = height * width * (rows.dtype.kind == "f")
-    if isinstance(rows, np.ndarray):
-        return flags
+    extra = 24 * needs_copy(rows.dtype) + (rows.dtype.kind == "f")  # as float64; is it finite?
+    if not isinstance(rows, LazyRows):
+        return height * width * (extra + itemsize * isinstance(rows, DaskArray))
     blocks = 1 if width == rows.shape[1] else 3  # a segment's first, the last read and the next
-    tall, wide = stored_chunk(rows)
-    touched = min(_DECODED_AT_ONCE, math.ceil(height / tall + 1) * math.ceil(width / wide + 1))
-    stored = min(touched * tall * wide, math.prod(rows.shape))
-    return int(flags + (blocks * height * width + 2 * stored) * itemsize)
+    chunk = stored_chunk(rows)
+    touched = math.prod(
+        min(math.ceil((length - 1) / size) + 1, math.ceil(whole / size))
+        for length, size, whole in zip((height, width), chunk, rows.shape, strict=True)
+    )
+    decoded = 2 * min(touched, _DECODED_AT_ONCE) * math.prod(chunk) * itemsize
+    return height * width * (extra + blocks * itemsize) + decoded

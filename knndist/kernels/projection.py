@@ -5,8 +5,6 @@ run across sums, never along one, so their width cannot change a bit. A zero ter
 so dense rows skip the zeros of R, and sparse rows skip their own.
 """
 
-from typing import Any
-
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -16,16 +14,14 @@ from knndist.kernels.jit import compiled, inlined
 from knndist.kernels.vectors import I16, I32, I64, Memory, Value, emitted
 from knndist.rows import Array
 
-DRAW_BITS = 16
-"""An entry of R is one of 2**DRAW_BITS equally likely levels."""
+LEVELS = 1 << 16
+"""An entry of R is one of so many equally likely levels: each random word holds four draws."""
 
 TILE_BYTES = 256
 """Of one column of a tile: eight AVX2 registers, enough to hide the latency of an addition."""
 
-PANEL = 96
+PANEL = 80
 """Columns in a tile, which stays in the L1 cache. So many bytes also add up within an int16."""
-
-_DRAWS = 64 // DRAW_BITS
 
 
 @inlined
@@ -46,31 +42,32 @@ def _draw_row(seed: int, column: int, words: Array) -> None:
 
 
 @inlined
-def _entry(levels: Array, word: np.uint64, draw: int) -> Any:
-    return levels[(word >> np.uint64(draw * DRAW_BITS)) & np.uint64(2**DRAW_BITS - 1)]
+def _weigh(draws: Array, levels: Array, weights: Array) -> None:
+    for at in range(len(draws)):
+        weights[at] = levels[draws[at]]
 
 
 @inlined
-def _list_non_zeros(
-    levels: Array, words: Array, places: Array, weights: Array, counts: Array
-) -> None:
-    """For each output, the columns of a panel that count towards it, and their weights."""
-    for output in range(len(counts)):
-        count = np.uint64(0)
-        word, draw = divmod(np.uint64(output), np.uint64(_DRAWS))
-        for place in range(len(words)):
-            weight = _entry(levels, words[place, word], draw)
-            places[output, count] = place
-            weights[output, count] = weight
-            count += np.uint64(weight != 0)  # a branch here could not be predicted
-        counts[output] = count
+def _list_non_zeros(weights: Array, places: Array) -> int:
+    count = np.uint64(0)
+    for place in range(len(weights)):
+        places[count] = place
+        count += np.uint64(weights[place] != 0)  # a branch here could not be predicted
+    return int(count)
+
+
+@inlined
+def _transpose(rows: Array, tile: Array) -> None:
+    for lane in range(rows.shape[0]):
+        for place in range(rows.shape[1]):
+            tile[place, lane] = rows[lane, place]
 
 
 @emitted(types.void)
 def _add_columns(
     builder: ir.IRBuilder, sums: Memory, tile: Memory, places: Memory, weights: Memory, count: Value
 ) -> None:
-    """`for i in range(count): sums += weights[i] * tile[places[i]]`, held in registers.
+    """`for at in places[:count]: sums += weights[at] * tile[at]`, held in registers.
 
     Integers are added up in the tile's narrow type, and widened once at the end.
     """
@@ -82,7 +79,7 @@ def _add_columns(
     with cgutils.for_range(builder, count) as loop:
         place = builder.zext(builder.load(places[loop.index].data), I64)
         column = tile.ending_in(lanes)[place].load(lanes)
-        term = multiply(column, weights[loop.index].broadcast(lanes))
+        term = multiply(column, weights[place].broadcast(lanes))
         builder.store(add(builder.load(running), term), running)
     total = builder.load(running)
     if integers:
@@ -91,53 +88,48 @@ def _add_columns(
 
 
 @compiled
-def add_dense(rows: Array, first_column: int, seed: int, levels: Array, sums: Array) -> None:
+def add_dense(
+    rows: Array, first_column: int, seed: int, levels: Array, tile: Array, sums: Array
+) -> None:
     """Add rows × R to `sums`, which is tiles × outputs × the rows of a tile.
 
-    `rows` and `sums` are float64; or else int16 and int32, for bytes times signs.
+    `tile` is room for PANEL columns. It and `sums` are float64, or else int16 and int32.
     """
     tiles, outputs, lanes = sums.shape
-    words = np.empty((PANEL, -(-outputs // _DRAWS)), np.uint64)
+    words = np.empty((PANEL, (outputs + 3) // 4), np.uint64)
+    draws = words.view(np.uint16)
+    weights = np.empty((outputs, PANEL), tile.dtype)
     places = np.empty((outputs, PANEL), np.uint8)
-    weights = np.empty((outputs, PANEL), rows.dtype)
     counts = np.empty(outputs, np.intp)
-    tile = np.zeros((PANEL, lanes), rows.dtype)
     for start in range(0, rows.shape[1], PANEL):
         width = min(PANEL, rows.shape[1] - start)
         for place in range(width):
             _draw_row(seed, first_column + start + place, words[place])
-        _list_non_zeros(levels, words[:width], places, weights, counts)
+        for out in range(outputs):
+            _weigh(draws[:width, out], levels, weights[out])
+            counts[out] = _list_non_zeros(weights[out, :width], places[out])
         for at in range(tiles):
-            for lane in range(min(lanes, len(rows) - at * lanes)):
-                row = rows[at * lanes + lane, start:]
-                for place in range(width):
-                    tile[place, lane] = row[place]
+            _transpose(rows[at * lanes : (at + 1) * lanes, start : start + width], tile)
             for out in range(outputs):
                 _add_columns(sums[at, out], tile, places[out], weights[out], counts[out])
 
 
 @compiled
 def add_sparse(
-    starts: Array,
-    rows: Array,
-    values: Array,
-    first_column: int,
-    seed: int,
-    levels: Array,
-    sums: Array,
+    csc: tuple[Array, Array, Array], first_column: int, seed: int, levels: Array, sums: Array
 ) -> None:
-    """Add CSC columns × R to `sums`, which is rows × outputs. Empty columns draw nothing."""
+    """Add sparse columns × R to `sums`, which is rows × outputs. Empty columns draw nothing."""
+    starts, rows, values = csc
     outputs = sums.shape[1]
-    words = np.empty(-(-outputs // _DRAWS), np.uint64)
-    weights = np.empty(len(words) * _DRAWS)
+    words = np.empty((outputs + 3) // 4, np.uint64)
+    draws = words.view(np.uint16)[:outputs]
+    weights = np.empty(outputs)
     for column in range(len(starts) - 1):
         if starts[column] == starts[column + 1]:
             continue
         _draw_row(seed, first_column + column, words)
-        for word in range(len(words)):
-            for draw in range(_DRAWS):
-                weights[word * _DRAWS + draw] = _entry(levels, words[word], draw)
+        _weigh(draws, levels, weights)
         for at in range(starts[column], starts[column + 1]):
             row, value = sums[rows[at]], values[at]
-            for output in range(outputs):
-                row[output] += value * weights[output]
+            for out in range(outputs):
+                row[out] += value * weights[out]

@@ -16,15 +16,12 @@ import numpy as np
 
 from knndist.errors import InputError
 from knndist.job import Projection, ProjectionKind
-from knndist.kernels.projection import DRAW_BITS, PANEL, TILE_BYTES, add_dense, add_sparse
+from knndist.kernels.projection import LEVELS, PANEL, TILE_BYTES, add_dense, add_sparse
 from knndist.methods.checks import refuse_non_finite
 from knndist.rows import Array, Block, spans
 
 MOST_SEGMENTS = 32
 LEAST_SEGMENT = 1 << 14
-
-STRIP = 4 * PANEL
-"""Dense columns that are converted to the kernel's type at once."""
 
 _GAUSSIAN_UNIT = 4096
 """One standard deviation, in the integers of R."""
@@ -92,7 +89,7 @@ def levels(kind: ProjectionKind) -> Array:
 
     Rounding to integers hides the last bits of the logarithm, which differ between machines.
     """
-    quantiles = (np.arange(2**DRAW_BITS) + 0.5) / 2**DRAW_BITS
+    quantiles = (np.arange(LEVELS) + 0.5) / LEVELS
     if kind == "sparse":
         return (quantiles > 5 / 6).astype(np.int16) - (quantiles < 1 / 6)
     normal = np.fromiter(map(NormalDist(sigma=_GAUSSIAN_UNIT).inv_cdf, quantiles), float)
@@ -114,13 +111,15 @@ def unscaled(
 def finished(parts: Iterable[Array], projector: Projector, source: str, first_row: int) -> Array:
     """The projected rows, from what `unscaled` gave for equal runs of segments."""
     with np.errstate(over="ignore"):
-        projected = (pairwise_sum(parts) * projector.scale).astype(projector.dtype, order="C")
+        projected = (pairwise_sum(parts) * projector.scale).astype(
+            projector.dtype, order="C"
+        )
     if not (fits := np.isfinite(projected).all(axis=1)).all():
         raise InputError(
             f"{source}, row {first_row + fits.argmin()} (counting from 0): its values are so large "
             f"that their projection overflows {projector.dtype}. Divide the data by a constant."
         )
-    return projected
+    return np.asarray(projected)
 
 
 def pairwise_sum(parts: Iterable[Array]) -> Array:
@@ -135,6 +134,11 @@ def pairwise_sum(parts: Iterable[Array]) -> Array:
         return reduce(np.add, reversed(waiting))
 
 
+def aligned_spans(length: int, step: int, offset: int) -> Iterator[slice]:
+    """Cut a part that begins at `offset` of a whole wherever the whole is cut every `step`."""
+    return (slice(max(0, span.start), span.stop) for span in spans(length, step, -(offset % step)))
+
+
 def power_of_two_from(least: float) -> int:
     return 1 << max(0, math.ceil(least) - 1).bit_length()
 
@@ -145,15 +149,17 @@ def _strips(
     """Checked columns that lie within one segment, each lot with the number of its first."""
     for block in blocks:
         refuse_non_finite(block, source, first_row, first_column)
-        dense = isinstance(block, np.ndarray)
+        if needs_copy(block.dtype):
+            block = block.astype(float)
         columns = block if isinstance(block, np.ndarray) else block.tocsc()
-        start, stop = 0, block.shape[1]
-        while start < stop:
-            end = min(stop, start + projector.segment - (first_column + start) % projector.segment)
-            for strip in spans(end, STRIP if dense else end, start):
-                yield first_column + strip.start, columns[:, strip]
-            start = end
-        first_column += stop
+        for strip in aligned_spans(block.shape[1], projector.segment, first_column):
+            yield first_column + strip.start, columns[:, strip]
+        first_column += block.shape[1]
+
+
+def needs_copy(dtype: np.dtype[Any]) -> bool:
+    """Compiled code knows neither half nor extended precision, nor another byte order."""
+    return not dtype.isnative or dtype.char in "eg"
 
 
 def _segment_sum(strips: Iterator[tuple[int, Any]], projector: Projector) -> Array:
@@ -164,7 +170,7 @@ def _segment_sum(strips: Iterator[tuple[int, Any]], projector: Projector) -> Arr
     sums = np.zeros((first.shape[0], projector.dimensions))
     for column, strip in strips:
         csc = strip.indptr.astype(np.intp), strip.indices.astype(np.intp), strip.data.astype(float)
-        add_sparse(*csc, column, projector.seed, levels(projector.kind), sums)
+        add_sparse(csc, column, projector.seed, levels(projector.kind), sums)
     return sums
 
 
@@ -176,6 +182,7 @@ def _dense_sum(
     narrow, wide = (np.int16, np.int32) if in_integers else (np.float64, np.float64)
     lanes = TILE_BYTES // np.dtype(narrow).itemsize
     sums = np.zeros((math.ceil(rows / lanes), projector.dimensions, lanes), wide)
+    tile = np.zeros((PANEL, lanes), narrow)
     for column, strip in strips:
-        add_dense(strip.astype(narrow, "C"), column, projector.seed, levels(projector.kind), sums)
+        add_dense(strip, column, projector.seed, levels(projector.kind), tile, sums)
     return sums.transpose(0, 2, 1).astype(float, "C").reshape(-1, projector.dimensions)[:rows]
