@@ -93,7 +93,7 @@ def levels(kind: ProjectionKind) -> Array:
     if kind == "sparse":
         return (quantiles > 5 / 6).astype(np.int16) - (quantiles < 1 / 6)
     normal = np.fromiter(map(NormalDist(sigma=_GAUSSIAN_UNIT).inv_cdf, quantiles), float)
-    return np.rint(normal).astype(np.int16)
+    return np.asarray(np.rint(normal), np.int16)
 
 
 def unscaled(
@@ -111,15 +111,13 @@ def unscaled(
 def finished(parts: Iterable[Array], projector: Projector, source: str, first_row: int) -> Array:
     """The projected rows, from what `unscaled` gave for equal runs of segments."""
     with np.errstate(over="ignore"):
-        projected = (pairwise_sum(parts) * projector.scale).astype(
-            projector.dtype, order="C"
-        )
+        projected = (pairwise_sum(parts) * projector.scale).astype(projector.dtype, order="C")
     if not (fits := np.isfinite(projected).all(axis=1)).all():
         raise InputError(
             f"{source}, row {first_row + fits.argmin()} (counting from 0): its values are so large "
             f"that their projection overflows {projector.dtype}. Divide the data by a constant."
         )
-    return np.asarray(projected)
+    return projected
 
 
 def pairwise_sum(parts: Iterable[Array]) -> Array:
