@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from knndist.errors import InputError
+from knndist.errors import InputError, redacted
 from knndist.readers import formats, sources
 from knndist.readers.batch import Request
+from knndist.readers.labels import read_labels
 from knndist.rows import LazyRows, Rows
 from knndist.schema import Role, Schema, asked_roles, find_column
 from knndist.storage import anndata, files, trees
@@ -36,29 +37,31 @@ Pieces = Generator[tuple[Rows, Mapping[Role, Rows]], None, Schema]
 
 def ingest(request: Request, store: str, labels: str | None = None) -> Dataset:
     """Write any source as a store of our own. `labels` is a file with one label for each row."""
-    _write(request, store, _label_column(labels), labelled=labels is not None)
+    _write(request, store, labels and _checked(labels), labelled=labels is not None)
     return _stored(request, store)
 
 
 def dataset(request: Request, scratch: str, labels: str | None = None) -> Dataset:
     """A Zarr source where it lies; any other by way of `scratch`, which a rerun uses again."""
-    given = _label_column(labels)
+    labelled = labels is not None and bool(_checked(labels))
     if trees.is_zarr(sources.resolved(_checked(request.source))):
-        found = open_dataset(request.source, _choice(request, labelled=given is not None))
+        found = open_dataset(request.source, _choice(request, labelled=labelled))
         assert found is not None
         _refuse_column_settings(found, request)
     else:
         if finished_facts(files.absolute(scratch)).get("recipe") != _recipe(request):
-            _write(request, scratch, None, labelled=given is not None)
+            _write(request, scratch, None, labelled=labelled)
         found = _stored(request, scratch)
-    return found if given is None else replace(found, columns=found.columns | {"label": given})
+    if labels is None:
+        return found
+    return replace(found, columns=found.columns | {"label": _label_column(labels, found.rows)})
 
 
 def source_stamp(source: str) -> str:
     """Changes when the files behind the features do. It reads no data, and refuses a wrong path."""
     places = [files.absolute(match) for match in sources.matches(source)]
     stamps = [features_stamp(url) if trees.is_zarr(url) else files.stamp(url) for url in places]
-    return files.digest([[files.redacted(url) for url in places], stamps])
+    return files.digest([[redacted(url) for url in places], stamps])
 
 
 def _checked(source: str) -> str:
@@ -87,7 +90,7 @@ def _stored(request: Request, store: str) -> Dataset:
     return replace(found, name=request.source, stamp=finished_facts(files.absolute(store))["stamp"])
 
 
-def _write(request: Request, store: str, labels: LazyRows | None, *, labelled: bool) -> None:
+def _write(request: Request, store: str, labels: str | None, *, labelled: bool) -> None:
     stamp, recipe, settings = source_stamp(request.source), _recipe(request), request.job.input
     if f"{files.absolute(store)}/".startswith(f"{files.absolute(request.source)}/"):
         raise InputError(f"{store} lies within its source, {request.source}. Give another place.")
@@ -97,8 +100,9 @@ def _write(request: Request, store: str, labels: LazyRows | None, *, labelled: b
             lacking = "features" if writer.rows else "rows"
             raise InputError(f"{request.source} is empty: it has no {lacking}. Check the file.")
         if labels is not None:
-            check_length(request.source, writer.rows, "label", labels)
-            writer.append_columns({"label": labels})
+            column = _label_column(labels, writer.rows)
+            check_length(request.source, writer.rows, "label", column)
+            writer.append_columns({"label": column})
         meaning = schema.model_dump(include={"kind", "names", "categories", "text"})
         shaped_by = [stamp, meaning, writer.rows, settings.features, settings.decimal]
         writer.finish(
@@ -117,7 +121,7 @@ def _pour(pieces: Pieces, writer: DatasetWriter, name: str, skip: Role | None) -
         writer.append(features, {role: columns[role] for role in columns if role != skip})
         if time.monotonic() - told > PROGRESS_SECONDS:
             told = time.monotonic()
-            log.info("Reading %s: %s rows so far", files.redacted(name), f"{writer.rows:,}")
+            log.info("Reading %s: %s rows so far", redacted(name), f"{writer.rows:,}")
 
 
 def _pieces(request: Request, *, labelled: bool) -> Pieces:
@@ -205,12 +209,12 @@ def _refuse_column_settings(found: Dataset, request: Request) -> None:
                 )
 
 
-def _label_column(source: str | None) -> LazyRows | None:
-    if source is None:
-        return None
-    if not trees.is_zarr(_checked(source)) and sources.suffix(source) not in trees.SUFFIXES:
-        return Column(source, Sliceable.holding(np.array(formats.read_labels(source), TEXT)))
+def _label_column(source: str, rows: int) -> LazyRows:
+    if not trees.is_zarr(source) and sources.suffix(source) not in trees.SUFFIXES:
+        return Column(source, Sliceable.holding(np.array(read_labels(source, rows), TEXT)))
     with _open_arrays(source) as node:
-        grouped = isinstance(node, trees.Tree) and anndata.encoding(node) != "categorical"
-        column = anndata.member(node, "y") if grouped else anndata.column(node, source)
+        if isinstance(node, trees.Tree) and anndata.encoding(node) != "categorical":
+            column = anndata.member(node, "y")
+        else:
+            column = anndata.column(node, source)
         return Column(source, Sliceable.holding(column.read()))

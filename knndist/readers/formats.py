@@ -1,32 +1,92 @@
-"""Which reader takes a source."""
+"""Which reader takes a source. Each is imported only if it does, as their libraries are slow."""
 
-import numpy as np
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 
+from knndist.errors import InputError, listing
 from knndist.readers import sources
-from knndist.readers.batch import Batch, Batches, Request
-from knndist.schema import Schema, find_column
+from knndist.readers.batch import Batches, Request
+
+_FORMATS = {
+    **dict.fromkeys([".csv", ".tsv", ".tab", ".psv"], "delimited"),
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
+    **dict.fromkeys([".svm", ".libsvm", ".svmlight"], "svmlight"),
+    ".arff": "arff",
+}
+_UNREAD = {".xlsx", ".xls", ".ods", ".json", ".jsonl", ".feather", ".mat", ".pkl", ".pickle", ".pt"}
+
+_ARFF = re.compile(rb"(\s|%.*)*+@relation\s", re.IGNORECASE)
+_SVMLIGHT = re.compile(rb"\s*([^\s:]+)?(\s*\b(qid|\d+):[-+.\w]+)*+\s*")
 
 
 def read(request: Request) -> Batches:
-    import pyarrow.csv
+    parts = sources.parts(request.source)
+    kind = _format(parts, request)
+    if kind == "documents":
+        from knndist.readers import documents
 
-    with sources.opened(sources.resolved(request.source)) as file:
-        table = pyarrow.csv.read_csv(file, pyarrow.csv.ReadOptions(autogenerate_column_names=True))
-    values = table.combine_chunks().to_batches()[0].to_tensor().to_numpy()
-    names = [str(place + 1) for place in range(values.shape[1])]
-    asked = "last" if request.source == sources.DIGITS else request.job.input.label
-    label = find_column(asked, names) if asked else None
-    if label is None:
-        yield Batch(values)
-        return Schema(names=tuple(names))
-    features = np.delete(values, label, axis=1)
-    small = features.astype(np.uint8)
-    yield Batch(
-        small if (small == features).all() else features, {"label": values[:, label].astype(str)}
-    )
-    return Schema(roles={"label": names.pop(label)}, names=tuple(names))
+        return documents.read(request)
+    if kind == "svmlight":
+        from knndist.readers import svmlight
+
+        return svmlight.read(parts, request)
+    if kind == "arff":
+        from knndist.readers import arff
+
+        return arff.read(parts, request)
+
+    from knndist.readers import delimited, table
+
+    if kind == "parquet":
+        from knndist.readers import parquet
+
+        return table.read_table(parts, parquet.open_sheet, request)
+    if request.source == sources.DIGITS:
+        request = _with_input(request, label=request.job.input.label or "last", header=False)
+    return table.read_table(parts, delimited.open_sheet, request)
 
 
-def read_labels(url: str) -> list[str]:
+def _with_input(request: Request, **settings: object) -> Request:
+    job = request.job
+    changed = job.model_copy(update={"input": job.input.model_copy(update=settings)})
+    return replace(request, job=changed)
+
+
+def _format(parts: Sequence[str], request: Request) -> str:
+    suffixes = {sources.suffix(part) for part in parts}
+    kinds = {_FORMATS.get(suffix) for suffix in suffixes}
+    if len(kinds) == 1 and (kind := next(iter(kinds))):
+        return kind
+    if suffixes <= _UNREAD:
+        raise InputError(
+            f"{request.source}: knndist does not read {min(suffixes)} files. "
+            "Save the data as CSV, Parquet, .npy or Zarr."
+        )
+
+    if len(parts) == 1 and (shown := _format_by_content(parts[0])) != "delimited":
+        return shown
+
+    from knndist.readers import documents
+
+    if request.job.input.separator is None and documents.claims(request.source):
+        return "documents"
+    if len({re.sub(r"\d+", "", suffix) for suffix in suffixes}) > 1:
+        raise InputError(
+            f"{request.source} holds files of several kinds: {listing(sorted(suffixes))}. "
+            "Name one file, or give a pattern such as folder/*.csv."
+        )
+    return _format_by_content(parts[0])
+
+
+def _format_by_content(url: str) -> str:
     with sources.opened(url) as file:
-        return file.read().decode().split()
+        start = file.read(1 << 16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
+    if start.startswith(b"PAR1"):
+        return "parquet"
+    if _ARFF.match(start):
+        return "arff"
+    rows = [row.partition(b"#")[0] for row in start.splitlines()]
+    rows = rows[:-1][:20] or [row.rpartition(b" ")[0] for row in rows]  # the last may be cut
+    paired = [row for row in rows if b":" in row and _SVMLIGHT.fullmatch(row)]
+    return "svmlight" if 2 * len(paired) > sum(b" " in row.strip() for row in rows) else "delimited"

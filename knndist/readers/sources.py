@@ -123,7 +123,7 @@ def _unpacked(file: IO[bytes], url: str) -> Any:
         if len(names) != 1:
             raise InputError(f"{url} holds {listing(names) or 'nothing'}. Unpack it, and name one.")
         return archive.open(names[0])
-    return lzma.open(file) if compression == ".xz" else file  # noqa: SIM115
+    return lzma.open(file) if compression == ".xz" else file
 
 
 @contextmanager

@@ -96,7 +96,7 @@ def open_file(path: str, suffix: str, name: str) -> Iterator["Node"]:
         with tempfile.TemporaryDirectory() as unpacked:
             yield _npz(path, name, Path(unpacked))
     else:
-        import h5py
+        import h5py  # type: ignore[import-untyped,unused-ignore]
 
         with _readable(name, "an HDF5"):
             file = h5py.File(path, "r")

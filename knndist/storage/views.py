@@ -157,7 +157,7 @@ class Column(LazyRows):
             texts = np.append(self.categories.read().astype(TEXT), "")
             if values.dtype.kind not in "iu" or ((values < -1) | (values >= len(texts) - 1)).any():
                 raise InputError(f"{self.name} has codes that are no category. Save it again.")
-            return texts[values]
+            return np.take(texts, values)
         if values.dtype.kind in "SO":
             values = np.array([_decoded(value) for value in values.tolist()], TEXT)
         values = values.astype(self.dtype, copy=False)

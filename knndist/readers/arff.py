@@ -1,0 +1,126 @@
+"""Weka's ARFF. Its rows are rewritten as CSV, unless they are sparse numbers, which stay so."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from knndist.errors import InputError
+from knndist.readers import lines
+from knndist.readers.arff_syntax import Attribute, Row, opened, values_by_place
+from knndist.readers.batch import Batch, Batches, Request
+from knndist.readers.cells import narrowest
+from knndist.readers.delimited import Parser
+from knndist.readers.kinds import Cells
+from knndist.readers.layout import columns_named, lay_out
+from knndist.readers.lines import Lines
+from knndist.readers.records import quoted
+from knndist.readers.sheet import Sheet
+from knndist.readers.table import Roles, read_table
+from knndist.schema import Schema
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+SPARSE_ROWS = 1024
+
+
+def read(parts: Sequence[str], request: Request) -> Batches:
+    with opened(parts[0]) as (attributes, rows):
+        sheet = _sheet(parts[0], attributes, iter(()))
+        sparse = next(rows, (0, ""))[1].startswith("{")
+    layout = lay_out(sheet, request)
+    numbers = {
+        name
+        for name, attribute in zip(layout.heading, attributes, strict=True)
+        if attribute.is_numeric or attribute.levels == ("0", "1")
+    } - columns_named(request.job.input.categorical, layout.heading)
+    categories = request.like is not None and request.like.categories
+    if sparse and not categories and not layout.text and numbers.issuperset(layout.names or ()):
+        return _read_sparse(parts, attributes, layout)
+    return read_table(parts, _open_sheet, request)
+
+
+@contextmanager
+def _open_sheet(url: str, _request: Request) -> Iterator[Sheet]:
+    with opened(url) as (attributes, rows):
+        yield _sheet(url, attributes, rows)
+
+
+def _sheet(url: str, attributes: list[Attribute], rows: Iterator[Row]) -> Sheet:
+    places = range(len(attributes))
+    texts = {place for place in places if not attributes[place].is_numeric}
+    blocks = _as_csv(rows, attributes, url)
+    return Sheet(
+        url,
+        [attribute.name for attribute in attributes],
+        headed=True,
+        pieces=partial(Parser(url, ",", len(attributes)).pieces, blocks, places, texts),
+        usual_label=attributes[-1].name,
+        declared={at: at in texts for at in places if at not in texts or attributes[at].levels},
+    )
+
+
+def _as_csv(rows: Iterable[Row], attributes: list[Attribute], url: str) -> Iterator[Lines]:
+    """Comments become empty lines, so that every row keeps its number."""
+    zeros = [quoted(attribute.zero.encode()) for attribute in attributes]
+    block, first, following = bytearray(), 0, 0
+    for line, text in rows:
+        if not block:
+            first = following = line
+        block += b"\n" * (line - following)
+        if re.search(r"""['"%{]""", text):
+            cells = zeros.copy()
+            for place, value in values_by_place((line, text), len(zeros), url).items():
+                cells[place] = quoted(value.encode())
+            block += b",".join(cells) + b"\n"
+        else:
+            block += text.encode() + b"\n"
+        following = line + 1
+        if len(block) >= lines.BLOCK_BYTES:
+            yield Lines(bytes(block), first)
+            block.clear()
+    yield Lines(bytes(block), first)
+
+
+def _read_sparse(parts: Sequence[str], attributes: list[Attribute], layout: Schema) -> Batches:
+    places = {name: place for place, name in enumerate(layout.heading)}
+    columns = {places[name]: at for at, name in enumerate(layout.names or ())}
+    roles, gaps = Roles(), 0
+    for url, some in _groups(parts, attributes):
+        wheres = [f"{url}, line {line}" for line, _ in some]
+        rows = [values_by_place(row, len(attributes), url) for row in some]
+        matrix = _matrix(rows, columns, wheres)
+        gaps += int(np.isnan(matrix.data).sum())
+        others = {}
+        for role, name in layout.roles.items():
+            texts = [row.get(places[name], attributes[places[name]].zero) for row in rows]
+            others[role] = roles.values(role, Cells.of_texts(texts, name, wheres.__getitem__))
+        yield Batch(matrix, others)
+    return layout.model_copy(update={"gaps": gaps, "notes": layout.notes + roles.notes()})
+
+
+def _groups(parts: Sequence[str], attributes: list[Attribute]) -> Iterator[tuple[str, list[Row]]]:
+    for url in parts:
+        with opened(url) as (its_attributes, rows):
+            if its_attributes != attributes:
+                raise InputError(f"{url} and {parts[0]} differ in attributes. Give only one kind.")
+            while some := list(islice(rows, SPARSE_ROWS)):
+                yield url, some
+
+
+def _matrix(rows: list[dict[int, str]], columns: dict[int, int], wheres: list[str]) -> "csr_array":
+    from scipy.sparse import csr_array
+
+    held = [(at, place) for at, row in enumerate(rows) for place in row if place in columns]
+    texts = [rows[at][place] for at, place in held]
+    cells = Cells.of_texts(texts, "{…}", lambda cell: wheres[held[cell][0]])
+    values = narrowest(cells.as_numbers(None, "Mend the value."))
+    corners = np.array([(at, columns[place]) for at, place in held], np.int32).reshape(-1, 2)
+    matrix = csr_array((values, tuple(corners.T)), shape=(len(rows), len(columns)))
+    matrix.eliminate_zeros()
+    return matrix

@@ -1,0 +1,196 @@
+"""CSV, TSV and their kin. Arrow parses blocks of them side by side."""
+
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence, Set
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+from pyarrow import csv
+
+from knndist.errors import InputError
+from knndist.readers import lines
+from knndist.readers.batch import Request
+from knndist.readers.cells import GAPS, Decimal, number
+from knndist.readers.dialect import find_decimal, find_separator, sample_of
+from knndist.readers.header import Top, find_top, wrong_width
+from knndist.readers.lines import Lines
+from knndist.readers.records import Record, split, tidied
+from knndist.readers.sheet import Piece, Sheet
+
+MOST_THREADS = 4
+
+_NULLS = sorted(GAPS | {f" {gap}" for gap in GAPS})
+
+
+@contextmanager
+def open_sheet(url: str, request: Request) -> Iterator[Sheet | None]:
+    with closing(lines.blocks(url)) as blocks:
+        yield _sheet(url, (block for block in blocks if not block.text.isspace()), request)
+
+
+def _sheet(url: str, blocks: Iterator[Lines], request: Request) -> Sheet | None:
+    settings = request.job.input
+    start = _start(blocks)
+    separator = settings.separator or find_separator(sample_of(start))
+    if not separator.isascii() or separator in '"\r\n':
+        raise InputError(f"input.separator = {separator!r} cannot part cells. Use a comma or tab.")
+    blocks = tidied(chain([start], blocks), separator)
+    first = next(blocks, start)
+    records = _sample_records(first, separator)
+    if not records:
+        return None
+    top = find_top(records, separator, url, request)
+    first = _from_line(first, top.rows[0].line) if top.rows else Lines(b"", 1)
+    decimal = settings.decimal or find_decimal(top.rows, separator, url)
+    parser = Parser(url, separator, top.width, decimal)
+    blank = _blank_columns(top, first, parser, request)
+    kept = [place for place in range(top.width) if place not in blank]
+    names = [top.names[place] if top.names else str(at + 1) for at, place in enumerate(kept)]
+    texts = {at for at, place in enumerate(kept) if _has_text(top.rows, place, decimal)}
+    return Sheet(
+        url,
+        names,
+        headed=top.names is not None,
+        pieces=partial(parser.pieces, chain([first], blocks), kept, texts),
+        decimal=decimal,
+        notes=_title_notes(top.titles, url),
+    )
+
+
+def _start(blocks: Iterator[Lines]) -> Lines:
+    """A block that holds a few lines, even if they are very long."""
+    start = next(blocks, Lines(b"", 1))
+    while lines.count_lines(start.text) < 3 and (more := next(blocks, None)):
+        start = Lines(start.text + more.text, start.first)
+    return start
+
+
+def _sample_records(block: Lines, separator: str) -> list[Record]:
+    sample = sample_of(block)
+    last = sample.first + lines.count_lines(sample.text)
+    records: list[Record] = []
+    for record in split(block if b'"' in sample.text else sample, separator):
+        if record.line >= last and len(records) > 2:
+            break
+        records.append(record)
+    return records
+
+
+def _from_line(block: Lines, line: int) -> Lines:
+    return Lines(block.text.split(b"\n", line - block.first)[-1], line)
+
+
+def _has_text(rows: Sequence[Record], place: int, decimal: Decimal) -> bool:
+    cells = {cells[place] for _, cells in rows[:50] if place < len(cells)}
+    return any(number(cell, decimal) is None or cell.isalpha() for cell in cells - GAPS)
+
+
+def _blank_columns(top: Top, first: Lines, parser: "Parser", request: Request) -> set[int]:
+    """Those with no name and no value, which spreadsheets leave around a table."""
+    like = request.like
+    if not top.names and like and top.width == len(like.heading):
+        return set()
+    rows = [cells for _, cells in top.rows if len(cells) == top.width]
+    blank = {
+        place
+        for place in range(top.width)
+        if not (top.names and top.names[place]) and not any(cells[place] for cells in rows)
+    }
+    if not blank or not first.text:
+        return blank
+    batch = parser.parse(first, None)
+    return {place for place in blank if _first_value(batch.column(place)) is None}
+
+
+def _first_value(column: pa.Array) -> int | None:
+    if not any(text.strip() for text in column.unique().to_pylist()):
+        return None
+    return next(row for row, text in enumerate(column.to_pylist()) if text.strip())
+
+
+def _title_notes(titles: list[Record], url: str) -> tuple[str, ...]:
+    if not titles:
+        return ()
+    name = PurePosixPath(url.partition("?")[0]).name
+    text = re.sub(r"\s+", " ", " ".join(titles[0].cells)).strip()[:60]
+    more = f" and {len(titles) - 1} more" * (len(titles) > 1)
+    return (f"{name}: skipped the line {text!r}{more}, above the table.",)
+
+
+@dataclass(frozen=True)
+class Parser:
+    """Parses tidied blocks."""
+
+    url: str
+    separator: str
+    width: int
+    decimal: Decimal = None
+
+    def pieces(
+        self, blocks: Iterator[Lines], kept: Sequence[int], likely: Set[int], texts: Set[int]
+    ) -> Iterator[Piece]:
+        """`likely` and `texts` are places among the `kept` columns that hold or must be text."""
+
+        def numeric() -> frozenset[int]:
+            return frozenset(
+                place for at, place in enumerate(kept) if at not in texts and at not in likely
+            )
+
+        blocks = (block for block in blocks if block.text and not block.text.isspace())
+        for block in islice(blocks, 1):
+            yield self._piece(block, kept, numeric())
+        numbers, threads = numeric(), min(pa.cpu_count(), MOST_THREADS)
+        ahead: deque[Future[Piece]] = deque()
+        with ThreadPoolExecutor(threads) as pool:
+            for block in blocks:
+                ahead.append(pool.submit(self._piece, block, kept, numbers))
+                if len(ahead) > threads:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+
+    def _piece(self, block: Lines, kept: Sequence[int], numbers: Set[int]) -> Piece:
+        batch, where = self.parse(block, numbers), partial(self._where, block)
+        if len(kept) == self.width:
+            return Piece(batch, where)
+        for place in set(range(self.width)).difference(kept):
+            if (row := _first_value(batch.column(place))) is not None:
+                raise InputError(
+                    f"{where(row)}: column {place + 1} has a value, but has no name and was "
+                    "empty until here. Give the column a heading, or remove the value."
+                )
+        return Piece(batch.select(kept), where)
+
+    def parse(self, block: Lines, numbers: Set[int] | None) -> pa.RecordBatch:
+        """All as text if some number is not as Arrow expects: the table then looks closer."""
+        names = [str(place) for place in range(self.width)]
+        real, text = pa.float64(), pa.string()
+        types = {name: real if numbers and at in numbers else text for at, name in enumerate(names)}
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(block.text),
+                csv.ReadOptions(
+                    column_names=names, use_threads=False, block_size=len(block.text) + 1
+                ),
+                csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
+                csv.ConvertOptions(
+                    column_types=types, null_values=_NULLS, decimal_point=self.decimal or "."
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            if numbers:
+                return self.parse(block, None)
+            for line, cells in split(block, self.separator):
+                if len(cells) != self.width:
+                    raise wrong_width(self.url, line, len(cells), self.width) from None
+            raise InputError(f"{self.url}, from line {block.first}: {error}") from None
+        return table.combine_chunks().to_batches()[0]
+
+    def _where(self, block: Lines, row: int) -> str:
+        return f"{self.url}, line {next(islice(split(block, self.separator), row, None)).line}"

@@ -1,0 +1,187 @@
+"""Where the rows of a delimited file begin, and whether a header names their columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from knndist.errors import InputError, listing
+from knndist.readers.batch import Request
+from knndist.readers.cells import GAPS, is_number, number
+from knndist.readers.dialect import usual_width
+from knndist.readers.records import WHITESPACE, Record
+from knndist.schema import asked_roles, folded, is_usual_heading
+
+ENOUGH_ROWS = 20
+"""To take a value that never recurs for a name."""
+
+
+@dataclass(frozen=True)
+class Top:
+    titles: list[Record]
+    names: list[str] | None
+    rows: list[Record]
+    width: int
+
+
+def find_top(records: list[Record], separator: str, url: str, request: Request) -> Top:
+    comments = _count_comments(records)
+    width = usual_width(records[comments:][-max(len(records) // 2, 3) :])
+    start = next(at for at in range(comments, len(records)) if len(records[at].cells) == width)
+    while start + 1 < len(records) and _is_padded_title(records[start:], width):
+        start += 1
+    rows, names = records[start:], None
+    asked = request.job.input.header
+    above = _names_above(records[start - 1], rows, width, separator) if start else None
+    if asked is not False:
+        if above and not _says_header(rows[0], rows[1:], url, request, sure=True):
+            names, start = above, start - 1
+        elif asked or _says_header(rows[0], rows[1:], url, request):
+            names, rows = rows[0].cells, rows[1:]
+            names = [names[0].removeprefix("# "), *names[1:]]
+    for line, cells in records[comments:start]:
+        if _is_short_row(cells, width, headed=names is not None):
+            raise wrong_width(url, line, len(cells), width)
+    return Top(records[:start], names, rows, width)
+
+
+def wrong_width(url: str, line: int, found: int, width: int) -> InputError:
+    return InputError(
+        f"{url}, line {line}: {found:,} value{'s' * (found != 1)}, but the other rows have "
+        f"{width:,}. Mend or remove the line, or set input.separator."
+    )
+
+
+def _count_comments(records: list[Record]) -> int:
+    marked = (cells[0] == "#" or cells[0].startswith("# ") for _, cells in records)
+    return next((at for at, is_comment in enumerate(marked) if not is_comment), 0)
+
+
+def _is_padded_title(records: list[Record], width: int) -> bool:
+    """A spreadsheet fills a title's row with empty cells."""
+    cells, below = records[0].cells, [row for _, row in records[1:50] if len(row) == width]
+    filled = [(place, cell) for place, cell in enumerate(cells) if cell]
+    if not below or not filled or len(filled) > 2 or is_number(filled[0][1]):
+        return False
+    place, text = filled[0]
+    used = sum(any(row[at] for row in below) for at in range(width))
+    if 2 * len(filled) > used or any(row[place] == text for row in below):
+        return False
+    return " " in text or (place == 0 and any(_is_text_row(row) for row in below[:5]))
+
+
+def _is_text_row(cells: list[str]) -> bool:
+    return sum(map(bool, cells)) > 1 and not any(map(is_number, cells))
+
+
+def _names_above(line: Record, rows: list[Record], width: int, separator: str) -> list[str] | None:
+    """A header that differs from its rows in width, or that NumPy wrote as a comment."""
+    names = list(line.cells)
+    if names[0] == "#" or names[0].startswith("# "):
+        names = names[1:] if names[0] == "#" and len(names) > width else names
+        names[0] = names[0].removeprefix("# ")
+        return names if len(names) == width else None
+    while names and not names[-1]:
+        names.pop()
+    if len(names) < 2 or len(names) > width or any(map(is_number, names)):
+        return None
+    if not any(any(cells[len(names) :]) for _, cells in rows):
+        return names + [""] * (width - len(names)) if _has_numbers(rows) else None
+    firsts = [cells[0] for _, cells in rows]
+    row_names = len(set(firsts)) == len(firsts) and all(map(str.isdecimal, firsts))
+    plain = separator != WHITESPACE or len(firsts) > 2
+    return ["", *names] if len(names) == width - 1 and row_names and plain else None  # as from R
+
+
+def _has_numbers(rows: list[Record]) -> bool:
+    return any(map(is_number, rows[-1].cells))
+
+
+def _is_short_row(cells: list[str], width: int, *, headed: bool) -> bool:
+    """A broken first row must not be skipped as a title."""
+    filled = [cell for cell in cells if cell]
+    if headed or len(cells) == width or cells[0].startswith("#"):
+        return False
+    return 2 * sum(map(is_number, filled)) >= len(filled) or len(filled) > max(2, width / 2)
+
+
+def _says_header(
+    first: Record, rows: list[Record], url: str, request: Request, *, sure: bool = False
+) -> bool:
+    """`sure` asks for plain evidence, and takes doubt for no."""
+    cells = first.cells
+    body = [row for _, row in rows if len(row) == len(cells)]
+    columns = [set(column) - GAPS for column in zip(*body, strict=True)] or [set() for _ in cells]
+    pairs = [(cell, column) for cell, column in zip(cells, columns, strict=True) if cell]
+    new = [cell for cell, column in pairs if cell not in column and not is_number(cell)]
+    over_numbers = [cell for cell, column in pairs if cell not in GAPS and _are_numbers(column)]
+    repeating = [cell in column for cell, column in pairs if _are_classes(column, len(body))]
+    if 2 * sum(not is_number(cell) for cell in over_numbers) > len(over_numbers):
+        return True
+    if not any(repeating) and _names_are_known(cells, new, request):
+        return True
+    if sure:
+        return False
+    prose = any(_is_sentence(cell) and any(map(_is_sentence, column)) for cell, column in pairs)
+    if over_numbers:
+        verdict = _numbers_are_names(cells, body, texts_new=bool(repeating) and not any(repeating))
+    elif any(repeating) or len(set(new)) < len(pairs) or not body or prose:
+        verdict = False
+    elif len(body) >= ENOUGH_ROWS:
+        verdict = True if repeating else None
+    else:  # a short test set without the training set's names has no header
+        verdict = False if request.like and request.like.heading else None
+    if verdict is None:
+        raise InputError(
+            f"{url}, line {first.line}: {listing(cells, 4)} could be a header or a row. "
+            "Set input.header to true or false."
+        )
+    return verdict
+
+
+def _is_sentence(cell: str) -> bool:
+    return cell.count(" ") >= 2
+
+
+def _are_numbers(column: set[str]) -> bool:
+    some = sorted(column)[:: max(1, len(column) // 8)]
+    return 2 * sum(map(is_number, some)) > len(some)
+
+
+def _are_classes(column: set[str], rows: int) -> bool:
+    return 0 < len(column) <= max(rows // 4, min(rows - 1, 3)) and not _are_numbers(column)
+
+
+def _names_are_known(cells: list[str], new: list[str], request: Request) -> bool:
+    """From the job, from the training set, or as the usual headings of a label or an id."""
+    settings, like = request.job.input, request.like
+    named = {*asked_roles(request.job).values(), *settings.ignore, settings.text or "first"}
+    asked = set(map(folded, named)) - {"first", "last"}
+    if any(folded(cell) in asked or (len(cell) > 1 and is_usual_heading(cell)) for cell in new):
+        return True
+    if like is None or not like.headed:
+        return False
+    known = set(map(folded, like.heading))
+    return 2 * len(known.intersection(map(folded, cells))) > len(cells) and (
+        bool(new) or len(set(cells)) == len(cells) == len(known.intersection(cells)) > 2
+    )
+
+
+def _numbers_are_names(
+    cells: list[str], body: Sequence[list[str]], *, texts_new: bool
+) -> bool | None:
+    """As pandas heads columns 0, 1, 2, and a spectrum 400, 402, 404. None if in doubt."""
+    places = [place for place, cell in enumerate(cells) if is_number(cell)]
+    head = [cells[place] for place in places]
+    texts_new = texts_new and len(body) >= ENOUGH_ROWS
+    if len(head) < 2:
+        return False
+    if head != [str(count) for count in range(len(head))]:
+        rising = all(a < b for a, b in pairwise(number(cell) or 0 for cell in head))
+        return None if texts_new and rising and len(head) > 3 else False
+    below = [row[place] for row in body for place in places if row[place] not in GAPS]
+    if below[: len(head)] == [str(len(head) + count) for count in range(len(head))]:
+        return False
+    fractions = not any(cell.lstrip("-").isdecimal() for cell in below)
+    if texts_new or len(head) > 5 or (fractions and len(body) > 1) or (not cells[0] and head[2:]):
+        return True
+    return None if len(head) > 2 and len(body) >= ENOUGH_ROWS else False

@@ -1,0 +1,147 @@
+"""Which columns of a table are its features, and what the others are for."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+
+from knndist.errors import InputError, listing
+from knndist.readers.batch import Request
+from knndist.readers.sheet import Sheet
+from knndist.schema import (
+    ROLE_KEYS,
+    Role,
+    Schema,
+    asked_roles,
+    find_column,
+    folded,
+    usual_column,
+)
+
+_UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?")
+_INDEX_LEVEL = re.compile(r"__index_level_\d+__")
+
+
+def lay_out(sheet: Sheet, request: Request) -> Schema:
+    """`heading` names the sheet's columns in order, in the training set's spelling if any."""
+    names = [name or f"Unnamed: {place}" for place, name in enumerate(sheet.names)]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{sheet.url} has two columns named {twice[0]!r}. Rename one.")
+    if request.like is None or not request.like.heading:
+        return _afresh(sheet, names, request)
+    return _after(request.like, sheet, names, request)
+
+
+def columns_named(asked: Iterable[str], names: Sequence[str]) -> set[str]:
+    return {names[place] for one in asked if (place := find_column(one, names)) is not None}
+
+
+def _afresh(sheet: Sheet, names: list[str], request: Request) -> Schema:
+    settings, testing = request.job.input, request.like is not None
+
+    def find(key: str, asked: str) -> str | None:
+        if (place := find_column(asked, names)) is not None:
+            return names[place]
+        if testing:
+            return None
+        held = f"Its columns are {listing(names)}."
+        if not sheet.headed:
+            held = f'It has no header, so give "first", "last" or a number up to {len(names)}.'
+        raise InputError(f"{key} = {asked!r}, but {sheet.url} has no such column. {held}")
+
+    def find_all(key: str, asked: Iterable[str]) -> list[str]:
+        return [name for one in asked if (name := find(key, one)) is not None]
+
+    asked = asked_roles(request.job)
+    roles = {role: name for role in asked if (name := find(ROLE_KEYS[role], asked[role]))}
+    text = find("input.text", settings.text) if settings.text else None
+    ignored = find_all("input.ignore", settings.ignore)
+    kept = find_all("input.keep", settings.keep)
+    kept += find_all("input.categorical", settings.categorical)
+    for role, name in roles.items():
+        if name == text:
+            raise InputError(f"{ROLE_KEYS[role]} and input.text both name {name!r}. Change one.")
+
+    taken = {*roles.values(), text, *ignored, *kept}
+    if "label" not in asked and sheet.usual_label and sheet.usual_label not in {text, *ignored}:
+        roles["label"] = sheet.usual_label
+    free = [name for name in names if name not in taken and name not in roles.values()]
+    if sheet.headed:
+        for role in ROLE_KEYS:
+            if role not in roles and (name := usual_column(role, free, sheet.url)):
+                roles[role] = name
+        for name in _row_numbers(names, free):
+            if name not in roles.values() and roles.setdefault("id", name) != name:
+                ignored.append(name)
+    others = {*roles.values(), text, *ignored}
+    features = tuple(name for name in names if name not in others)
+    return Schema(
+        names=features,
+        headed=sheet.headed,
+        roles=roles,
+        ignored=tuple(name for name in dict.fromkeys(ignored) if name not in roles.values()),
+        text=text,
+        heading=tuple(names),
+    )
+
+
+def _row_numbers(names: list[str], free: list[str]) -> list[str]:
+    """The columns that only number the rows, such as the index that pandas saves."""
+    leading = set(takewhile(_UNNAMED.fullmatch, names))
+    return [
+        name
+        for name in free
+        if name in leading or _INDEX_LEVEL.fullmatch(name) or folded(name) in ("id", "index")
+    ]
+
+
+def _after(like: Schema, sheet: Sheet, names: list[str], request: Request) -> Schema:
+    """A test set, or a later part, has the training set's features and perhaps its other roles."""
+    features = () if like.text else like.names or ()
+    needed = (like.text,) if like.text else features
+    by_name = sheet.headed and like.headed and not all(map(str.isdecimal, like.heading))
+    heading = _respelt(names, like.heading) if by_name else _by_place(like, sheet, needed)
+    present = set(heading)
+    if missing := [name for name in needed if name not in present]:
+        raise InputError(
+            f"{sheet.url} lacks the training set's column{'s' * (len(missing) > 1)} "
+            f"{listing(missing)}. Its own are {listing(names)}. Add or rename them, "
+            "or put them in input.ignore."
+        )
+    roles: dict[Role, str] = {role: name for role, name in like.roles.items() if name in present}
+    known = set(like.heading)
+    extra = [name for name in heading if name not in known]
+    asked = asked_roles(request.job)
+    for role in ROLE_KEYS.keys() - roles.keys():
+        found = columns_named([asked[role]], heading).intersection(extra) if role in asked else ()
+        if name := next(iter(found), None) or usual_column(role, extra, sheet.url):
+            roles[role] = name
+    unused = [name for name in extra if name not in roles.values()]
+    note = f"Left out {listing(unused)}, which the training set does not have."
+    return Schema(
+        names=features,
+        headed=like.headed,
+        roles=roles,
+        ignored=(*(name for name in like.ignored if name in present), *unused),
+        text=like.text,
+        heading=tuple(heading),
+        notes=(note,) if unused else (),
+    )
+
+
+def _respelt(names: list[str], known: Sequence[str]) -> list[str]:
+    exact = set(names)
+    spellings = {folded(name): name for name in known if name not in exact}
+    same = exact.intersection(known)
+    return [name if name in same else spellings.pop(folded(name), name) for name in names]
+
+
+def _by_place(like: Schema, sheet: Sheet, needed: Sequence[str]) -> list[str]:
+    unlabelled = [name for name in like.heading if name != like.roles.get("label")]
+    for names in (like.heading, unlabelled, needed):
+        if len(names) == len(sheet.names):
+            return list(names)
+    raise InputError(
+        f"{sheet.url} has {len(sheet.names):,} columns, but the training set has "
+        f"{len(like.heading):,}. Give it the same columns; only the label may be left out."
+    )

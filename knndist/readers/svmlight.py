@@ -1,0 +1,115 @@
+"""The svmlight or LIBSVM format: a label, then index:value pairs. An index is its own column.
+
+Files count from 0 or from 1 without saying which, so shifting them could set two files at odds.
+"""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+from scipy.sparse import csr_array
+
+from knndist.errors import InputError
+from knndist.readers import lines
+from knndist.readers.batch import Batch, Batches, Request
+from knndist.readers.cells import narrowest, number
+from knndist.readers.lines import Lines
+from knndist.rows import Array
+from knndist.schema import Schema
+
+MOST_COLUMNS = 2**31 - 1
+
+_ASIDE = re.compile(rb"#[^\n]*|\bqid:\d+")
+
+
+def read(parts: Sequence[str], request: Request) -> Batches:
+    settings = request.job.input
+    if request.like is None and (settings.ignore or settings.categorical):
+        raise InputError(
+            f"{request.source} is svmlight, whose columns are all used as numbers. "
+            "Remove input.ignore and input.categorical."
+        )
+    labelled = None
+    for url in parts:
+        for block in lines.blocks(url):
+            numbers, labels, pairs = _split(block)
+            if numbers:
+                labelled = any(labels) if labelled is None else labelled
+                if any(labels) and not labelled:
+                    line = numbers[[bool(label) for label in labels].index(True)]
+                    raise InputError(
+                        f"{url}, line {line} has a label, but the first lines have none. "
+                        "Put labelled lines first."
+                    )
+                matrix = _matrix(pairs, numbers, url)
+                yield Batch(matrix, {"label": _labels(labels)} if labelled else {})
+    return Schema(kind="indexed", roles={"label": "label"} if labelled else {})
+
+
+def _split(block: Lines) -> tuple[list[int], list[bytes], list[bytes]]:
+    """Each row's line number, label and pairs."""
+    text = block.text.replace(b"\t", b" ")
+    if b"#" in text or b"qid:" in text:
+        text = _ASIDE.sub(b"", text)
+    numbers, labels, pairs = [], [], []
+    for line, row in Lines(text, block.first).numbered():
+        if row := row.strip():
+            label, _, rest = row.partition(b" ")
+            numbers.append(line)
+            labels.append(b"" if b":" in label else label)
+            pairs.append(row if b":" in label else rest)
+    return numbers, labels, pairs
+
+
+def _labels(labels: list[bytes]) -> Array:
+    """+1, 1 and 1.0 are one class."""
+    names = {label: label.decode() for label in set(labels)}
+    for label, text in names.items():
+        if (value := number(text)) is not None and not text.isalpha():
+            names[label] = str(int(value)) if value.is_integer() else str(value)
+    return np.array([names[label] for label in labels], np.dtypes.StringDType())
+
+
+def _matrix(pairs: list[bytes], numbers: list[int], url: str) -> csr_array:
+    try:
+        return _parsed(pairs)
+    except ValueError as error:
+        if len(pairs) == 1:
+            raise InputError(
+                f"{url}, line {numbers[0]}: {error}. Write a label, then index:value pairs."
+            ) from None
+        half = len(pairs) // 2  # narrow it down to the line
+        _matrix(pairs[:half], numbers[:half], url)
+        _matrix(pairs[half:], numbers[half:], url)
+        raise
+
+
+def _parsed(pairs: list[bytes]) -> csr_array:
+    indptr = np.cumsum([0, *(row.count(b":") for row in pairs)])
+    one_a_line = b" ".join([b"0:0", *pairs]).replace(b" ", b"\n")  # Arrow wants at least one
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(one_a_line),
+            csv.ReadOptions(column_names=["index", "value"]),
+            csv.ParseOptions(delimiter=":", quote_char=False),
+            csv.ConvertOptions(
+                column_types={"index": pa.int64(), "value": pa.float64()}, null_values=[]
+            ),
+        ).combine_chunks()
+    except pa.ArrowInvalid as error:
+        raise ValueError(f"{str(error).rpartition(': ')[2][:60]} is not part of a pair") from None
+    indices, values = (np.from_dlpack(column.chunk(0))[1:] for column in table.columns)
+    if indices.size and not 0 <= indices.min() <= indices.max() < MOST_COLUMNS:
+        raise ValueError(f"an index is not between 0 and {MOST_COLUMNS - 1:,}")
+    if not np.isfinite(values).all():
+        raise ValueError("a value is NaN or infinite")
+    matrix = csr_array(
+        (narrowest(values).copy(), indices.astype(np.int32), indptr.astype(np.int32)),
+        shape=(len(pairs), int(indices.max(initial=0)) + 1),
+    )
+    matrix.sort_indices()
+    if not matrix.has_canonical_format:
+        raise ValueError("an index occurs twice")
+    return matrix

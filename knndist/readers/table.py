@@ -1,0 +1,155 @@
+"""The one place where the sheets of a table, in whatever format, become batches."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import chain
+
+from knndist.errors import InputError, listing
+from knndist.readers.batch import Batch, Batches, Request
+from knndist.readers.cells import GAPS, Decimal, is_number
+from knndist.readers.features import Features
+from knndist.readers.kinds import Cells, is_prose
+from knndist.readers.layout import columns_named, lay_out
+from knndist.readers.sheet import Piece, Sheet, SheetOpener
+from knndist.rows import Array
+from knndist.schema import Role, Schema
+
+
+def read_table(parts: Sequence[str], open_sheet: SheetOpener, request: Request) -> Batches:
+    table = _Table(request)
+    with closing(table.read(parts, open_sheet)) as pieces:
+        first = next(pieces, None)
+        if first is None:
+            return Schema()
+        text = table.text_column(first)
+        rows = chain([first], pieces)
+        if text is None:
+            for piece in rows:
+                yield Batch(table.numbers(piece), table.roles.read(piece))
+            return table.described()
+
+        from knndist.readers.words import count_words
+
+        texts = ((piece.cells(text).as_texts().tolist(), table.roles.read(piece)) for piece in rows)
+        words = yield from count_words(texts, request)
+    layout = table.described()
+    kept = layout.model_dump(include={"roles", "ignored", "heading"})
+    return words.model_copy(update=kept | {"text": text, "notes": layout.notes + words.notes})
+
+
+@dataclass(frozen=True)
+class NamedPiece:
+    """A piece whose columns go by the names of the whole table."""
+
+    piece: Piece
+    places: dict[str, int]
+    decimal: Decimal
+
+    def cells(self, name: str) -> Cells:
+        return Cells.of(self.piece.batch.column(self.places[name]), name, self.piece.where)
+
+
+class Roles:
+    """Reads the columns that are not features."""
+
+    def __init__(self) -> None:
+        self.names: dict[Role, str] = {}
+        self._named_classes = False
+        self._doubtful: set[str] = set()
+
+    def read(self, piece: NamedPiece) -> dict[Role, Array]:
+        cells = {role: piece.cells(name) for role, name in self.names.items()}
+        return {role: self.values(role, cells[role], piece.decimal) for role in cells}
+
+    def values(self, role: Role, cells: Cells, decimal: Decimal = None) -> Array:
+        if role == "weight":
+            return cells.as_numbers(decimal, "Mend the cell: weights are numbers.")
+        if role != "label":
+            return cells.as_texts()
+        texts = set(cells.texts)
+        self._named_classes = self._named_classes or not all(map(is_number, texts - GAPS))
+        if not self._named_classes:
+            return cells.as_texts(blank=GAPS)
+        self._doubtful |= texts & GAPS - {"", "?"}  # among names, NA may be North America
+        return cells.as_texts(blank=frozenset("?"))
+
+    def notes(self) -> tuple[str, ...]:
+        return tuple(
+            f"The label {text!r} was read as a class. Leave it empty where it means none."
+            for text in sorted(self._doubtful)
+        )
+
+
+class _Table:
+    """The first part lays the table out, and later parts are matched to it."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._layout = Schema()
+        self._features: Features | None = None
+        self._notes: dict[str, None] = {}
+        self.roles = Roles()
+
+    def read(
+        self, parts: Sequence[str], open_sheet: SheetOpener
+    ) -> Generator[NamedPiece, None, None]:
+        request = self._request
+        for url in parts:
+            with open_sheet(url, request) as sheet:
+                if sheet is not None:
+                    yield from self._pieces(sheet, lay_out(sheet, request))
+                    request = replace(request, like=self._layout)
+
+    def _pieces(self, sheet: Sheet, layout: Schema) -> Iterator[NamedPiece]:
+        if self._features is None:
+            self._layout, self.roles.names = layout, layout.roles
+            self._features = Features(layout, sheet, self._request)
+        elif differing := listing(_differences(layout, self._layout)):
+            raise InputError(
+                f"{sheet.url} differs from the parts before it in the columns {differing}. "
+                "Give all parts the same columns, or a pattern that matches only the parts."
+            )
+        self._notes |= dict.fromkeys(sheet.notes + layout.notes)
+        places = {name: place for place, name in enumerate(layout.heading)}
+        features = self._layout.names or ()
+        used = set(features)
+        texts = {place for name, place in places.items() if name not in used}
+        texts |= {places[features[at]] for at in self._features.needed_as_text()}
+        for piece in sheet.pieces(texts):
+            if len(piece.batch):
+                yield NamedPiece(piece, places, sheet.decimal)
+                texts |= {places[features[at]] for at in self._features.needed_as_text()}
+
+    def text_column(self, first: NamedPiece) -> str | None:
+        """The column that the job names, or the only one left if that is free text."""
+        layout, like, names = self._layout, self._request.like, self._layout.names or ()
+        wanted = layout.text is not None or (like is not None and like.kind == "words")
+        if wanted and len(names) + (layout.text is not None) > 1:
+            raise InputError(
+                f"{self._request.source}: words cannot be mixed with other features, such as "
+                f"{listing(names)}. Name the text in input.text and the others in input.ignore."
+            )
+        if layout.text is not None or len(names) != 1:
+            return layout.text
+        settings = self._request.job.input
+        asked = columns_named(settings.categorical + settings.keep, layout.heading)
+        free = like is None and names[0] not in asked and is_prose(first.cells(names[0]).counts())
+        return names[0] if wanted or free else None
+
+    def numbers(self, piece: NamedPiece) -> Array:
+        assert self._features is not None
+        places = [piece.places[name] for name in self._layout.names or ()]
+        return self._features.convert(piece.piece, places, piece.decimal)
+
+    def described(self) -> Schema:
+        assert self._features is not None
+        notes = (*list(self._notes)[:20], *self.roles.notes())
+        return self._features.described(self._layout).model_copy(update={"notes": notes})
+
+
+def _differences(part: Schema, table: Schema) -> list[str]:
+    """The roles that only one has, and the columns that only the later part has."""
+    roles = {**part.roles, **table.roles}
+    unshared = [roles[role] for role in part.roles.keys() ^ table.roles.keys()]
+    return sorted({*unshared, *set(part.ignored).difference(table.heading)})
