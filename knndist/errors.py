@@ -1,5 +1,6 @@
 """The failures that users are told about. Each names the place, the cause and the way out."""
 
+import re
 from collections.abc import Iterable
 from itertools import islice
 
@@ -13,10 +14,15 @@ class InputError(KnndistError, ValueError):
 
 
 class DamageError(InputError):
-    """A chunk that knndist wrote is missing, or fails its checksum."""
+    """A chunk that knndist wrote is missing, or fails its checksum. The message starts with it."""
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:
     """The first few names, quoted, for a message."""
     shown = [repr(name) for name in islice(names, most + 1)]
     return ", ".join(shown[:most] + ["…"] * (len(shown) > most))
+
+
+def redacted(text: str) -> str:
+    """Without the passwords and signed queries that URLs can carry."""
+    return re.sub(r"(?<=://)[^/@\s]+@", "", re.sub(r"(://[^\s?]+)\?[^\s'\"]+", r"\1", text))

@@ -3,18 +3,26 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 import tomli_w
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from knndist.errors import InputError
 
 Metric = Literal["euclidean", "cosine"]
 Ties = Literal["first", "shuffled", "random"]
+Weighting = Literal["uniform", "distance", "gaussian", "softmax"]
 ProjectionKind = Literal["sparse", "gaussian"]
 
 
@@ -31,10 +39,24 @@ def _as_list(value: object) -> object:
     return [value] if isinstance(value, str | int) else value
 
 
+def _either(choices: str) -> WrapValidator:
+    """One message for a union, in place of one for each member."""
+
+    def validate(value: object, inner: Callable[[object], object]) -> object:
+        try:
+            return inner(value)
+        except ValidationError:
+            raise ValueError(f"it should be {choices}") from None
+
+    return WrapValidator(validate)
+
+
 Location = Annotated[str, BeforeValidator(_as_path), Field(min_length=1)]
 Name = Annotated[str, BeforeValidator(_as_text)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
 Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
@@ -54,6 +76,7 @@ class Input(Section, frozen=True):
 
     label: Name | None = None
     id: Name | None = None
+    weight: Name | None = None
     ignore: Names = ()
     keep: Names = ()
     """Features that would otherwise be refused, or taken for the id."""
@@ -70,8 +93,8 @@ class Input(Section, frozen=True):
 
 
 class Text(Section, frozen=True):
-    weighting: Literal["tfidf", "binary"] = "tfidf"
-    min_count: Count = 2
+    weighting: Literal["idf", "tfidf", "binary"] = "idf"
+    min_count: Count = 3
     vocabulary: Location | None = None
 
 
@@ -89,19 +112,66 @@ class Projection(Section, frozen=True):
 
 
 class Search(Section, frozen=True):
-    k: Count = 5
+    k: Annotated[Count | Literal["auto"], _either('a whole number from 1, or "auto"')] = 5
     metric: Metric | None = None
+    p: Annotated[float, Field(ge=1)] | None = None
     ties: Ties | None = None
     seed: Seed = 0
+    exclude: Name | None = None
+
+
+class FalseAlarmCap(Section, frozen=True):
+    max_false_alarm: Share
+
+
+class Costs(Section, frozen=True):
+    fp_cost: Positive = 1
+    fn_cost: Positive = 1
+
+
+Aim = Literal["f_score"] | FalseAlarmCap | Costs
+"""What a threshold can be chosen for."""
 
 
 class Vote(Section, frozen=True):
+    task: Literal["classification", "regression"] = "classification"
     positive: Name | None = None
-    threshold: Annotated[float, Field(ge=0, le=1)] = 0.5
+    threshold: Annotated[
+        Share | Aim,
+        _either(
+            'a number from 0 to 1, "f_score", {max_false_alarm = …} or {fp_cost = …, fn_cost = …}'
+        ),
+    ] = 0.5
+    weights: Weighting = "uniform"
+    bandwidth: Positive | None = None
+    temperature: Positive | None = None
+    class_weight: Annotated[
+        Literal["balanced"] | dict[str, Annotated[float, Field(ge=0)]] | None,
+        _either('"balanced", or a table with a weight for some classes'),
+    ] = None
+    abstain_below: Share = 0
+    abstain_beyond: float | None = None
+
+    @model_validator(mode="after")
+    def _has_no_idle_key(self) -> Self:
+        for key, weights in (("bandwidth", "gaussian"), ("temperature", "softmax")):
+            if getattr(self, key) is not None and self.weights != weights:
+                raise ValueError(f'{key} is for weights = "{weights}". Set that, or drop it')
+        for key in ("positive", "threshold", "class_weight", "abstain_below"):
+            if self.task == "regression" and getattr(self, key) != Vote.model_fields[key].default:
+                raise ValueError(f"{key} has no meaning in regression. Drop it")
+        return self
 
 
 class Output(Section, frozen=True):
     predictions: Literal["csv", "parquet", "none"] = "csv"
+
+
+class Chunks(Section, frozen=True):
+    """For experts, in rows. They overrule the plan, and cannot change the answer."""
+
+    train: Count | None = None
+    test: Count | None = None
 
 
 class Job(Section, frozen=True):
@@ -117,6 +187,12 @@ class Job(Section, frozen=True):
     search: Search = Search()
     vote: Vote = Vote()
     output: Output = Output()
+    chunks: Chunks = Chunks()
+
+    @property
+    def is_tuned(self) -> bool:
+        """k or the threshold is to be chosen on the training set."""
+        return self.search.k == "auto" or not isinstance(self.vote.threshold, float)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> "Job":

@@ -1,17 +1,16 @@
 """Rows × columns, in memory or yet to be read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+from scipy.sparse import csr_array
 
 Array: TypeAlias = NDArray[Any]
-Block: TypeAlias = "Array | csr_array"
+Block: TypeAlias = Array | csr_array
 """What is read and held at once. Sparse blocks have sorted indices without repeats."""
 
 
@@ -50,11 +49,67 @@ class LazyRows(ABC):
         return len(self.shape)
 
 
-Rows: TypeAlias = "LazyRows | Block"
+Rows: TypeAlias = LazyRows | Block
+
+
+@dataclass(frozen=True)
+class Mapped(LazyRows):
+    """Rows that go through a function as they are read. For what costs less than the read."""
+
+    source: Rows
+    function: Callable[[Any], Block]
+    """Of a block, row by row: a row's result may not depend on the others."""
+
+    result_dtype: np.dtype[Any]
+    row_shape: tuple[int, ...] = ()
+    result_values_per_row: float | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape[0], *self.row_shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.result_dtype
+
+    @property
+    def stored_chunk(self) -> tuple[int, ...]:
+        height = self.source.stored_chunk[0] if isinstance(self.source, LazyRows) else 1
+        return height, *self.row_shape
+
+    @property
+    def values_per_row(self) -> float | None:
+        return self.result_values_per_row
+
+    def __getitem__(self, index: slice | tuple[slice, ...]) -> Self:
+        rows, *columns = index if isinstance(index, tuple) else (index,)
+        cut = replace(self, source=self.source[rows])
+        if not columns:
+            return cut
+        function, width = self.function, len(range(self.row_shape[0])[columns[0]])
+        return replace(
+            cut, function=lambda block: function(block)[:, columns[0]], row_shape=(width,)
+        )
+
+    def read(self) -> Block:
+        return self.function(load(self.source))
 
 
 def load(rows: Rows) -> Block:
     return rows.read() if isinstance(rows, LazyRows) else rows
+
+
+def gather(column: Rows, places: Array) -> Array:
+    """column[places], reading only the stored chunks that hold them, one at a time."""
+    if not isinstance(column, LazyRows):
+        return np.asarray(column[places])
+    step, values = column.stored_chunk[0], np.empty(places.shape, column.dtype)
+    chunks, within = np.divmod(places.ravel(), step)
+    order = np.argsort(chunks, kind="stable")
+    for run in np.split(order, 1 + np.flatnonzero(np.diff(chunks[order]))):
+        start = chunks[run[0]] * step
+        values.ravel()[run] = column[start : start + step].read()[within[run]]
+    return values
 
 
 def spans(length: int, step: int, start: int = 0) -> Iterator[slice]:

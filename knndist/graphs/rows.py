@@ -1,27 +1,55 @@
 """Any source of rows as a Dask array."""
 
-import operator
+import uuid
+from typing import Any, TypeAlias
 
-import dask.array as da
 import numpy as np
 from dask.array.core import Array as DaskArray
-from dask.base import tokenize
+from dask.task_spec import DataNode
+from scipy.sparse import csr_array
 
-from knndist.rows import Rows
+from knndist.rows import Block, Rows, spans
+
+Source: TypeAlias = Rows | DaskArray
 
 
-def chunked(rows: Rows, chunks: tuple[int | tuple[int, ...], ...], name: str) -> DaskArray:
-    """The chunks of stored rows are handles, which the task that gets one reads block by block.
+def unique(name: str) -> str:
+    """A key that the dashboard shows as `name`. Hashing the data would cost as much as using it."""
+    return f"{name}-{uuid.uuid4().hex}"
+
+
+def chunked(rows: Source, chunk_rows: int, name: str) -> DaskArray:
+    """Chunks of whole rows. Those of stored rows are handles, which a task reads block by block.
 
     Handing it the data instead would make Dask hold every chunk that two tasks share.
     """
-    array: DaskArray = da.from_array(
-        rows,
-        chunks=chunks,
-        name=f"{name}-{tokenize(rows, chunks)}",
-        asarray=False,
-        fancy=False,
-        getitem=operator.getitem,
-        meta=np.empty((0,) * len(chunks), rows.dtype),
-    )
-    return array
+    if isinstance(rows, DaskArray):
+        regrouped: DaskArray = rows.rechunk((chunk_rows, -1), method="tasks")
+        return regrouped
+    name, cuts = unique(name), list(spans(rows.shape[0], chunk_rows)) or [slice(0, 0)]
+    graph: dict[Any, Any] = {
+        (name, at, 0): DataNode((name, at, 0), rows[cut]) for at, cut in enumerate(cuts)
+    }
+    heights = tuple(cut.stop - cut.start for cut in cuts)
+    return DaskArray(graph, name, (heights, rows.shape[1:]), meta=np.empty((0, 0), rows.dtype))
+
+
+def as_blocks(rows: DaskArray) -> DaskArray:
+    """With sparse chunks as CSR, which unlike some formats can be cut and joined."""
+    if isinstance(rows._meta, np.ndarray):
+        return rows
+    blocks: DaskArray = rows.map_blocks(as_csr, meta=rows._meta, token="as-csr")
+    return blocks
+
+
+def as_csr(matrix: Any) -> Block:
+    block = csr_array(matrix)
+    if not block.has_canonical_format:
+        block = block.copy()
+        block.sum_duplicates()
+    return block
+
+
+def row_spans(array: DaskArray) -> list[slice]:
+    ends = np.cumsum(array.chunks[0]).tolist()
+    return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]

@@ -1,5 +1,6 @@
 """LLVM vector code, written from Python."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
@@ -25,10 +26,14 @@ class Memory:
     shape: list[Value]
 
     @classmethod
-    def of(cls, context: Any, builder: ir.IRBuilder, kind: Any, value: Value) -> "Memory":
-        assert kind.layout == "C"
-        array = context.make_array(kind)(context, builder, value)
-        return cls(builder, array.data, cgutils.unpack_tuple(builder, array.shape))
+    def on_stack(cls, builder: ir.IRBuilder, element: Any, *shape: int) -> "Memory":
+        data = cgutils.alloca_once(builder, element, math.prod(shape))
+        data.align = 64
+        return cls(builder, data, [I64(length) for length in shape])
+
+    def ending_in(self, length: int) -> "Memory":
+        """With the length of the last axis known to the compiler."""
+        return Memory(self.builder, self.data, [*self.shape[:-1], I64(length)])
 
     def __add__(self, offset: Value) -> "Memory":
         offset = I64(offset) if isinstance(offset, int) else offset
@@ -45,12 +50,23 @@ class Memory:
     def element(self) -> Any:
         return self.data.type.pointee
 
+    def scalar(self) -> Value:
+        return self.builder.load(self.data)
+
     def load(self, lanes: int) -> Value:
         pointer = self.builder.bitcast(self.data, ir.VectorType(self.element, lanes).as_pointer())
         return self.builder.load(pointer, align=1)
 
+    def load_first(self, count: Value, lanes: int) -> Value:
+        """Zeros in the lanes from `count` on, whose memory is not touched."""
+        builder, kind = self.builder, ir.VectorType(self.element, lanes)
+        places = ir.VectorType(I64, lanes)(list(range(lanes)))
+        wanted = builder.icmp_signed("<", places, splat(builder, count, lanes))
+        name = f"llvm.masked.load.v{lanes}{self.element.intrinsic_name}.p0"
+        return call(builder, name, kind, self.data, I32(1), wanted, kind(None))
+
     def broadcast(self, lanes: int) -> Value:
-        return splat(self.builder, self.builder.load(self.data), lanes)
+        return splat(self.builder, self.scalar(), lanes)
 
     def store(self, value: Value) -> None:
         self.builder.store(value, self.builder.bitcast(self.data, value.type.as_pointer()), align=1)
@@ -72,16 +88,25 @@ def call(builder: ir.IRBuilder, name: str, result: Any, *operands: Value) -> Val
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
 
+def multiply_add(builder: ir.IRBuilder, left: Value, right: Value, addend: Value) -> Value:
+    """Fused where the CPU can, so only for bounds."""
+    return call(builder, f"llvm.fmuladd.v{left.type.count}f32", left.type, left, right, addend)
+
+
+def pinned(builder: ir.IRBuilder, vector: Value) -> Value:
+    """The same x86 register, hidden from the optimiser."""
+    return builder.asm(ir.FunctionType(vector.type, [vector.type]), "", "=x,0", [vector], True)
+
+
 def emitted(result: Any) -> Callable[[Callable[..., Value]], Callable[..., Any]]:
-    """Make `emit(builder, *arguments)` callable from compiled code. Arrays arrive as Memory."""
+    """Make `emit(builder, *arguments)` callable from compiled code.
+
+    Arrays arrive as Memory, and a named tuple as an instance of its own class.
+    """
 
     def decorate(emit: Callable[..., Value]) -> Callable[..., Any]:
         def build(context: Any, builder: ir.IRBuilder, signature: Any, packed: Value) -> Value:
-            kinds, values = signature.args[0], cgutils.unpack_tuple(builder, packed[0])
-            arguments = (
-                Memory.of(context, builder, kind, value) if isinstance(kind, types.Array) else value
-                for kind, value in zip(kinds, values, strict=True)
-            )
+            arguments = _unpacked(context, builder, signature.args[0], packed[0])
             return emit(builder, *arguments) or context.get_dummy_value()
 
         def typed(context: Any, *kinds: Any) -> Any:
@@ -91,3 +116,15 @@ def emitted(result: Any) -> Callable[[Callable[..., Value]], Callable[..., Any]]
         return cast("Callable[..., Any]", intrinsic(typed))
 
     return decorate
+
+
+def _unpacked(context: Any, builder: ir.IRBuilder, kind: Any, value: Value) -> Any:
+    if isinstance(kind, types.Array):
+        assert kind.layout == "C"
+        array = context.make_array(kind)(context, builder, value)
+        return Memory(builder, array.data, cgutils.unpack_tuple(builder, array.shape))
+    if isinstance(kind, types.BaseTuple):
+        members = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+        parts = [_unpacked(context, builder, *member) for member in members]
+        return kind.instance_class(*parts) if isinstance(kind, types.BaseNamedTuple) else parts
+    return value

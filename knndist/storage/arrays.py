@@ -89,6 +89,17 @@ class StoredArray(LazyRows):
         keeping_zeros = self.array.with_config({"write_empty_chunks": True})
         keeping_zeros[_slices(self.window)] = values
 
+    def is_intact(self) -> bool:
+        """A chunk is written in one step and with a checksum: if it reads, it is done."""
+        try:
+            self.read()
+        except DamageError:
+            return False
+        return True
+
+    def written_chunks(self) -> int:
+        return self.array.nchunks_initialized
+
     def _decode(self, window: tuple[range, ...]) -> Array:
         array = self.array
         if MARK in array.attrs:
@@ -135,6 +146,21 @@ def open_node(url: str, *, writable: bool = False) -> Group | ZarrArray | None:
     return node
 
 
+def reopen(url: str, *names: str) -> tuple[Group, list[StoredArray]] | None:
+    """One of our own groups and these arrays in it, to write on; None if any is missing or torn."""
+    try:
+        group = zarr.open_group(url, mode="r+")
+        return group, [
+            StoredArray.of(zarr.open_array(f"{url}/{name}", mode="r+")) for name in names
+        ]
+    except (FileNotFoundError, ValueError, TypeError, KeyError):
+        return None
+
+
+def is_zarr_array(value: object) -> bool:
+    return isinstance(value, zarr.Array)
+
+
 def own_facts(node: Group | ZarrArray) -> dict[str, Any]:
     """What knndist recorded on a group or array; nothing if it is a user's."""
     facts = node.attrs.get(MARK)
@@ -146,8 +172,8 @@ def record_facts(node: Group | ZarrArray, **facts: Any) -> None:
 
 
 def create_group(url: str, **facts: Any) -> Group:
-    """An empty group, in place of whatever was at `url`."""
-    return zarr.create_group(url, overwrite=True, attributes={MARK: {"format": FORMAT, **facts}})
+    """The caller clears the place first, as it knows what in it is ours."""
+    return zarr.create_group(url, attributes={MARK: {"format": FORMAT, **facts}})
 
 
 def create_array(

@@ -4,8 +4,9 @@ import hashlib
 import json
 import re
 import uuid
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
 
 import fsspec
 
@@ -13,6 +14,8 @@ from knndist.job import is_local
 
 PARTIAL = ".partial"
 """Ends the name of a file that is still being written, as in Zarr."""
+
+_ZARR_FILE = re.compile(r"(\w+/)?(zarr\.json|c(/\d+)+|.*\.partial)")
 
 
 def locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
@@ -38,13 +41,35 @@ def read(url: str) -> bytes | None:
         return None
 
 
-def write(url: str, content: bytes) -> None:
-    """Readers see the old content or the new, never a part."""
+def make_folder(url: str) -> None:
     filesystem, path = locate(url)
-    filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+    filesystem.makedirs(path, exist_ok=True)
+
+
+@contextmanager
+def writing(url: str) -> Iterator[BinaryIO]:
+    """Readers see the old content or the new, never a part."""
+    make_folder(url.rpartition("/")[0])
+    filesystem, path = locate(url)
     draft = f"{path}.{uuid.uuid4().hex}{PARTIAL}"
-    filesystem.pipe_file(draft, content)
-    filesystem.mv(draft, path)
+    try:
+        with filesystem.open(draft, "wb") as file:
+            yield file
+        filesystem.mv(draft, path)
+    except BaseException:
+        with suppress(OSError):
+            filesystem.rm_file(draft)
+        raise
+
+
+def write(url: str, content: bytes) -> None:
+    with writing(url) as file:
+        file.write(content)
+
+
+def touch(url: str) -> None:
+    filesystem, path = locate(url)
+    filesystem.pipe_file(path, b"")
 
 
 def remove(url: str) -> None:
@@ -54,11 +79,28 @@ def remove(url: str) -> None:
         filesystem.rm(path, recursive=True)
 
 
-def contents(url: str) -> dict[str, dict[str, Any]]:
+def remove_store(url: str) -> None:
+    """Remove a file, or the files that Zarr wrote in a folder. What a user put there stays."""
+    found = contents(url)
+    ours = [name for name in found if not name or _ZARR_FILE.fullmatch(name)]
+    if len(ours) == len(found):
+        return remove(url)
+    for name in ours:
+        remove(f"{url}/{name}")
+    return None
+
+
+def remove_partials(url: str) -> None:
+    for name in contents(url):
+        if name.endswith(PARTIAL):
+            remove(f"{url}/{name}")
+
+
+def contents(url: str, depth: int | None = None) -> dict[str, dict[str, Any]]:
     """Every file at or below `url`, by its path from there."""
     filesystem, path = locate(url)
     filesystem.invalidate_cache()
-    found = filesystem.find(path, detail=True)
+    found = filesystem.find(path, maxdepth=depth, detail=True)
     return {name.removeprefix(path).lstrip("/"): found[name] for name in sorted(found)}
 
 
@@ -75,8 +117,3 @@ def stamp(*urls: str) -> str:
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]
-
-
-def redacted(text: str) -> str:
-    """Without the passwords and signed queries that URLs can carry."""
-    return re.sub(r"(?<=://)[^/@\s]+@", "", re.sub(r"(://[^\s?]+)\?[^\s'\"]+", r"\1", text))

@@ -1,0 +1,127 @@
+"""The Python interface. It builds the same graphs as the command line, and starts no cluster."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from dask.array.core import Array as DaskArray
+
+from knndist.errors import InputError
+from knndist.graphs import projection
+from knndist.graphs.neighbours import Side, neighbours
+from knndist.graphs.plan import plan_search
+from knndist.job import Chunks, Job, Projection, ProjectionKind, Search, Ties
+from knndist.methods import metrics
+from knndist.methods.projection import Projector
+from knndist.methods.search import Question
+from knndist.pipeline.arrays import as_rows
+from knndist.pipeline.run import run_job
+from knndist.pipeline.runner import Runner
+
+
+@dataclass(frozen=True)
+class Result(Mapping[str, Any]):
+    """A finished run. It reads like its metrics: `result["error_rate"]`."""
+
+    out: str
+    """The run's folder."""
+
+    metrics: dict[str, Any]
+    """What metrics.json holds."""
+
+    def __getitem__(self, key: str) -> Any:
+        return self.metrics[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.metrics)
+
+    def __len__(self) -> int:
+        return len(self.metrics)
+
+
+def run(job: Job | str | os.PathLike[str], *, overwrite: bool = False) -> Result:
+    """Run a job, or a job file, on the current Dask client or else on this process's threads."""
+    job = job if isinstance(job, Job) else Job.from_file(job)
+    with closing(Runner()) as runner:
+        return Result(job.out, run_job(job, runner, overwrite=overwrite))
+
+
+def kneighbors(
+    train: Any,
+    test: Any = None,
+    k: int = 5,
+    metric: str = "euclidean",
+    *,
+    p: float | None = None,
+    ties: Ties = "first",
+    seed: int = 0,
+    train_chunk: int | None = None,
+    test_chunk: int | None = None,
+) -> tuple[DaskArray, DaskArray]:
+    """The distances and the row numbers of each test row's k nearest training rows, nearest first.
+
+    Both are lazy; compute them together, as `dask.compute(distances, indices)`, to search once.
+    Inputs are NumPy, SciPy sparse, Zarr or Dask arrays, or a store's path. Without `test`, each
+    training row's neighbours are found among the others.
+    """
+    search = Search.checked({"k": k, "metric": metric, "p": p, "ties": ties, "seed": seed})
+    chunks = Chunks.checked({"train": train_chunk, "test": test_chunk})
+    rows = Side.whole(*as_rows(train, "train"))
+    queries = rows if test is None else Side.whole(*as_rows(test, "test"))
+    _check_shapes(queries, rows, search.k, leave_one_out=test is None)
+    k = int(search.k)
+    question = Question(k, metrics.named(metric, p), ties, seed, leave_one_out=test is None)
+    plan = plan_search(queries.rows, rows.rows, k, Runner().workers, chunks)
+    found = neighbours(queries, rows, question, plan)
+    return _field(found, "distance"), _field(found, "row")
+
+
+def project(
+    x: Any,
+    dimensions: int | None = None,
+    kind: ProjectionKind = "sparse",
+    seed: int = 0,
+    *,
+    epsilon: float | None = None,
+) -> DaskArray:
+    """A lazy random projection of the rows. The same settings put any rows in the same space.
+
+    `epsilon` chooses the dimensions from the number of rows, so for a test set pass the
+    `dimensions` that the training set got.
+    """
+    settings = {"kind": kind, "dimensions": dimensions, "epsilon": epsilon, "seed": seed}
+    rows, source = as_rows(x, "x")
+    projector = Projector.of(Projection.checked(settings), *rows.shape, rows.dtype)
+    workers = Runner().workers
+    return projection.project(
+        rows, projector, source=source, memory=workers.task_memory, cores=workers.cores
+    )
+
+
+def _check_shapes(test: Side, train: Side, k: int | str, *, leave_one_out: bool) -> None:
+    widths, name = (test.rows.shape[1], train.rows.shape[1]), train.roster.source
+    most = len(train) - leave_one_out
+    if widths[0] != widths[1]:
+        raise InputError(
+            f"{test.roster.source} has {widths[0]:,} columns, but {name} has {widths[1]:,}. "
+            "Give both the same features."
+        )
+    if most < 1:
+        raise InputError(f"{name} has no rows that could be neighbours. Give more rows.")
+    if isinstance(k, str):
+        raise InputError(f'k = "{k}" needs labels. Give a number, or use knndist.run.')
+    if k > most:
+        raise InputError(
+            f"k = {k}, but {name} has only {len(train):,} rows. Use k = {most} or less."
+        )
+
+
+def _field(candidates: DaskArray, name: str) -> DaskArray:
+    meta = np.empty((0, 0), candidates.dtype[name])
+    field: DaskArray = candidates.map_blocks(
+        lambda lists: lists[name].copy(), meta=meta, token=name
+    )
+    return field

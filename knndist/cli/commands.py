@@ -1,0 +1,103 @@
+"""The commands. They import the pipeline only when called, so that --help is instant."""
+
+from typing import Any
+
+import click
+
+from knndist.cli import options
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="knndist")
+def main() -> None:
+    """Exact k-nearest-neighbour classification, on a laptop or a cluster.
+
+    Try: knndist classify example:digits --out run
+    """
+
+
+@main.command()
+@options.sources
+@options.searching
+@options.voting
+@options.overwriting
+@options.printing
+@options.placing
+@options.chunking
+def classify(**flags: Any) -> None:
+    """Classify TEST by its neighbours in TRAIN, and score the result.
+
+    Without TEST, each training row is classified from the others. Run again with the same RUN to
+    resume, or to vote with another threshold or a smaller k.
+    """
+    _run(flags)
+
+
+@main.command()
+@options.sources
+@options.searching
+@options.overwriting
+@options.printing
+@options.placing
+@options.chunking
+def search(**flags: Any) -> None:
+    """Find the neighbours only. It needs no labels."""
+    _run(flags | {"command": "search"})
+
+
+@main.command()
+@click.argument("job_file", metavar="JOB.toml")
+@options.elsewhere
+@options.searching
+@options.voting
+@options.overwriting
+@options.printing
+@options.placing
+@options.chunking
+def run(**flags: Any) -> None:
+    """Run a job file. Flags overrule its keys."""
+    _run(flags)
+
+
+@main.command()
+@click.argument("job_file", metavar="JOB.toml")
+@options.searching
+@options.printing
+@options.placing
+@options.chunking
+def plan(**flags: Any) -> None:
+    """Show a job's chunks, tasks, memory, disk and time, without running it."""
+    from knndist.cli.session import session
+
+    with session(flags) as (job, runner, show):
+        from knndist.cli.summary import plan_summary
+        from knndist.pipeline.planning import describe
+
+        show(describe(job, runner), plan_summary)
+
+
+@main.command()
+@click.argument("train", metavar="SOURCE")
+@click.argument("out", metavar="STORE")
+@options.reading
+@options.printing
+@options.placing
+def ingest(**flags: Any) -> None:
+    """Write any input as a Zarr store, once, for reuse."""
+    from knndist.cli.session import session
+
+    with session(flags) as (job, runner, show):
+        from knndist.cli.summary import ingest_summary
+        from knndist.pipeline.inputs import ingest_source
+
+        show(ingest_source(job, runner), ingest_summary)
+
+
+def _run(flags: dict[str, Any]) -> None:
+    from knndist.cli.session import session
+
+    with session(flags) as (job, runner, show):
+        from knndist.cli.summary import run_summary
+        from knndist.pipeline.run import run_job
+
+        show(run_job(job, runner, overwrite=flags["overwrite"]), run_summary)

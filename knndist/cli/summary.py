@@ -1,0 +1,202 @@
+"""What a command prints when it is done."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from knndist.cli.figures import counted, decimal, duration, percent, size, table
+from knndist.errors import listing
+from knndist.job import Job
+
+Result = dict[str, Any]
+Line = tuple[str, str]
+
+MOST_SHOWN = 12
+"""Classes. With more, the confusion matrix is left to metrics.json."""
+
+_RATES = {
+    "error_rate": "Error rate",
+    "detection_rate": "Detection rate",
+    "false_alarm_rate": "False-alarm rate",
+    "precision": "Precision",
+}
+
+
+def run_summary(result: Result, job: Job) -> str:
+    parts = [table([*_input_lines(result), *_method_lines(result, job)], "<")]
+    if "confusion" in result:
+        parts += [_confusion(result), _per_class(result), _rates(result)]
+    elif "rmse" in result:
+        names = {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+        parts.append(table((name, decimal(result[key])) for key, name in names.items()))
+    elif "predicted" in result:
+        given = sorted(
+            zip(result["classes"], result["predicted"], strict=True), key=lambda c: -c[1]
+        )
+        parts.append(table([("Predicted", "rows"), *given[:MOST_SHOWN]]))
+    parts.append("\n".join([*_remarks(result), _ending(result, job)]))
+    return "\n\n".join(filter(None, parts))
+
+
+def ingest_summary(result: Result, job: Job) -> str:
+    return table([*_set_lines("Read", result), ("Wrote", job.out)], "<")
+
+
+def plan_summary(plan: Result, job: Job) -> str:
+    def chunks(side: str) -> str:
+        rows, count = plan[f"{side}_rows"], counted(plan[f"{side}_chunks"], "chunk")
+        return f"{counted(rows, 'row')} in {count} of {plan[f'{side}_chunk']:,}"
+
+    lines = [
+        ("Search", f"k = {plan['k']}, {plan['metric']}, {counted(plan['columns'], 'column')}"),
+        ("Test", chunks("test")),
+        ("Training", f"{chunks('train')}, read {plan['block_rows']:,} at a time"),
+        (
+            "Tasks",
+            f"{counted(plan['pair_tasks'], 'chunk pair')}, about {counted(plan['merge_tasks'], 'merge')} in {counted(plan['merge_levels'], 'level')}",
+        ),
+        ("Checkpoints", f"{plan['windows']:,} for each test chunk"),
+        ("Workers", f"{plan['workers']:,} × {counted(plan['threads'], 'thread')}"),
+        (
+            "Memory",
+            f"at most {size(plan['peak_memory_bytes'])} of {size(plan['memory_limit_bytes'])} for each worker",
+        ),
+        ("Disk", f"about {size(plan['disk_bytes'])}"),
+        ("Time", f"about {duration(plan['search_seconds'])} for the search"),
+    ]
+    if projection := plan.get("projection"):
+        widths = f"{projection['from']:,} to {projection['dimensions']:,} columns"
+        lines.insert(0, ("Projection", f"{widths}, in {counted(projection['tasks'], 'task')}"))
+    return table(lines, "<")
+
+
+def _set_lines(title: str, facts: Result) -> Iterator[Line]:
+    kinds = [
+        counted(count, kind, "categories" if kind == "category" else None)
+        for kind, count in facts["columns"].items()
+    ]
+    details = [f"{counted(facts['rows'], 'row')} × {' and '.join(kinds)}"]
+    details += [f"{role} {name!r}" for role, name in facts["roles"].items()]
+    details += [f"ignoring {listing(facts['ignored'])}"] * bool(facts["ignored"])
+    details += [f"{counted(facts['cells_filled'], 'cell')} empty"] * bool(facts["cells_filled"])
+    yield title, f"{facts['source']}: {', '.join(details)}"
+    yield from (("", note) for note in facts["notes"][:MOST_SHOWN])
+    if len(facts["notes"]) > MOST_SHOWN:
+        yield "", f"and {len(facts['notes']) - MOST_SHOWN:,} more notes, which --json lists"
+
+
+def _input_lines(result: Result) -> Iterator[Line]:
+    read = result["input"]
+    yield from _set_lines("Training", read["train"])
+    if unlabelled := read["unlabelled_training_rows"]:
+        yield "", f"{counted(unlabelled, 'row')} without a label, never used as a neighbour"
+    if "test" in read:
+        yield from _set_lines("Test", read["test"])
+    else:
+        yield "Test", "each training row, from the others (leave-one-out)"
+    yield from (("Features" * (at == 0), line) for at, line in enumerate(read.get("features", [])))
+    if "classes" in result:
+        positive = "" if result["positive"] is None else f"; positive is {result['positive']!r}"
+        yield "Classes", f"{len(result['classes']):,}: {listing(result['classes'], 10)}{positive}"
+
+
+def _method_lines(result: Result, job: Job) -> Iterator[Line]:
+    if projection := result.get("projection"):
+        yield "Projection", "{kind}, from {from:,} to {dimensions:,} columns".format_map(projection)
+        if (found := projection["distortion"])["median"] is not None:
+            moved = f"{found['median']:.1%} (median), {found['worst']:.1%} at worst"
+            yield "", f"in a sample of {found['sample']:,} rows, squared distances moved by {moved}"
+            yield (
+                "",
+                f"and {found['neighbors_kept']:.1%} of the {found['k']} true neighbours were kept",
+            )
+    chosen = " (chosen by leave-one-out)"
+    settings = [f"k = {result['k']}{chosen * (job.search.k == 'auto')}", result["metric"]]
+    settings.append(f"ties {result['ties']}")
+    settings += [f"{job.vote.weights} weights"] * (job.vote.weights != "uniform")
+    if result.get("threshold") is not None:
+        given = isinstance(job.vote.threshold, float)
+        settings.append(f"threshold {result['threshold']:.4g}{chosen * (not given)}")
+    yield "Method", ", ".join(settings)
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 24 else f"{name[:23]}…"
+
+
+def _confusion(result: Result) -> str:
+    names = list(map(_short, result["classes"]))
+    if len(names) > MOST_SHOWN:
+        return ""
+    rows = ([name, *row] for name, row in zip(names, result["confusion"], strict=True))
+    return table([["true \\ predicted", *names], *rows])
+
+
+def _per_class(result: Result) -> str:
+    def line(name: str, support: object, scores: Result) -> list[object]:
+        rates = (
+            percent(scores[key]) for key in ("detection_rate", "false_alarm_rate", "precision")
+        )
+        return [name, support, *rates, decimal(scores["f_score"])]
+
+    classes, title = result["per_class"], "class"
+    if len(classes) == 2 and result["positive"] is not None:
+        return ""
+    if len(classes) > 2 * MOST_SHOWN:
+        tested = (row for row in classes if row["support"])
+        classes, title = (
+            sorted(tested, key=lambda row: row["f_score"])[:MOST_SHOWN],
+            "worst classes",
+        )
+    return table(
+        [
+            [title, "rows", "detection", "false alarms", "precision", "F-score"],
+            *(line(_short(row["class"]), row["support"], row) for row in classes),
+            line("average", "", result["macro"]),
+            line("weighted", result["scored"], result["weighted"]),
+        ]
+    )
+
+
+def _rates(result: Result) -> str:
+    rows = []
+    for key in (key for key in _RATES if key in result):
+        bounds = result["intervals"][key]
+        remark = f"95 % interval {100 * bounds[0]:.2f} to {100 * bounds[1]:.2f}" if bounds else ""
+        if key == "error_rate":
+            remark += f"; {result['errors']:,} of {counted(result['scored'], 'row')}"
+        rows.append((_RATES[key], percent(result[key]), remark))
+    if result["positive"] is None:
+        rows.append(("Balanced accuracy", percent(result["balanced_accuracy"]), ""))
+        rows += [("Top-5 accuracy", percent(result["top5_accuracy"]), "")] * (
+            len(result["classes"]) > 5
+        )
+    else:
+        areas = {
+            "f_score": "F-score",
+            "roc_auc": "ROC area",
+            "average_precision": "Average precision",
+        }
+        rows += [(name, decimal(result[key]) + "  ", "") for key, name in areas.items()]
+    return table(rows, "<><")
+
+
+def _remarks(result: Result) -> Iterator[str]:
+    twin = "another training row" if result["leave_one_out"] else "a training row"
+    remarks = {
+        "abstained": "Abstained, and counted in no score",
+        "tied_at_k": "Tied for the last neighbour's place",
+        "also_in_training": f"At distance 0 from {twin}",
+    }
+    for key, remark in remarks.items():
+        if result.get(key):
+            yield f"{remark}: {counted(result[key], 'row')}."
+
+
+def _ending(result: Result, job: Job) -> str:
+    searched, reused = result["chunks_searched"], result["chunks_reused"]
+    work = [f"searched {counted(searched, 'test chunk')} (kernel {result['kernel']})"] * bool(
+        searched
+    )
+    work += [f"reused the neighbours of {counted(reused, 'test chunk')}"] * bool(reused)
+    seconds = duration(result["timings"]["total"])
+    return f"Done in {seconds}: {', '.join(work)}. The results are in {job.out}"

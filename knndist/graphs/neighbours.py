@@ -1,0 +1,90 @@
+"""The search as a Dask array: top-k for each chunk pair, then a tree of merges."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+from dask.array.core import Array as DaskArray
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, Task, TaskRef
+
+from knndist.graphs.plan import FAN_IN, Plan
+from knndist.graphs.rows import Source, chunked, row_spans, unique
+from knndist.methods.nearest import CANDIDATE, merge
+from knndist.methods.search import Question, Roster, Watcher, search
+from knndist.rows import Array
+
+
+@dataclass(frozen=True)
+class Side:
+    """The test rows or the training rows, or a run of them."""
+
+    rows: Source
+    roster: Roster
+
+    @classmethod
+    def whole(cls, rows: Source, source: str, **known: Any) -> Self:
+        return cls(rows, Roster(source, range(rows.shape[0]), **known))
+
+    def __getitem__(self, span: slice) -> Self:
+        return type(self)(self.rows[span], self.roster[span])
+
+    def __len__(self) -> int:
+        return len(self.roster.numbers)
+
+
+def neighbours(
+    test: Side,
+    train: Side,
+    question: Question,
+    plan: Plan,
+    *,
+    bound: Array | None = None,
+    watcher: Watcher | None = None,
+) -> DaskArray:
+    """Candidates, test rows × k. `bound` is each row's k-th distance among other training rows."""
+    queries = chunked(test.rows, plan.test_chunk, "test")
+    rows = chunked(train.rows, plan.train_chunk, "train")
+    top_k = partial(search, question=question, block_rows=plan.block_rows, watcher=watcher)
+    name = unique("search")
+    tasks = {
+        (name, i, j): Task(
+            (name, i, j),
+            top_k,
+            TaskRef((queries.name, i, 0)),
+            DataNode(None, test.roster[test_span]),
+            TaskRef((rows.name, j, 0)),
+            DataNode(None, train.roster[train_span]),
+            DataNode(None, None if bound is None else bound[test_span]),
+        )
+        for i, test_span in enumerate(row_spans(queries))
+        for j, train_span in enumerate(row_spans(rows))
+    }
+    graph = HighLevelGraph.from_collections(name, tasks, [queries, rows])
+    chunks = queries.chunks[0], (question.k,) * rows.numblocks[0]
+    return _merged(DaskArray(graph, name, chunks, meta=np.empty((0, 0), CANDIDATE)), question.k)
+
+
+def _merged(candidates: DaskArray, k: int) -> DaskArray:
+    if candidates.numblocks[1] == 1:
+        return candidates
+    merged: DaskArray = da.reduction(
+        candidates,
+        chunk=_merge,
+        aggregate=_merge,
+        axis=1,
+        keepdims=True,
+        output_size=k,
+        split_every={1: FAN_IN},
+        concatenate=False,
+        name="merge",
+        dtype=CANDIDATE,
+        meta=candidates._meta,
+    )
+    return merged
+
+
+def _merge(lists: Array | list[Array], axis: object, keepdims: bool) -> Array:
+    return merge(*lists) if isinstance(lists, list) else lists

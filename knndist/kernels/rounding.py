@@ -1,0 +1,108 @@
+"""Rows as the screen sees them: centred float32, then 8-bit codes, with what that lost."""
+
+import math
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from knndist.kernels.jit import compiled, compiled_in_any_order
+from knndist.kernels.vectors import F32, I32, I64, Memory, Value, emitted, multiply_add
+from knndist.rows import Array
+
+SCALE, NORM, LOST = range(3)
+"""A row's facts: x̃ = SCALE · codes, NORM = ‖x̃‖², and LOST = ‖x − x̃‖²."""
+
+LEVELS = 90
+"""Codes lie within ±90, so that two products of a code and a code + 90 add up within int16."""
+
+HALF_NORM = 181
+"""⌊√32767⌋: two vectors no longer than this have a dot product within int16."""
+
+WILD = 2.0**80
+"""A larger NORM could overflow float32 in the screen. It becomes NaN, which is never ruled out."""
+
+
+@compiled
+def place(rows: Array, chosen: Array, weights: Array, centre: Array, unit: float) -> Array:
+    """(weight · row − centre) · unit for the chosen rows, rounded to float32 only at the end."""
+    placed = np.empty((len(chosen), len(centre)), np.float32)
+    for at, number in enumerate(chosen):
+        row, weight, target = rows[number], weights[number], placed[at]
+        for j in range(len(centre)):
+            target[j] = (row[j] * weight - centre[j]) * unit
+    return placed
+
+
+@compiled_in_any_order
+def measure(placed: Array, facts: Array) -> None:
+    """The facts of rows that are left as they are."""
+    for at in range(len(placed)):
+        row, norm = placed[at], np.float32(0)
+        for j in range(len(row)):
+            norm += row[j] * row[j]
+        facts[SCALE, at], facts[NORM, at], facts[LOST, at] = 1, norm if norm < WILD else np.nan, 0
+
+
+@emitted(types.UniTuple(types.float32, 2))
+def _half_dots(builder: ir.IRBuilder, left: Memory, right: Memory) -> Value:
+    """The dot products over a segment's halves: columns 0, 1, 4, 5, … and 2, 3, 6, 7, …"""
+    parts = cgutils.alloca_once_value(builder, ir.VectorType(F32, 8)(None))
+    with cgutils.for_range_slice(builder, I64(0), left.shape[0], I64(8)) as (at, _):
+        terms = (left + at).load(8), (right + at).load(8), builder.load(parts)
+        builder.store(multiply_add(builder, *terms), parts)
+    sums = builder.load(parts)
+    for partner in (4, 1):
+        swap = ir.VectorType(I32, 8)([lane ^ partner for lane in range(8)])
+        sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, swap))
+    return cgutils.pack_array(builder, [builder.extract_element(sums, I32(at)) for at in (0, 2)])
+
+
+@compiled_in_any_order
+def quantise(placed: Array, raised: int, packed: Array, facts: Array) -> None:
+    """Round each row to codes under a scale of its own, and store them plus `raised`.
+
+    `packed` is indexed [group, segment, word, row of the group]. A word is four codes, except a
+    segment's first: that is −LEVELS · Σ codes for each half, which undoes the other side's raising.
+    """
+    _, segments, words, group = packed.shape
+    length = 4 * (words - 1)
+    values, levels = (
+        np.zeros(segments * length, np.float32),
+        np.zeros(segments * length, np.float32),
+    )
+    codes, ones = np.zeros(segments * length, np.uint8), np.ones(length, np.float32)
+    value_segments, level_segments = values.reshape(segments, -1), levels.reshape(segments, -1)
+    code_words = codes.view(np.int32).reshape(segments, -1)
+    half_room = HALF_NORM - 0.51 * math.sqrt(length / 2)  # rounding adds up to ½ to each code
+
+    for at in range(len(placed)):
+        row, bits, top = placed[at], placed[at].view(np.int32), np.int32(0)
+        for j in range(len(row)):
+            values[j] = row[j]
+            top = max(top, np.int32(bits[j] & 0x7FFFFFFF))  # unlike a float maximum, it vectorises
+        longest = np.float32(0)
+        for segment in range(segments):
+            low, high = _half_dots(value_segments[segment], value_segments[segment])
+            longest = max(longest, low, high)
+        largest = np.int32(top).view(np.float32)
+        scale = np.float32(max(largest / LEVELS, math.sqrt(longest) / half_room, 2.0**-50))
+
+        inverse, norm, lost = np.float32(1) / scale, np.float32(0), np.float32(0)
+        for j in range(len(values)):
+            level = np.rint(values[j] * inverse)
+            levels[j] = level
+            codes[j] = np.int32(level) + raised
+            norm += level * level
+            lost += (values[j] - level * scale) * (values[j] - level * scale)
+        norm *= scale * scale
+        facts[SCALE, at], facts[NORM, at] = scale, norm if norm < WILD else np.nan
+        facts[LOST, at] = lost
+
+        target, lane = packed[at // group], at % group
+        for segment in range(segments):
+            low, high = _half_dots(level_segments[segment], ones)
+            target[segment, 0, lane] = -LEVELS * int(low) & 0xFFFF | -LEVELS * int(high) << 16
+            for word in range(words - 1):
+                target[segment, word + 1, lane] = code_words[segment, word]

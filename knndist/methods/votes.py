@@ -1,0 +1,105 @@
+"""From a block of neighbours to predictions, for the job's k and for every smaller one."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from knndist.job import Vote
+from knndist.kernels.leaders import leaders
+from knndist.rows import Array
+
+ABSTAINED = -1
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The classes that are voted on. With a positive one, a threshold decides."""
+
+    classes: int
+    positive: int | None = None
+    negative: int | None = None
+    threshold: float = 0.5
+
+
+class Verdicts(NamedTuple):
+    by_k: Array
+    """Rows × k: the prediction from the first 1, 2, … neighbours."""
+
+    probabilities: Array
+    confidence: Array
+    """The probability of the predicted class."""
+
+    @property
+    def predicted(self) -> Array:
+        return self.by_k[:, -1]
+
+
+def distance_weights(distances: Array, vote: Vote) -> Array:
+    """Relative to the nearest neighbour's, so that no scale of distance overflows or vanishes."""
+    if vote.weights == "uniform":
+        return np.ones(distances.shape)
+    nearest = distances[:, :1]
+    with np.errstate(all="ignore"):
+        if vote.weights == "distance":
+            weights = nearest / distances
+        elif vote.weights == "gaussian":
+            width = vote.bandwidth or nearest
+            weights = np.exp(-((distances - nearest) / width) * ((distances + nearest) / width) / 2)
+        else:
+            weights = np.exp(-(distances - nearest) / (vote.temperature or np.abs(nearest)))
+    return np.where(distances == nearest, 1.0, weights)
+
+
+def is_positive(votes: Array, total: Array, threshold: float) -> Array:
+    """Divide once: adding 1/k three times for k = 10 would exceed a threshold of 0.3."""
+    return votes / total > threshold
+
+
+def class_votes(classes: Array, weights: Array, class_count: int) -> Array:
+    cells = classes + class_count * np.arange(len(classes))[:, None]
+    votes = np.bincount(cells.ravel(), weights.ravel(), len(classes) * class_count)
+    return votes.reshape(-1, class_count)
+
+
+def classify(
+    classes: Array, weights: Array, distances: Array, contest: Contest, vote: Vote
+) -> Verdicts:
+    """A row whose neighbours all weigh nothing abstains."""
+    totals = np.cumsum(weights, axis=1)
+    with np.errstate(invalid="ignore"):
+        if contest.positive is None:
+            by_k, support = leaders(classes, weights, contest.classes)
+        else:
+            votes_for, votes_against = (
+                np.cumsum(weights * (classes == side), axis=1)
+                for side in (contest.positive, contest.negative)
+            )
+            positive = is_positive(votes_for, totals, contest.threshold)
+            by_k = np.where(positive, contest.positive, contest.negative or 0)
+            support = np.where(positive, votes_for, votes_against)
+        confidence = support / totals
+        probabilities = class_votes(classes, weights, contest.classes) / totals[:, -1:]
+    answers = (confidence >= vote.abstain_below) & _within_reach(distances, vote)
+    return Verdicts(np.where(answers, by_k, ABSTAINED), probabilities, confidence[:, -1])
+
+
+def regress(targets: Array, weights: Array, distances: Array, vote: Vote) -> Array:
+    """Rows × k: the weighted mean of the first 1, 2, … neighbours, or NaN to abstain."""
+    with np.errstate(invalid="ignore"):
+        means = np.cumsum(weights * targets, axis=1) / np.cumsum(weights, axis=1)
+    return np.where(_within_reach(distances, vote), means, np.nan)
+
+
+def _within_reach(distances: Array, vote: Vote) -> Array:
+    return distances[:, :1] <= (np.inf if vote.abstain_beyond is None else vote.abstain_beyond)
+
+
+def ranks(truth: Array, classes: Array, probabilities: Array) -> Array:
+    """How many classes beat the true one, by the vote's own rule. With no vote it has no rank."""
+    support = np.take_along_axis(probabilities, truth[:, None], axis=1)
+    first = np.full(probabilities.shape, classes.shape[1])
+    np.minimum.at(first, (np.arange(len(classes))[:, None], classes), np.arange(classes.shape[1]))
+    nearer = first < np.take_along_axis(first, truth[:, None], axis=1)
+    ahead = ((probabilities > support) | ((probabilities == support) & nearer)).sum(axis=1)
+    return np.where(support[:, 0] > 0, ahead, np.inf)

@@ -1,0 +1,78 @@
+"""Search once: what shaped a run's neighbours, and whether they still serve."""
+
+from typing import Any
+
+from knndist.errors import InputError
+from knndist.job import Job
+from knndist.pipeline import ingest
+from knndist.pipeline.inputs import Inputs
+from knndist.pipeline.labels import digest
+from knndist.storage import files
+from knndist.storage.neighbours import NeighbourStore
+from knndist.storage.run_folder import NEIGHBOURS, RunFolder
+
+Fingerprint = dict[str, Any]
+"""Its keys are what a refusal names. A dotted one is a setting, whose values are worth showing."""
+
+
+def of_sources(job: Job) -> Fingerprint:
+    """The part that is known before anything is read. It also refuses a wrong path."""
+    return {
+        f"the {name} set": source
+        and [source.rstrip("/").rpartition("/")[2], ingest.source_stamp(source)]
+        for name, source in (("training", job.train), ("test", job.test))
+    }
+
+
+def of_features(inputs: Inputs, sources: Fingerprint) -> Fingerprint:
+    projection = inputs.job.projection
+    return sources | {
+        "the choice of feature columns": [inputs.train.stamp, inputs.queries.stamp],
+        **inputs.features.depends_on,
+        "[projection]": projection and projection.model_dump(exclude_none=True),
+    }
+
+
+def of_search(inputs: Inputs, features: Fingerprint) -> Fingerprint:
+    search, labels = inputs.job.search, inputs.labels
+    groups = [digest(labels.train_groups), digest(labels.test_groups)]
+    return features | {
+        "search.metric": search.metric,
+        "search.p": search.p,
+        "search.ties": search.ties,
+        "search.seed": None if search.ties == "first" else search.seed,
+        "which training rows are labelled": digest(labels.labelled),
+        "which rows are excluded": groups,
+    }
+
+
+def stored_neighbours(folder: RunFolder) -> NeighbourStore | None:
+    if not folder.recall("search"):
+        return None
+    return NeighbourStore.open(folder.place(NEIGHBOURS), f"{folder.work}/checkpoints")
+
+
+def reusable(
+    folder: RunFolder, fingerprint: Fingerprint, k: int | None, *, overwrite: bool
+) -> NeighbourStore | None:
+    """The folder's neighbours if they answer this job. Others are given up only on request."""
+    store = stored_neighbours(folder)
+    if store is None or not store.has_work():
+        return None
+    was = folder.recall("search")
+    changes = [_change(key, was.get(key), now) for key, now in fingerprint.items()]
+    if k and (k != store.k if overwrite else k > store.k):
+        changes.append(f"k = {k}, but it has only {store.k} for each row")
+    changed = [change for change in changes if change]
+    if changed and not overwrite:
+        raise InputError(
+            f"{folder.name} holds the neighbours of another search: {changed[0]}. "
+            "Give another --out, or add --overwrite to search again."
+        )
+    return None if changed else store
+
+
+def _change(key: str, was: Any, now: Any) -> str | None:
+    if files.digest(was) == files.digest(now):
+        return None
+    return f"{key} was {was}, and is now {now}" if " " not in key else f"{key} has changed"

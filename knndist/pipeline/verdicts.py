@@ -1,0 +1,93 @@
+"""The last stage: vote on every test row, and write the predictions and their scores."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from knndist.pipeline.inputs import Inputs
+from knndist.pipeline.runner import Runner
+from knndist.pipeline.tuning import Choice
+from knndist.pipeline.voting import Poll, Tally, contest_of
+from knndist.rows import Array, spans
+from knndist.storage.neighbours import NeighbourStore
+from knndist.storage.predictions import PredictionStore, Table, write_csv, write_parquet
+from knndist.storage.run_folder import PREDICTIONS, TABLES, RunFolder
+
+_TABLE_ROWS = 1 << 17
+
+
+def write_verdicts(
+    inputs: Inputs, neighbours: NeighbourStore, choice: Choice, folder: RunFolder, runner: Runner
+) -> dict[str, Any]:
+    job, labels = inputs.job, inputs.labels
+    contest = contest_of(labels, choice.threshold)
+    poll = Poll(neighbours, choice.k, labels, labels.test, job.vote, contest)
+    names = _stored_names(inputs)
+    store = PredictionStore.create(
+        folder.place(PREDICTIONS),
+        inputs.queries.rows,
+        poll.block_rows,
+        float if names is None else names.dtype if names.dtype.kind in "biuf" else str,
+        labels.classes and labels.classes.names,
+    )
+    tally = poll.run(runner, store, names)
+    store.mark_complete()
+    if job.output.predictions in TABLES:
+        write = write_csv if job.output.predictions == "csv" else write_parquet
+        write(folder.place(TABLES[job.output.predictions]), _table(inputs, store, names))
+    return _metrics(inputs, poll, choice, tally)
+
+
+def _stored_names(inputs: Inputs) -> Array | None:
+    """Each class as it was given, then the blank for no class. Integers stay so if none is blank."""
+    classes, vote = inputs.labels.classes, inputs.job.vote
+    if classes is None:
+        return None
+    texts = np.array([*classes.names, ""], np.dtypes.StringDType())
+    dtype = inputs.train.columns["label"].dtype
+    may_abstain = vote.abstain_below or vote.abstain_beyond is not None or vote.class_weight
+    as_given = all(classes.of_label.get(name) == place for place, name in enumerate(classes.names))
+    if dtype.kind not in "biuf" or may_abstain or inputs.labels.weights or not as_given:
+        return texts
+    if not all(classes.sizes):  # a class that only the test set has may be of any type
+        return texts
+    return texts[:-1] == "true" if dtype.kind == "b" else texts[:-1].astype(dtype)
+
+
+def _table(inputs: Inputs, store: PredictionStore, names: Array | None) -> Iterator[Table]:
+    labels, ids = inputs.labels, inputs.queries.columns.get("id")
+    texts = labels.classes and np.array([*labels.classes.names, ""], object)
+    for rows in spans(inputs.queries.rows, _TABLE_ROWS):
+        table = {"row": np.arange(rows.start, rows.stop)}
+        if ids is not None:
+            table["id"] = ids[rows].read()
+        if labels.test is not None:
+            truth = labels.test[rows].read()
+            table["label"] = truth if texts is None else texts[truth]
+        answers = store.read(rows)
+        if names is not None and texts is not None and names.dtype.kind in "biuf":
+            answers["predicted"] = texts[np.searchsorted(names, answers["predicted"])]
+        yield table | answers
+
+
+def _metrics(inputs: Inputs, poll: Poll, choice: Choice, tally: Tally) -> dict[str, Any]:
+    classes, contest = inputs.labels.classes, poll.contest
+    metrics: dict[str, Any] = {"task": inputs.job.vote.task, "weights": inputs.job.vote.weights}
+    if classes and contest:
+        is_binary = classes.positive is not None
+        metrics |= {
+            "classes": list(classes.names),
+            "positive": inputs.job.vote.positive,
+            "threshold": choice.threshold if is_binary else None,
+            "predicted": tally.predicted.tolist(),
+        }
+        metrics |= tally.scores.finish(classes.names, contest) if tally.scores else {}
+    elif tally.scores:
+        metrics |= tally.scores.finish()
+    metrics |= zip(
+        ("abstained", "tied_at_k", "also_in_training"), tally.counts.tolist(), strict=True
+    )
+    if inputs.job.search.metric in ("inner_product", "optimal"):  # a row is not nearest to itself
+        metrics["also_in_training"] = None
+    return metrics | ({"tuning": choice.evidence} if choice.evidence else {})

@@ -1,0 +1,83 @@
+"""A run's folder: which files in it are ours, and what is known about its search."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from knndist.errors import InputError
+from knndist.storage import files
+from knndist.storage.arrays import FORMAT
+from knndist.storage.lease import Lease
+
+JOB, NEIGHBOURS, METRICS = "job.toml", "neighbors.zarr", "metrics.json"
+PREDICTIONS = "predictions.zarr"
+TABLES = {"csv": "predictions.csv", "parquet": "predictions.parquet"}
+_VERDICTS = (METRICS, PREDICTIONS, *TABLES.values())
+_WORK = "knndist-work"
+
+
+class RunFolder:
+    """Holds a ledger of the names that knndist wrote here. It touches no others."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.url = name, files.absolute(name)
+        self.work = f"{self.url}/{_WORK}"
+        self.lease = Lease(f"{self.work}/leases", name)
+        self._ledger = self._read_ledger()
+
+    @contextmanager
+    def held(self) -> Iterator[Self]:
+        try:
+            files.make_folder(f"{self.work}/leases")
+        except OSError as error:
+            raise InputError(
+                f"{self.name} cannot be a run's folder: {error.strerror}. Give another --out."
+            ) from None
+        with self.lease:
+            self._ledger = self._read_ledger()
+            for name in files.contents(self.url, depth=1):
+                if name.endswith(files.PARTIAL) and name.startswith(tuple(self._ledger["owned"])):
+                    files.remove(f"{self.url}/{name}")
+            yield self
+
+    def recall(self, key: str) -> Any:
+        return self._ledger.get(key)
+
+    def note(self, **facts: Any) -> None:
+        self._ledger |= facts
+        files.write(f"{self.work}/run.json", json.dumps(self._ledger, indent=1).encode())
+
+    def claim(self, *names: str) -> None:
+        """Make these names ours, before anything is written under them."""
+        new = [name for name in names if name not in self._ledger["owned"]]
+        for name in new:
+            if files.exists(self.place(name)):
+                raise InputError(
+                    f"{self.name}/{name} is in the way, and knndist did not write it. "
+                    "Move it, or give another --out."
+                )
+        if new:
+            self.note(owned=self._ledger["owned"] + new)
+
+    def place(self, name: str) -> str:
+        return f"{self.url}/{name}"
+
+    def withdraw_verdicts(self, claims: list[str]) -> None:
+        """metrics.json goes first and is written last, so it stands only beside a whole result."""
+        for name in _VERDICTS:
+            if name in self._ledger["owned"]:
+                files.remove_store(self.place(name))
+        self.note(owned=claims)
+
+    def _read_ledger(self) -> dict[str, Any]:
+        url = f"{self.work}/run.json"
+        try:
+            ledger: dict[str, Any] = json.loads(files.read(url) or "{}")
+        except ValueError:
+            raise InputError(
+                f"{url} is damaged. Remove {self.name}, or give another --out."
+            ) from None
+        if ledger.get("format", FORMAT) > FORMAT:
+            raise InputError(f"{self.name} was written by a later knndist. Upgrade knndist.")
+        return {"format": FORMAT, "owned": []} | ledger
