@@ -20,7 +20,10 @@ from pydantic_core import ErrorDetails
 
 from knndist.errors import InputError
 
-Metric = Literal["euclidean", "cosine"]
+Metric = Literal[
+    "euclidean", "cosine", "correlation", "inner_product", "manhattan", "chebyshev", "minkowski",
+    "hamming", "jaccard", "mahalanobis", "gower", "hvdm", "optimal",
+]  # fmt: skip
 Ties = Literal["first", "shuffled", "random"]
 Weighting = Literal["uniform", "distance", "gaussian", "softmax"]
 ProjectionKind = Literal["sparse", "gaussian"]
@@ -98,6 +101,12 @@ class Text(Section, frozen=True):
     vocabulary: Location | None = None
 
 
+class Features(Section, frozen=True):
+    scale: Literal["none", "standard", "range"] = "none"
+    probabilities: bool = False
+    """For the optimal metric: the features are class probabilities already."""
+
+
 class Projection(Section, frozen=True):
     kind: ProjectionKind = "sparse"
     dimensions: Count | None = None
@@ -118,6 +127,12 @@ class Search(Section, frozen=True):
     ties: Ties | None = None
     seed: Seed = 0
     exclude: Name | None = None
+
+    @model_validator(mode="after")
+    def _has_no_idle_key(self) -> Self:
+        if self.p is not None and self.metric != "minkowski":
+            raise ValueError('p is for metric = "minkowski". Set that, or drop it')
+        return self
 
 
 class FalseAlarmCap(Section, frozen=True):
@@ -183,11 +198,21 @@ class Job(Section, frozen=True):
     command: Literal["classify", "search"] = "classify"
     input: Input = Input()
     text: Text = Text()
+    features: Features = Features()
     projection: Projection | None = None
     search: Search = Search()
     vote: Vote = Vote()
     output: Output = Output()
     chunks: Chunks = Chunks()
+
+    @model_validator(mode="after")
+    def _has_weights_that_fit(self) -> Self:
+        if self.search.metric == "inner_product" and self.vote.weights in ("distance", "gaussian"):
+            raise ValueError(
+                f'vote.weights = "{self.vote.weights}" needs distances from 0, which inner_product '
+                'does not give. Use "softmax"'
+            )
+        return self
 
     @property
     def is_tuned(self) -> bool:

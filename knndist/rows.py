@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
 Array: TypeAlias = NDArray[Any]
 Block: TypeAlias = Array | csr_array
@@ -99,6 +99,19 @@ def load(rows: Rows) -> Block:
     return rows.read() if isinstance(rows, LazyRows) else rows
 
 
+def values_per_row(rows: Any) -> float | None:
+    """None for dense rows. What sparse Dask chunks hold is not known until they are computed."""
+    if isinstance(rows, LazyRows):
+        return rows.values_per_row
+    if isinstance(getattr(rows, "_meta", rows), np.ndarray):
+        return None
+    return float(rows.nnz / max(1, rows.shape[0]) if issparse(rows) else min(rows.shape[1], 1000))
+
+
+def is_sparse(rows: Any) -> bool:
+    return values_per_row(rows) is not None
+
+
 def gather(column: Rows, places: Array) -> Array:
     """column[places], reading only the stored chunks that hold them, one at a time."""
     if not isinstance(column, LazyRows):
@@ -121,3 +134,9 @@ def exact_float(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
     """The narrower of float32 and float64 that holds every value of these types."""
     fits = all(np.can_cast(dtype, np.float32) for dtype in dtypes)
     return np.dtype(np.float32 if fits else np.float64)
+
+
+def working_type(*dtypes: np.dtype[Any], sparse: bool = False) -> np.dtype[Any]:
+    """The type in which compiled loops take rows of these types."""
+    in_bytes = not sparse and all(np.can_cast(dtype, np.uint8) for dtype in dtypes)
+    return np.dtype(np.uint8) if in_bytes else exact_float(*dtypes)

@@ -1,4 +1,7 @@
+import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,3 +30,17 @@ def public_data(lacking):
     if not folder or not Path(folder).is_dir():
         lacking("set KNNDIST_TEST_DATA to the folder of public data sets")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the real command in tmp_path, and checks its exit status. `.json` is what it printed."""
+
+    def run(*arguments, status=0, **options):
+        command = [sys.executable, "-m", "knndist", *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, **options)
+        assert done.returncode == status, done.stderr
+        done.json = json.loads(done.stdout) if "--json" in arguments and not status else None
+        return done
+
+    return run

@@ -93,6 +93,56 @@ def ingest(**flags: Any) -> None:
         show(ingest_source(job, runner), ingest_summary)
 
 
+@main.command()
+@click.argument("job_file", metavar="JOB.toml")
+@options.elsewhere
+@options.searching
+@options.overwriting
+@options.printing
+@options.placing
+@options.chunking
+def compare(**flags: Any) -> None:
+    """Set k-NN, with its best k, beside logistic models, and choose among those."""
+    from knndist.cli.session import session
+
+    with session(flags) as (job, runner, show):
+        from knndist.cli.comparison import compare_summary
+        from knndist.pipeline.compare import compare_models
+
+        show(compare_models(job, runner, overwrite=flags["overwrite"]), compare_summary)
+
+
+@main.command()
+@click.argument("job_file", metavar="JOB.toml")
+@options.elsewhere
+@options.searching
+@options.printing
+@options.placing
+@options.chunking
+def diagnose(**flags: Any) -> None:
+    """Do distances mean anything here? What would projection cost? Is a class inside another?"""
+    from knndist.cli.session import session
+
+    with session(flags) as (job, runner, show):
+        from knndist.cli.diagnosis import diagnose_summary
+        from knndist.pipeline.diagnose import diagnose_data
+
+        show(diagnose_data(job, runner), diagnose_summary)
+
+
+@main.command()
+@click.argument("folder", metavar="RUN")
+@click.option("--features", nargs=2, metavar="X Y", help="Draw decision regions over these two.")
+def report(folder: str, features: tuple[str, str] | None) -> None:
+    """Write RUN/report.html: one file, which needs no network."""
+    from knndist.cli.session import failures
+
+    with failures():
+        from knndist.pipeline.report import write_report
+
+        print(write_report(folder, features))
+
+
 def _run(flags: dict[str, Any]) -> None:
     from knndist.cli.session import session
 

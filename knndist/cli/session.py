@@ -30,25 +30,31 @@ _RESUME = "The same command goes on from the last checkpoint."
 def session(
     flags: dict[str, Any],
 ) -> Iterator[tuple[Job, "Runner", Callable[[Result, Summary], None]]]:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    gc.set_threshold(100_000)  # the default has a fifth of the imports' time go to collecting
-    warnings.filterwarnings("ignore", "Port .* is already in use")
     outputs: list[str] = []
-    try:
+    with failures():
         job = _job(flags)
         from knndist.pipeline.cluster import Resources
         from knndist.pipeline.runner import Runner
 
         def show(result: Result, summary: Summary) -> None:
+            as_json = flags["as_json"]
             outputs.append(
-                json.dumps(result)
-                if flags["as_json"]
-                else printable(redacted(summary(result, job)))
+                json.dumps(result) if as_json else printable(redacted(summary(result, job)))
             )
 
         resources = Resources(**{field.name: flags[field.name] for field in fields(Resources)})
         with display() as observer, closing(Runner(resources, observer)) as runner:
             yield job, runner, show
+    print(*outputs)
+
+
+@contextmanager
+def failures() -> Iterator[None]:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(100_000)  # by default, much of the imports' time goes to collecting
+    warnings.filterwarnings("ignore", "Port .* is already in use")
+    try:
+        yield
     except InputError as error:
         _fail(2, str(error))
     except KeyboardInterrupt:
@@ -57,7 +63,6 @@ def session(
         _fail(1, f"{str(error).rstrip('.') or 'out of memory'}. {_RESUME}")
     except Exception:
         _fail(1, f"knndist failed unexpectedly. {_RESUME}\n{traceback.format_exc()}")
-    print(*outputs)
 
 
 def _job(flags: dict[str, Any]) -> Job:

@@ -12,7 +12,7 @@ from dask.utils import format_bytes
 from knndist.errors import InputError
 from knndist.graphs.rows import Source
 from knndist.job import Chunks
-from knndist.rows import LazyRows, exact_float
+from knndist.rows import LazyRows, values_per_row, working_type
 
 FAN_IN = 4
 """How many candidate lists one task merges."""
@@ -70,6 +70,12 @@ class Shape:
     def of(cls, rows: Source) -> Self:
         stored = rows.stored_chunk if isinstance(rows, LazyRows) else (1, 1)
         count, width = rows.shape
+        if (values := values_per_row(rows)) is not None:
+            # Planned for as dense float64 rows that take as much memory, with all their indices.
+            width = math.ceil(3 * values) + 1
+            return cls(
+                count, width, np.dtype(float), (stored[0], width), not isinstance(rows, DaskArray)
+            )
         return cls(count, width, rows.dtype, stored, not isinstance(rows, DaskArray))
 
     def read_bytes(self, rows: int, float_size: int) -> int:
@@ -155,7 +161,7 @@ def plan_search(test: Source, train: Source, k: int, workers: Workers, asked: Ch
 
 def plan_shapes(queries: Shape, rows: Shape, k: int, workers: Workers, asked: Chunks) -> Plan:
     """The quickest plan that fits in memory."""
-    float_size = exact_float(queries.dtype, rows.dtype).itemsize
+    float_size = working_type(queries.dtype, rows.dtype).itemsize
     row_bytes = rows.width * float_size + 64
     most_queries = min(_MOST_QUERIES, max(1, _QUERY_BYTES // (row_bytes + 64 * k)))
     block_bytes = _BLOCK_BYTES

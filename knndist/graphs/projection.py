@@ -25,8 +25,9 @@ def project(
     memory: int,
     cores: int,
     row_chunk: int | None = None,
+    first_row: int = 0,
 ) -> DaskArray:
-    """Dense chunks of whole rows. `memory` is the bytes that one task may use."""
+    """Dense chunks of whole rows. A task may use `memory` bytes; messages count from `first_row`."""
     count, width = rows.shape
     if width != projector.width:
         raise InputError(
@@ -64,7 +65,7 @@ def _tasks(
                 Task(
                     None, _blocks, _share(rows, (i, j), height, width), cut.read_width, width.start
                 ),
-                *(projector, source, height.start, width.start),
+                *(projector, source, first_row + height.start, width.start),
             )
             for j, width in enumerate(spans(rows.shape[1], cut.column_chunk))
         ]

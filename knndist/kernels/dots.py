@@ -4,6 +4,7 @@ Each is a named tuple of operands. Its `dots` emits the code for one GROUP of qu
 PANEL of training rows, and returns where the products are, as [query, row].
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -14,21 +15,23 @@ from knndist.kernels.vectors import I8, I16, I32, I64, Memory, Value, call, pinn
 GROUP, PANEL = 6, 64
 
 _LANES = 8
-AVX2_ROWS = 2 * _LANES  # with GROUP, 12 accumulators of the 16 registers
-AVX2_UNROLL = 4
+INT8_ROWS = 2 * _LANES  # with GROUP, 12 accumulators of the 16 registers
+UNROLL = 4
+WORD_ROWS = 8
 _SHORTS, _INTS = ir.VectorType(I16, 2 * _LANES), ir.VectorType(I32, _LANES)
 
 
 class Multiplied(NamedTuple):
-    """Products that are there already, as [group, query of the group, row]."""
+    """Products that are there already, as [query, row]."""
 
     products: Any
 
     def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> Any:
-        return self.products[group] + builder.mul(panel, I64(PANEL))
+        first = builder.mul(builder.mul(group, I64(GROUP)), self.products.shape[1])
+        return self.products + builder.add(first, builder.mul(panel, I64(PANEL)))
 
 
-class Avx2Codes(NamedTuple):
+class Int8Avx2(NamedTuple):
     """Codes from `quantise`, those of the queries raised to be unsigned.
 
     Widening each product to int32 would halve the speed. So sums stay in int16 for a segment, and
@@ -39,11 +42,11 @@ class Avx2Codes(NamedTuple):
     rows: Any
 
     def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> Memory:
-        dots, parts = Memory.on_stack(builder, I32, GROUP, PANEL), I64(PANEL // AVX2_ROWS)
+        dots, parts = Memory.on_stack(builder, I32, GROUP, PANEL), I64(PANEL // INT8_ROWS)
         queries = self.queries[group].ending_in(GROUP)
         with cgutils.for_range(builder, parts) as part:
             rows = self.rows[builder.add(builder.mul(panel, parts), part.index)]
-            rows, totals = rows.ending_in(AVX2_ROWS), dots + builder.mul(part.index, I64(AVX2_ROWS))
+            rows, totals = rows.ending_in(INT8_ROWS), dots + builder.mul(part.index, I64(INT8_ROWS))
             for (query, lane), sums in _segment_dots(builder, queries[0], rows[0]).items():
                 (totals[query] + lane).store(sums)
             with cgutils.for_range(builder, rows.shape[0], start=I64(1)) as segment:
@@ -57,7 +60,7 @@ class Avx2Codes(NamedTuple):
 def _segment_dots(
     builder: ir.IRBuilder, queries: Memory, rows: Memory
 ) -> dict[tuple[int, int], Value]:
-    lanes = range(0, AVX2_ROWS, _LANES)
+    lanes = range(0, INT8_ROWS, _LANES)
     sums = {
         (query, lane): cgutils.alloca_once_value(
             builder, recast(builder, (rows + lane).load(_LANES), I16)
@@ -82,11 +85,64 @@ def _segment_dots(
                 builder.store(pinned(builder, total), sums[query, lane])
 
     builder.assume(builder.icmp_signed(">", rows.shape[0], I64(1)))
-    with cgutils.for_range_slice(builder, I64(1), rows.shape[0], I64(AVX2_UNROLL)) as (word, _):
-        for step in range(AVX2_UNROLL):
-            multiply_add(queries[word] + step * GROUP, rows[word] + step * AVX2_ROWS)
+    with cgutils.for_range_slice(builder, I64(1), rows.shape[0], I64(UNROLL)) as (word, _):
+        for step in range(UNROLL):
+            multiply_add(queries[word] + step * GROUP, rows[word] + step * INT8_ROWS)
     ones = _SHORTS([1] * _SHORTS.count)
     return {
         place: call(builder, "llvm.x86.avx2.pmadd.wd", _INTS, builder.load(halves), ones)
         for place, halves in sums.items()
     }
+
+
+class DifferencesAvx2(NamedTuple):
+    """Σ|q − x| over bytes, which stands in for the dot product in the L1 bound."""
+
+    queries: Any
+    rows: Any
+
+    def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> Memory:
+        def differences(query: Value, rows: Value) -> Value:
+            operands = recast(builder, query, I8), recast(builder, rows, I8)
+            return call(builder, "llvm.x86.avx2.psad.bw", rows.type, *operands)
+
+        return _word_sums(builder, differences, self.queries[group], self.rows, panel)
+
+
+class CommonBits(NamedTuple):
+    """Packed 0/1 rows, on any CPU."""
+
+    queries: Any
+    rows: Any
+
+    def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> Memory:
+        def common(query: Value, rows: Value) -> Value:
+            return call(builder, "llvm.ctpop.v4i64", rows.type, builder.and_(query, rows))
+
+        return _word_sums(builder, common, self.queries[group], self.rows, panel)
+
+
+def _word_sums(
+    builder: ir.IRBuilder,
+    term: Callable[[Value, Value], Value],
+    queries: Memory,
+    groups: Memory,
+    panel: Value,
+) -> Memory:
+    """Σ term over 64-bit words, which are held as [group, word, row of the group]."""
+    dots, parts = Memory.on_stack(builder, I32, GROUP, PANEL), I64(PANEL // WORD_ROWS)
+    tile = [(query, lane) for query in range(GROUP) for lane in range(0, WORD_ROWS, 4)]
+    queries = queries.ending_in(GROUP)
+    with cgutils.for_range(builder, parts) as part:
+        rows = groups[builder.add(builder.mul(panel, parts), part.index)].ending_in(WORD_ROWS)
+        sums = {at: cgutils.alloca_once_value(builder, ir.VectorType(I64, 4)(None)) for at in tile}
+        with cgutils.for_range(builder, rows.shape[0]) as word:
+            for (query, lane), total in sums.items():
+                asked, held = queries[word.index] + query, rows[word.index] + lane
+                builder.store(
+                    builder.add(builder.load(total), term(asked.broadcast(4), held.load(4))), total
+                )
+        first = dots + builder.mul(part.index, I64(WORD_ROWS))
+        for (query, lane), total in sums.items():
+            (first[query] + lane).store(builder.trunc(builder.load(total), ir.VectorType(I32, 4)))
+    return dots

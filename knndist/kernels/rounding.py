@@ -11,17 +11,16 @@ from knndist.kernels.jit import compiled, compiled_in_any_order
 from knndist.kernels.vectors import F32, I32, I64, Memory, Value, emitted, multiply_add
 from knndist.rows import Array
 
-SCALE, NORM, LOST = range(3)
-"""A row's facts: x̃ = SCALE · codes, NORM = ‖x̃‖², and LOST = ‖x − x̃‖²."""
-
 LEVELS = 90
 """Codes lie within ±90, so that two products of a code and a code + 90 add up within int16."""
 
 HALF_NORM = 181
 """⌊√32767⌋: two vectors no longer than this have a dot product within int16."""
 
+GRID_STEP = 2.0**-7
+
 WILD = 2.0**80
-"""A larger NORM could overflow float32 in the screen. It becomes NaN, which is never ruled out."""
+"""A larger squared norm could overflow float32 in the screen. It becomes NaN, which is never ruled out."""
 
 
 @compiled
@@ -36,13 +35,31 @@ def place(rows: Array, chosen: Array, weights: Array, centre: Array, unit: float
 
 
 @compiled_in_any_order
-def measure(placed: Array, facts: Array) -> None:
-    """The facts of rows that are left as they are."""
+def squares(placed: Array) -> Array:
+    norms = np.empty(len(placed))
     for at in range(len(placed)):
         row, norm = placed[at], np.float32(0)
         for j in range(len(row)):
             norm += row[j] * row[j]
-        facts[SCALE, at], facts[NORM, at], facts[LOST, at] = 1, norm if norm < WILD else np.nan, 0
+        norms[at] = norm
+    return norms
+
+
+@compiled_in_any_order
+def on_one_grid(placed: Array) -> tuple[Array, Array]:
+    """Bytes under one scale for all rows, and each row's Σ|x − x̃|.
+
+    Clipping brings no two values further apart, so it loses nothing that a lower bound needs.
+    """
+    codes, lost = np.empty(placed.shape, np.uint8), np.empty(len(placed))
+    for at in range(len(placed)):
+        row, target, total = placed[at], codes[at], np.float32(0)
+        for j in range(len(row)):
+            steps = min(max(row[j] * np.float32(1 / GRID_STEP), np.float32(-128)), np.float32(127))
+            target[j] = np.int32(np.rint(steps)) + 128
+            total += abs(steps - np.rint(steps))
+        lost[at] = total * GRID_STEP
+    return codes, lost
 
 
 @emitted(types.UniTuple(types.float32, 2))
@@ -63,6 +80,7 @@ def _half_dots(builder: ir.IRBuilder, left: Memory, right: Memory) -> Value:
 def quantise(placed: Array, raised: int, packed: Array, facts: Array) -> None:
     """Round each row to codes under a scale of its own, and store them plus `raised`.
 
+    `facts` gets each row's scale, ‖x̃‖² and ‖x − x̃‖².
     `packed` is indexed [group, segment, word, row of the group]. A word is four codes, except a
     segment's first: that is −LEVELS · Σ codes for each half, which undoes the other side's raising.
     """
@@ -97,8 +115,7 @@ def quantise(placed: Array, raised: int, packed: Array, facts: Array) -> None:
             norm += level * level
             lost += (values[j] - level * scale) * (values[j] - level * scale)
         norm *= scale * scale
-        facts[SCALE, at], facts[NORM, at] = scale, norm if norm < WILD else np.nan
-        facts[LOST, at] = lost
+        facts[0, at], facts[1, at], facts[2, at] = scale, norm if norm < WILD else np.nan, lost
 
         target, lane = packed[at // group], at % group
         for segment in range(segments):

@@ -14,93 +14,131 @@ from numba import types
 from numba.core import cgutils
 
 from knndist.kernels.jit import compiled
-from knndist.kernels.vectors import F64, I8, I32, I64, Memory, Value, call, emitted, splat
+from knndist.kernels.vectors import F32, F64, I8, I32, I64, Memory, Value, call, emitted, splat
 from knndist.rows import Array
 
 PARTS = 8
 _DOUBLES = ir.VectorType(F64, PARTS)
-_RESCUE = 2.0**600
+_TINY, _RESCUE = 2.0**-1000, 2.0**600
+
+SUM, PRODUCTS, EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, MISMATCHES = range(7)
 
 
 class Operands(NamedTuple):
-    """Pair i compares lengths[i] values: of `left` from starts[0, i], of `right` from starts[1, i]."""
+    """Pair i compares lengths[i] values of `left` and of `right`, from their i-th starts."""
 
     left: Any
     right: Any
-    starts: Any
+    left_starts: Any
+    right_starts: Any
     lengths: Any
 
 
-def _summed(term: Callable[..., Value]) -> Callable[..., Any]:
+def _larger(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _reduced(term: Callable[..., Value], add: Any = ir.IRBuilder.fadd) -> Callable[..., Any]:
     """Σ term(q[j], x[j], *constants) for one pair. The term of two zeros must be zero."""
 
     def emit(builder: ir.IRBuilder, operands: Operands, pair: Value, *more: Value) -> Value:
-        left, right, starts, lengths = operands
+        left, right, left_starts, right_starts, lengths = operands
 
         def rows(at: Value) -> tuple[Memory, Memory]:
-            return left + starts[0][at].scalar(), right + starts[1][at].scalar()
+            return left + left_starts[at].scalar(), right + right_starts[at].scalar()
 
         (a, b), length = rows(pair), lengths[pair].scalar()
-        upcoming = rows(builder.urem(builder.add(pair, I64(1)), lengths.shape[0]))
+        is_last = builder.icmp_signed("==", builder.add(pair, I64(1)), lengths.shape[0])
+        upcoming = rows(builder.select(is_last, pair, builder.add(pair, I64(1))))
         parts = cgutils.alloca_once_value(builder, _DOUBLES(None))
         constants = [splat(builder, constant, PARTS) for constant in more]
 
-        def add(*columns: Value) -> None:
-            wide = (c if c.type == _DOUBLES else builder.fpext(c, _DOUBLES) for c in columns)
-            builder.store(
-                builder.fadd(builder.load(parts), term(builder, *wide, *constants)), parts
-            )
+        def take(*columns: Value) -> None:
+            terms = term(builder, *(_widened(builder, values) for values in columns), *constants)
+            builder.store(add(builder, builder.load(parts), terms), parts)
 
         rest = builder.and_(length, I64(PARTS - 1))
         whole = builder.sub(length, rest)
         with cgutils.for_range_slice(builder, I64(0), whole, I64(PARTS)) as (at, _):
             for row in upcoming:
-                _prefetch(builder, row + at)
-            add((a + at).load(PARTS), (b + at).load(PARTS))
+                (row + at).prefetch()
+            take((a + at).load(PARTS), (b + at).load(PARTS))
         with builder.if_then(builder.icmp_signed(">", rest, I64(0))):
-            add((a + whole).load_first(rest, PARTS), (b + whole).load_first(rest, PARTS))
+            take((a + whole).load_first(rest, PARTS), (b + whole).load_first(rest, PARTS))
 
         sums = [builder.extract_element(builder.load(parts), I32(at)) for at in range(PARTS)]
         while len(sums) > 1:
-            sums = [builder.fadd(*two) for two in zip(sums[::2], sums[1::2], strict=True)]
+            sums = [add(builder, *two) for two in zip(sums[::2], sums[1::2], strict=True)]
         return sums[0]
 
     emit.__name__ = term.__name__
     return emitted(types.float64)(emit)
 
 
-def _prefetch(builder: ir.IRBuilder, place: Memory) -> None:
-    address = builder.bitcast(place.data, I8.as_pointer())
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+def _widened(builder: ir.IRBuilder, values: Value) -> Value:
+    if values.type.element == I8:
+        return builder.uitofp(values, _DOUBLES)
+    return builder.fpext(values, _DOUBLES) if values.type.element == F32 else values
 
 
-@_summed
-def _squared_differences(builder: ir.IRBuilder, a: Value, b: Value, scale: Value) -> Value:
-    difference = builder.fmul(builder.fsub(a, b), scale)
-    return builder.fmul(difference, difference)
+def _gaps(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
+    return call(builder, "llvm.fabs.v8f64", _DOUBLES, builder.fsub(a, b))
 
 
-@_summed
+_sum_of_gaps, _largest_gap = _reduced(_gaps), _reduced(_gaps, _larger)
+
+
+@_reduced
+def _sum(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
+    return a
+
+
+@_reduced
 def _products(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
     return builder.fmul(a, b)
 
 
-@compiled
-def euclidean(operands: Operands) -> Array:
-    distances = np.empty(len(operands.lengths))
-    for at in range(len(distances)):
-        squares = _squared_differences(operands, at, 1.0)
-        scale = 1.0
-        if not 2.0**-1000 < squares < math.inf:  # perhaps out of range: scale by a power of two
-            scale = _RESCUE if squares < 1 else 1 / _RESCUE
-            squares = _squared_differences(operands, at, scale)
-        distances[at] = math.sqrt(squares) / scale
-    return distances
+@_reduced
+def _squares(builder: ir.IRBuilder, a: Value, b: Value, scale: Value) -> Value:
+    difference = builder.fmul(builder.fsub(a, b), scale)
+    return builder.fmul(difference, difference)
+
+
+@_reduced
+def _powers(builder: ir.IRBuilder, a: Value, b: Value, unit: Value, p: Value) -> Value:
+    return call(builder, "llvm.pow.v8f64", _DOUBLES, builder.fdiv(_gaps(builder, a, b), unit), p)
+
+
+@_reduced
+def _mismatches(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
+    return builder.uitofp(builder.fcmp_ordered("!=", a, b), _DOUBLES)
 
 
 @compiled
-def dot(operands: Operands) -> Array:
-    dots = np.empty(len(operands.lengths))
-    for at in range(len(dots)):
-        dots[at] = _products(operands, at)
-    return dots
+def per_pair(operands: Operands, kind: int, p: float) -> Array:
+    """One loop for every metric. A sum that leaves float64's range is done again, rescaled."""
+    results = np.empty(len(operands.lengths))
+    for at in range(len(results)):
+        if kind == EUCLIDEAN:
+            total, scale = _squares(operands, at, 1.0), 1.0
+            if not _TINY < total < math.inf:
+                scale = _RESCUE if total < 1 else 1 / _RESCUE
+                total = _squares(operands, at, scale)
+            results[at] = math.sqrt(total) / scale
+        elif kind == PRODUCTS:
+            results[at] = _products(operands, at)
+        elif kind == MANHATTAN:
+            results[at] = _sum_of_gaps(operands, at)
+        elif kind == CHEBYSHEV:
+            results[at] = _largest_gap(operands, at)
+        elif kind == MINKOWSKI:
+            total, unit = _powers(operands, at, 1.0, p), 1.0
+            if not _TINY < total < math.inf:
+                unit = _largest_gap(operands, at)
+                total = _powers(operands, at, unit, p) if 0 < unit < math.inf else 1.0
+            results[at] = total ** (1 / p) * unit
+        elif kind == MISMATCHES:
+            results[at] = _mismatches(operands, at)
+        else:
+            results[at] = _sum(operands, at)
+    return results

@@ -68,6 +68,10 @@ class Memory:
     def broadcast(self, lanes: int) -> Value:
         return splat(self.builder, self.scalar(), lanes)
 
+    def prefetch(self) -> None:
+        address = self.builder.bitcast(self.data, I8.as_pointer())
+        call(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
     def store(self, value: Value) -> None:
         self.builder.store(value, self.builder.bitcast(self.data, value.type.as_pointer()), align=1)
 

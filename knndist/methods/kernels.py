@@ -4,115 +4,229 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from knndist.errors import InputError, listing
-from knndist.kernels import rounding
-from knndist.kernels.dots import AVX2_ROWS, AVX2_UNROLL, GROUP, PANEL, Avx2Codes, Multiplied
+from knndist.kernels import dots, rounding, sparse
+from knndist.kernels.dots import GROUP, PANEL
 from knndist.kernels.jit import cpu_features
+from knndist.methods.bounds import Facts
+from knndist.methods.points import Frame, Points
 from knndist.rows import Array, spans
 
 SEGMENT_WORDS = 32
 """Longer segments widen their sums less often, but need coarser codes."""
 
-SLAB_GROUPS = 64
-"""BLAS multiplies this many query groups at once: enough for its full speed."""
+SLAB_ROWS = 64 * GROUP
+"""BLAS multiplies this many queries at once: enough for its full speed."""
+
+FREQUENT = 1 / 8
+"""A sparse column that this share of the queries have is quicker through BLAS."""
 
 
 class Rounded(NamedTuple):
     codes: Any
-    facts: Array
+    facts: Facts
+
+
+Rounder = Callable[[Points, Array, Frame], Rounded]
+Slabs = Iterator[tuple[slice, Any]]
 
 
 @dataclass(frozen=True)
 class Kernel:
     name: str
-    needs: frozenset[str]
-    round_queries: Callable[[Array], Rounded]
-    round_rows: Callable[[Array], Rounded]
-    operands: Callable[[Rounded, Rounded], Iterator[tuple[slice, Any]]]
-    """For each run of query groups, what `sift` takes its dot products from."""
+    round_queries: Rounder
+    round_rows: Rounder
+    operands: Callable[[Rounded, Rounded], Slabs]
+    """For each run of queries, what `sift` takes its dot products from."""
 
     strip_cells: int
     """The training values to screen at once; their codes should stay in the second-level cache."""
 
-
-def _blank_facts(rows: int, group: int) -> Array:
-    """Rows that only pad a group are as far away as can be."""
-    facts = _aligned_zeros((3, math.ceil(rows / group) * group), np.float32)
-    facts[rounding.NORM, rows:] = rounding.WILD
-    return facts
+    needs: frozenset[str] = frozenset()
+    framed: bool = True
 
 
-def _aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
     """A load that straddles two cache lines costs double."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     spare = np.zeros(size + 64, np.uint8)
     return spare[-spare.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
-def _quantised(placed: Array, padded_to: int, group: int, raised: int) -> Rounded:
-    facts = _blank_facts(len(placed), padded_to)
-    segments = math.ceil(placed.shape[1] / (4 * SEGMENT_WORDS))
-    words = AVX2_UNROLL * math.ceil(placed.shape[1] / (4 * segments * AVX2_UNROLL))
-    packed = _aligned_zeros((facts.shape[1] // group, segments, 1 + words, group), np.int32)
-    rounding.quantise(placed, raised, packed, facts)
-    return Rounded(packed, facts)
+def padded(count: int, multiple: int) -> int:
+    return math.ceil(count / multiple) * multiple
 
 
-def _measured(placed: Array, group: int) -> Rounded:
-    facts = _blank_facts(len(placed), group)
-    rounding.measure(placed, facts)
-    return Rounded(placed, facts)
+def _placed(points: Points, chosen: Array, frame: Frame) -> Array:
+    return rounding.place(points.rows, chosen, points.weights, *frame)
 
 
-def _avx2_codes(queries: Rounded, rows: Rounded) -> Iterator[tuple[slice, Avx2Codes]]:
-    yield slice(0, len(queries.codes)), Avx2Codes(queries.codes, rows.codes)
+def _unrounded(norm: Array) -> Facts:
+    return Facts(
+        np.ones(len(norm)), np.where(norm < rounding.WILD, norm, np.nan), np.zeros(len(norm))
+    )
 
 
-def _blas_products(queries: Rounded, rows: Rounded) -> Iterator[tuple[slice, Multiplied]]:
-    groups, padded_rows = queries.facts.shape[1] // GROUP, rows.facts.shape[1]
-    products = _aligned_zeros((min(groups, SLAB_GROUPS) * GROUP, padded_rows), np.float32)
-    for slab in spans(groups, SLAB_GROUPS):
-        left = queries.codes[slab.start * GROUP : slab.stop * GROUP]
+def _packed_as(kind: type) -> Callable[[Rounded, Rounded], Slabs]:
+    return lambda queries, rows: iter([(slice(0, None), kind(queries.codes, rows.codes))])
+
+
+def _int8(
+    tile: int, group: int, raised: int, points: Points, chosen: Array, frame: Frame
+) -> Rounded:
+    width, facts = points.rows.shape[1], np.empty((3, len(chosen)))
+    segments = math.ceil(width / (4 * SEGMENT_WORDS))
+    words = padded(math.ceil(width / (4 * segments)), dots.UNROLL)
+    packed = aligned_zeros(
+        (padded(len(chosen), tile) // group, segments, 1 + words, group), np.int32
+    )
+    rounding.quantise(_placed(points, chosen, frame), raised, packed, facts)
+    return Rounded(packed, Facts(*facts))
+
+
+def _interleaved(codes: Array, tile: int, group: int) -> Array:
+    """Bytes as [group, word of 8, row of the group]."""
+    rows, words = padded(len(codes), tile), math.ceil(codes.shape[1] / 8)
+    whole, packed = (
+        np.zeros((rows, 8 * words), np.uint8),
+        aligned_zeros((rows // group, words, group), np.int64),
+    )
+    whole[: len(codes), : codes.shape[1]] = codes
+    packed[:] = whole.view(np.int64).reshape(-1, group, words).swapaxes(1, 2)
+    return packed
+
+
+def _bytes(tile: int, group: int, points: Points, chosen: Array, frame: Frame) -> Rounded:
+    codes, lost = rounding.on_one_grid(_placed(points, chosen, frame))
+    facts = Facts(np.full(len(lost), rounding.GRID_STEP), lost, lost)
+    return Rounded(_interleaved(codes, tile, group), facts)
+
+
+def _bits(tile: int, group: int, points: Points, chosen: Array, frame: Frame) -> Rounded:
+    rows = points.rows[chosen]
+    packed = _interleaved(
+        np.packbits(rows if rows.dtype.kind == "u" else rows != 0, axis=1), tile, group
+    )
+    ones = np.bitwise_count(packed.view(np.uint64)).sum(axis=1, dtype=float).ravel()
+    return Rounded(packed, _unrounded(ones[: len(chosen)]))
+
+
+def _floats(points: Points, chosen: Array, frame: Frame) -> Rounded:
+    placed = _placed(points, chosen, frame)
+    return Rounded(placed, _unrounded(rounding.squares(placed)))
+
+
+def _multiplied(left: Array, right: Array) -> Iterator[tuple[slice, Array]]:
+    """left · rightᵀ through BLAS, a slab at a time in one buffer, with rows padded to panels."""
+    products = aligned_zeros((min(len(left), SLAB_ROWS), padded(len(right), PANEL)), np.float32)
+    for slab in spans(len(left), SLAB_ROWS):
         with np.errstate(all="ignore"):  # wild rows may overflow; they are never ruled out
-            np.matmul(left, rows.codes.T, out=products[: len(left), : len(rows.codes)])
-        yield slab, Multiplied(products.reshape(-1, GROUP, padded_rows))
+            np.matmul(left[slab], right.T, out=products[: slab.stop - slab.start, : len(right)])
+        yield slab, products
 
 
-AVX2 = Kernel(
-    name="avx2",
-    needs=frozenset({"avx2"}),
-    round_queries=lambda placed: _quantised(placed, GROUP, GROUP, rounding.LEVELS),
-    round_rows=lambda placed: _quantised(placed, PANEL, AVX2_ROWS, 0),
-    operands=_avx2_codes,
+def _float_products(queries: Rounded, rows: Rounded) -> Slabs:
+    return ((slab, dots.Multiplied(out)) for slab, out in _multiplied(queries.codes, rows.codes))
+
+
+class _SparseQueries(NamedTuple):
+    places: Array
+    """For each column, its place among those that the queries have, from 1, the frequent first."""
+
+    frequent: Array
+    rare: csr_array
+
+
+def _sparse_rows(points: Points, chosen: Array, frame: Frame) -> Rounded:
+    rows = points.rows[chosen]
+    owners = np.repeat(np.arange(len(chosen)), np.diff(rows.indptr))
+    with np.errstate(all="ignore"):
+        rows.data = (rows.data * points.weights[chosen][owners] * frame.unit).astype(np.float32)
+        return Rounded(
+            rows, _unrounded(np.bincount(owners, rows.data.astype(float) ** 2, len(chosen)))
+        )
+
+
+def _renumbered(rows: csr_array, places: Array, width: int) -> csr_array:
+    return csr_array((rows.data, places[rows.indices], rows.indptr), shape=(rows.shape[0], width))
+
+
+def _sparse_queries(points: Points, chosen: Array, frame: Frame) -> Rounded:
+    rows, facts = _sparse_rows(points, chosen, frame)
+    columns, holders = np.unique(rows.indices, return_counts=True)
+    places = np.zeros(rows.shape[1], np.int32)
+    places[columns[np.argsort(-holders, kind="stable")]] = 1 + np.arange(len(columns))
+    rows, split = (
+        _renumbered(rows, places, 1 + len(columns)),
+        1 + (holders > FREQUENT * len(chosen)).sum(),
+    )
+    return Rounded(_SparseQueries(places, rows[:, 1:split].toarray(), rows[:, split:]), facts)
+
+
+def _sparse_products(queries: Rounded, rows: Rounded) -> Slabs:
+    places, frequent, rare = queries.codes
+    split = 1 + frequent.shape[1]
+    by_column = _renumbered(rows.codes, places, split + rare.shape[1]).tocsc()
+    postings = sparse.Compressed.of(by_column)._replace(
+        starts=by_column.indptr[split:].astype(np.int64)
+    )
+    asked = sparse.Compressed.of(rare)
+    for slab, products in _multiplied(frequent, by_column[:, 1:split].toarray()):
+        sparse.add_products(asked, slab.start, slab.stop, postings, products)
+        yield slab, dots.Multiplied(products)
+
+
+_AVX2 = frozenset({"avx2"})
+
+INT8_AVX2 = Kernel(
+    "avx2",
+    partial(_int8, GROUP, GROUP, rounding.LEVELS),
+    partial(_int8, PANEL, dots.INT8_ROWS, 0),
+    _packed_as(dots.Int8Avx2),
     strip_cells=1 << 18,
+    needs=_AVX2,
 )
-FLOAT = Kernel(
-    name="float",
-    needs=frozenset(),
-    round_queries=lambda placed: _measured(placed, GROUP),
-    round_rows=lambda placed: _measured(placed, PANEL),
-    operands=_blas_products,
-    strip_cells=1 << 20,
+L1_AVX2 = Kernel(
+    "avx2",
+    partial(_bytes, GROUP, GROUP),
+    partial(_bytes, PANEL, dots.WORD_ROWS),
+    _packed_as(dots.DifferencesAvx2),
+    strip_cells=1 << 18,
+    needs=_AVX2,
 )
+BITS = Kernel(
+    "bits",
+    partial(_bits, GROUP, GROUP),
+    partial(_bits, PANEL, dots.WORD_ROWS),
+    _packed_as(dots.CommonBits),
+    strip_cells=1 << 21,
+    framed=False,
+)
+FLOAT = Kernel("float", _floats, _floats, _float_products, strip_cells=1 << 20)
+SPARSE = Kernel("sparse", _sparse_queries, _sparse_rows, _sparse_products, strip_cells=1 << 30)
 
 
-def available() -> dict[str, Kernel]:
-    """Fastest first."""
-    return {kernel.name: kernel for kernel in (AVX2, FLOAT) if kernel.needs <= cpu_features()}
+def available() -> list[str]:
+    """What KNNDIST_KERNEL can name here, fastest first."""
+    return [kernel.name for kernel in (INT8_AVX2, FLOAT) if kernel.needs <= cpu_features()]
 
 
-def chosen() -> list[Kernel]:
-    """The kernel to start with, then the one to fall back on if that rules out too little."""
-    kernels = available()
-    if forced := os.environ.get("KNNDIST_KERNEL", "").lower():
-        if forced not in kernels:
-            raise InputError(
-                f"KNNDIST_KERNEL is {forced!r}, but the kernels for this CPU are "
-                f"{listing(kernels)}. Name one of them, or unset it."
-            )
-        return [kernels[forced]]
-    return list(dict.fromkeys([next(iter(kernels.values())), FLOAT]))
+def forced() -> str | None:
+    name = os.environ.get("KNNDIST_KERNEL", "").lower()
+    if name and name not in available():
+        raise InputError(
+            f"KNNDIST_KERNEL is {name!r}, but the kernels for this CPU are "
+            f"{listing(available())}. Name one of them, or unset it."
+        )
+    return name or None
+
+
+def usable(*kernels: Kernel) -> list[Kernel]:
+    """Those that may run here. Each is the fallback for the one before it."""
+    return [k for k in kernels if k.needs <= cpu_features() and forced() in (None, k.name)]

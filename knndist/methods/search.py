@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from knndist.job import Ties
-from knndist.kernels.screen import MAX_WIDTH
 from knndist.methods import blas
+from knndist.methods.bounds import MAX_WIDTH
 from knndist.methods.checks import refuse_non_finite
-from knndist.methods.kernels import Kernel, chosen
 from knndist.methods.metrics import Metric
 from knndist.methods.nearest import Nearest, tie_salts
-from knndist.methods.screens import EveryPair, L2Screen, Points, Screen
-from knndist.rows import Array, Rows, exact_float, load, spans
+from knndist.methods.screens import BoundScreen, EveryPair, Screen
+from knndist.methods.points import Points
+from knndist.rows import Array, Rows, is_sparse, load, spans, working_type
 
 SCORED_AT_ONCE = 1 << 16
 
@@ -77,7 +79,6 @@ def search(
     question: Question,
     block_rows: int,
     watcher: Watcher | None = None,
-    kernel: Kernel | None = None,
 ) -> Array:
     """Each query's k best candidates in this chunk, leaving out any beyond its `bound`."""
     metric, numbers = question.metric, test_roster.listed()
@@ -85,14 +86,15 @@ def search(
     nearest = Nearest.within(np.inf if bound is None else bound, question.k, salts)
     if not len(numbers):
         return nearest.finish()
-    dtype = exact_float(test.dtype, train.dtype)
-    queries = _points(test, test_roster, metric, dtype)
-    screen = _screen(metric, queries, question.k, nearest, kernel)
+    sparse = is_sparse(test) or is_sparse(train)
+    points = partial(_points, metric, working_type(test.dtype, train.dtype, sparse=sparse), sparse)
+    queries = points(test, test_roster)
+    screen = _screen(metric, queries, question.k, nearest)
 
     query_groups = None if test_roster.groups is None else load(test_roster.groups)
 
     def scan(rows: Rows, roster: Roster) -> None:
-        block, found = _points(rows, roster, metric, dtype), roster.listed()
+        block, found = points(rows, roster), roster.listed()
         groups = None if roster.groups is None else load(roster.groups)
         for survivors in screen.survivors(block, roster.eligible()):
             for batch in spans(survivors.shape[1], SCORED_AT_ONCE):
@@ -119,18 +121,21 @@ def _aligned_spans(roster: Roster, step: int) -> list[slice]:
     return [slice(max(cut.start, 0), cut.stop) for cut in cuts]
 
 
-def _points(rows: Rows, roster: Roster, metric: Metric, dtype: np.dtype[Any]) -> Points:
+def _points(
+    metric: Metric, dtype: np.dtype[Any], sparse: bool, rows: Rows, roster: Roster
+) -> Points:
     block = load(rows)
     refuse_non_finite(block, roster.source, roster.first)
-    return metric.prepare(np.require(block, dtype, ["C", "A", "W", "E"]))
+    if isinstance(block, np.ndarray):
+        block = np.require(block, dtype, ["C", "A", "W", "E"])
+    return metric.prepare(csr_array(block, dtype=dtype) if sparse else block)
 
 
-def _screen(
-    metric: Metric, queries: Points, k: int, nearest: Nearest, kernel: Kernel | None
-) -> Screen:
-    radius = metric.radius
-    if radius is None or queries.rows.shape[1] > MAX_WIDTH:
-        return EveryPair(len(queries.rows))
-    return L2Screen(
-        queries, k, lambda: radius(queries, nearest.worst()), [kernel] if kernel else chosen()
+def _screen(metric: Metric, queries: Points, k: int, nearest: Nearest) -> Screen:
+    count, width = queries.rows.shape
+    kernels = metric.kernels(queries)
+    if not kernels or queries.terms > MAX_WIDTH:
+        return EveryPair(count)
+    return BoundScreen(
+        queries, k, metric.bound, kernels, lambda: metric.reach(width, nearest.worst())
     )

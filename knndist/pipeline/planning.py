@@ -68,7 +68,7 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
         "columns": plan.train.width,
         "k": inputs.k,
         "metric": inputs.job.search.metric,
-        "kernel": kernels.chosen()[0].name,
+        "kernel": kernels.forced() or kernels.available()[0],
         "workers": workers.count,
         "threads": workers.threads,
         "memory_limit_bytes": workers.memory,

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 def run_job(job: Job, runner: Runner, *, overwrite: bool = False) -> dict[str, Any]:
     """Returns what it wrote to metrics.json."""
-    kernels.chosen()  # a wrong KNNDIST_KERNEL is refused before any work
+    kernels.forced()  # a wrong KNNDIST_KERNEL is refused before any work
     sources, remade = reuse.of_sources(job), set()
     with RunFolder(job.out).held() as folder:
         while True:

@@ -68,7 +68,7 @@ class RunFolder:
         for name in _VERDICTS:
             if name in self._ledger["owned"]:
                 files.remove_store(self.place(name))
-        self.note(owned=claims)
+        self.note(owned=[n for n in self._ledger["owned"] if n in claims or n not in _VERDICTS])
 
     def _read_ledger(self) -> dict[str, Any]:
         url = f"{self.work}/run.json"
