@@ -130,6 +130,11 @@ def spans(length: int, step: int, start: int = 0) -> Iterator[slice]:
     return (slice(at, min(at + step, length)) for at in range(start, length, step))
 
 
+def aligned_spans(length: int, step: int, offset: int) -> Iterator[slice]:
+    """Cut a part that begins at `offset` of a whole wherever the whole is cut every `step`."""
+    return (slice(max(0, span.start), span.stop) for span in spans(length, step, -(offset % step)))
+
+
 def exact_float(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
     """The narrower of float32 and float64 that holds every value of these types."""
     fits = all(np.can_cast(dtype, np.float32) for dtype in dtypes)

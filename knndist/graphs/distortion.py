@@ -1,7 +1,6 @@
 """The measured effect of a projection, on a sample of the training rows, as a lazy value."""
 
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
@@ -9,13 +8,15 @@ import dask.array as da
 import numpy as np
 from dask.array.core import Array as DaskArray
 from dask.delayed import Delayed, delayed
+from scipy.sparse import vstack
 
-from knndist.graphs.projection import as_blocks, cut_columns
-from knndist.graphs.projection_layout import READ_BYTES, Source, stored_chunk, values_per_row
+from knndist.graphs.projection import cut_columns
+from knndist.graphs.projection_layout import READ_BYTES, stored_chunk
+from knndist.graphs.rows import Source, as_blocks, task, unique
 from knndist.job import Metric
 from knndist.methods.distortion import GRAM_WIDTH, compare, gram, magnitude, sample_runs
 from knndist.methods.projection import pairwise_sum, power_of_two_from
-from knndist.rows import Block, LazyRows, load, spans
+from knndist.rows import Block, LazyRows, load, spans, values_per_row
 
 _FAN_IN = 8
 """A power of two, so that the tree adds in the order of `pairwise_sum`."""
@@ -27,22 +28,16 @@ def distortion(
     """Computes to a `Distortion`. `memory` is the bytes that one task may use."""
     runs = sample_runs(original.shape[0], projected.shape[1], seed)
     (small,) = _samples(projected, runs, projected.shape[1], memory)
-    exponent = _task("sample-magnitude", magnitude, small)
+    exponent = task("sample-magnitude", magnitude, small)
     grams = [
-        _task("sample-products", gram, columns, metric, exponent)
+        task("sample-products", gram, columns, metric, exponent)
         for columns in _samples(original, runs, _column_chunk(original, runs, memory), memory)
     ]
     while len(grams) > 1:
-        grams = [
-            _task("add-products", pairwise_sum, grams[at]) for at in spans(len(grams), _FAN_IN)
-        ]
-    after = _task("sample-products", gram, small, metric, exponent)
-    measured: Delayed = _task("distortion", compare, grams[0], after, k, metric)
+        grams = [task("add-products", pairwise_sum, grams[at]) for at in spans(len(grams), _FAN_IN)]
+    after = task("sample-products", gram, small, metric, exponent)
+    measured: Delayed = task("distortion", compare, grams[0], after, k, metric)
     return measured
-
-
-def _task(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    return delayed(function)(*arguments, dask_key_name=f"{name}-{uuid.uuid4().hex}")
 
 
 def _column_chunk(rows: Source, runs: list[slice], memory: int) -> int:
@@ -65,14 +60,14 @@ def _samples(rows: Source, runs: list[slice], step: int, memory: int) -> Iterato
     for columns in spans(width, step):
         window = cut_columns(rows, columns)
         if isinstance(window, LazyRows):
-            yield _task("read-sample", _read_runs, _opaque(window), runs, memory)
+            yield task("read-sample", _read_runs, _opaque(window), runs, memory)
         else:
-            yield _task("read-sample", _stacked, _opaque([window[run] for run in runs]))
+            yield task("read-sample", _stacked, _opaque([window[run] for run in runs]))
 
 
 def _opaque(value: object) -> Any:
     """Dask neither hashes it nor looks inside."""
-    return delayed(value, name=f"rows-{uuid.uuid4().hex}", traverse=False)
+    return delayed(value, name=unique("rows"), traverse=False)
 
 
 def _read_runs(rows: LazyRows, runs: list[slice], memory: int) -> Block:
@@ -89,6 +84,4 @@ def _read_runs(rows: LazyRows, runs: list[slice], memory: int) -> Block:
 def _stacked(blocks: list[Block]) -> Block:
     if isinstance(blocks[0], np.ndarray):
         return np.concatenate(blocks)
-    from scipy.sparse import vstack
-
     return vstack(blocks, format="csr")

@@ -12,6 +12,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from knndist.graphs.plan import FAN_IN, Plan
 from knndist.graphs.rows import Source, chunked, row_spans, unique
+from knndist.methods.folds import Folded, search_by_fold
 from knndist.methods.nearest import CANDIDATE, merge
 from knndist.methods.search import Question, Roster, Watcher, search
 from knndist.rows import Array
@@ -47,7 +48,8 @@ def neighbours(
     """Candidates, test rows × k. `bound` is each row's k-th distance among other training rows."""
     queries = chunked(test.rows, plan.test_chunk, "test")
     rows = chunked(train.rows, plan.train_chunk, "train")
-    top_k = partial(search, question=question, block_rows=plan.block_rows, watcher=watcher)
+    pair_task = search_by_fold if isinstance(test.rows, Folded) else search
+    top_k = partial(pair_task, question=question, block_rows=plan.block_rows, watcher=watcher)
     name = unique("search")
     tasks = {
         (name, i, j): Task(

@@ -1,20 +1,19 @@
 """Random projection as a lazy Dask array, blockwise over rows and over columns."""
 
-import uuid
 from collections.abc import Iterator
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.array.core import Array as DaskArray
-from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from knndist.errors import InputError
-from knndist.graphs.projection_layout import Layout, Source, layout
-from knndist.methods.projection import Projector, aligned_spans, finished, unscaled
-from knndist.rows import Block, LazyRows, Rows, load, spans
+from knndist.graphs.projection_layout import Layout, layout
+from knndist.graphs.rows import Source, as_blocks, unique
+from knndist.methods.projection import Projector, finished, unscaled
+from knndist.rows import Block, Rows, aligned_spans, load, spans
 
 
 def project(
@@ -42,8 +41,8 @@ def project(
     if isinstance(rows, DaskArray):
         rows = as_blocks(rows).rechunk((cut.row_chunk, cut.column_chunk), method="tasks")
         inputs.append(rows)
-    name = f"project-{tokenize(_identity(rows), projector, source, cut)}"
-    tasks = {task.key: task for task in _tasks(name, rows, projector, source, cut)}
+    name = unique("project")
+    tasks = {task.key: task for task in _tasks(name, rows, projector, source, first_row, cut)}
     return DaskArray(
         HighLevelGraph.from_collections(name, tasks, inputs),
         name,
@@ -54,7 +53,7 @@ def project(
 
 
 def _tasks(
-    name: str, rows: Source, projector: Projector, source: str, cut: Layout
+    name: str, rows: Source, projector: Projector, source: str, first_row: int, cut: Layout
 ) -> Iterator[Task]:
     """For each chunk of rows, a task for each chunk of columns and one that adds them up."""
     for i, height in enumerate(spans(rows.shape[0], cut.row_chunk)):
@@ -73,28 +72,7 @@ def _tasks(
         if len(parts) > 1:
             yield from parts
             sums = [part.ref() for part in parts]
-        yield Task((name, i, 0), finished, List(*sums), projector, source, height.start)
-
-
-def _identity(rows: Source) -> str:
-    """Hashing rows that are in memory would take as long as projecting them."""
-    return tokenize(rows) if isinstance(rows, LazyRows | DaskArray) else uuid.uuid4().hex
-
-
-def as_blocks(rows: DaskArray) -> DaskArray:
-    """With sparse chunks as CSR, which can be cut and joined. Dask may take them for dense."""
-    blocks: DaskArray = rows.map_blocks(_as_block, meta=rows._meta)
-    return blocks
-
-
-def _as_block(chunk: Any) -> Block:
-    if isinstance(chunk, np.ndarray):
-        return chunk
-    from scipy.sparse import csr_array
-
-    block = csr_array(chunk, copy=True)
-    block.sum_duplicates()
-    return block
+        yield Task((name, i, 0), finished, List(*sums), projector, source, first_row + height.start)
 
 
 def _share(rows: Source, place: tuple[int, int], height: slice, width: slice) -> Any:

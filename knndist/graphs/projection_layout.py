@@ -2,16 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
 from dask.array.core import Array as DaskArray
 
+from knndist.graphs.rows import Source
 from knndist.kernels.projection import PANEL, TILE_BYTES
 from knndist.methods.projection import Projector, needs_copy, power_of_two_from
-from knndist.rows import Block, LazyRows
-
-Source: TypeAlias = "LazyRows | Block | DaskArray"
+from knndist.rows import LazyRows, values_per_row
 
 READ_BYTES = 32 << 20
 """A larger read is no faster."""
@@ -77,15 +75,6 @@ def stored_chunk(rows: Source) -> tuple[int, ...]:
     if isinstance(rows, LazyRows | DaskArray):
         sizes = rows.stored_chunk if isinstance(rows, LazyRows) else rows.chunksize
     return tuple(max(1, min(pair)) for pair in zip(sizes, rows.shape, strict=True))
-
-
-def values_per_row(rows: Source) -> float | None:
-    """None for dense rows. What sparse Dask chunks hold is not known until they are computed."""
-    if isinstance(rows, LazyRows):
-        return rows.values_per_row
-    if isinstance(rows, DaskArray):
-        return None if isinstance(rows._meta, np.ndarray) else min(rows.shape[1], 1000)
-    return None if isinstance(rows, np.ndarray) else rows.nnz / max(1, rows.shape[0])
 
 
 def _least_column_chunk(rows: Source, projector: Projector) -> int:

@@ -1,12 +1,14 @@
 """Any source of rows as a Dask array."""
 
 import uuid
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 from dask.array.core import Array as DaskArray
+from dask.delayed import Delayed, delayed
 from dask.task_spec import DataNode
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
 from knndist.rows import Block, Rows, spans
 
@@ -16,6 +18,12 @@ Source: TypeAlias = Rows | DaskArray
 def unique(name: str) -> str:
     """A key that the dashboard shows as `name`. Hashing the data would cost as much as using it."""
     return f"{name}-{uuid.uuid4().hex}"
+
+
+def task(name: str, function: Callable[..., Any], *inputs: Any) -> Delayed:
+    """One task on the results of `inputs`. Plain arguments are best bound with `partial`."""
+    call: Delayed = delayed(function, name=name)(*inputs, dask_key_name=unique(name))
+    return call
 
 
 def chunked(rows: Source, chunk_rows: int, name: str) -> DaskArray:
@@ -35,11 +43,13 @@ def chunked(rows: Source, chunk_rows: int, name: str) -> DaskArray:
 
 
 def as_blocks(rows: DaskArray) -> DaskArray:
-    """With sparse chunks as CSR, which unlike some formats can be cut and joined."""
-    if isinstance(rows._meta, np.ndarray):
-        return rows
-    blocks: DaskArray = rows.map_blocks(as_csr, meta=rows._meta, token="as-csr")
+    """With sparse chunks as CSR, which can be cut and joined. Dask may take them for dense."""
+    blocks: DaskArray = rows.map_blocks(_as_block, meta=rows._meta, token="as-block")
     return blocks
+
+
+def _as_block(chunk: Any) -> Block:
+    return as_csr(chunk) if issparse(chunk) else np.asarray(chunk)
 
 
 def as_csr(matrix: Any) -> Block:

@@ -18,7 +18,7 @@ from knndist.errors import InputError
 from knndist.job import Projection, ProjectionKind
 from knndist.kernels.projection import LEVELS, PANEL, TILE_BYTES, add_dense, add_sparse
 from knndist.methods.checks import refuse_non_finite
-from knndist.rows import Array, Block, spans
+from knndist.rows import Array, Block, aligned_spans
 
 MOST_SEGMENTS = 32
 LEAST_SEGMENT = 1 << 14
@@ -130,11 +130,6 @@ def pairwise_sum(parts: Iterable[Array]) -> Array:
                 waiting.append(waiting.pop() + waiting.pop())
                 count //= 2
         return reduce(np.add, reversed(waiting))
-
-
-def aligned_spans(length: int, step: int, offset: int) -> Iterator[slice]:
-    """Cut a part that begins at `offset` of a whole wherever the whole is cut every `step`."""
-    return (slice(max(0, span.start), span.stop) for span in spans(length, step, -(offset % step)))
 
 
 def power_of_two_from(least: float) -> int:

@@ -14,9 +14,9 @@ from knndist.methods.bounds import MAX_WIDTH
 from knndist.methods.checks import refuse_non_finite
 from knndist.methods.metrics import Metric
 from knndist.methods.nearest import Nearest, tie_salts
-from knndist.methods.screens import BoundScreen, EveryPair, Screen
 from knndist.methods.points import Points
-from knndist.rows import Array, Rows, is_sparse, load, spans, working_type
+from knndist.methods.screens import BoundScreen, EveryPair, Screen
+from knndist.rows import Array, Rows, aligned_spans, is_sparse, load, spans, working_type
 
 SCORED_AT_ONCE = 1 << 16
 
@@ -84,7 +84,7 @@ def search(
     metric, numbers = question.metric, test_roster.listed()
     salts = tie_salts(question.ties, question.seed, numbers)
     nearest = Nearest.within(np.inf if bound is None else bound, question.k, salts)
-    if not len(numbers):
+    if not len(numbers) or not train.shape[0]:
         return nearest.finish()
     sparse = is_sparse(test) or is_sparse(train)
     points = partial(_points, metric, working_type(test.dtype, train.dtype, sparse=sparse), sparse)
@@ -108,17 +108,11 @@ def search(
                 nearest.offer(pairs[0], found[pairs[1]], metric.distances(queries, block, pairs))
 
     with blas.one_thread():
-        for span in _aligned_spans(train_roster, block_rows):
+        for span in aligned_spans(train.shape[0], block_rows, train_roster.first):
             scan(train[span], train_roster[span])
             if watcher:
                 watcher(len(numbers) * (span.stop - span.start), screen.name)
     return nearest.finish()
-
-
-def _aligned_spans(roster: Roster, step: int) -> list[slice]:
-    """Cut at multiples of `step` in the whole set, where its stored chunks end too."""
-    cuts = spans(len(roster.numbers), step, start=-(roster.first % step))
-    return [slice(max(cut.start, 0), cut.stop) for cut in cuts]
 
 
 def _points(

@@ -10,10 +10,10 @@ from knndist.errors import InputError
 from knndist.graphs.distortion import distortion
 from knndist.graphs.projection import project
 from knndist.graphs.projection_layout import Layout, layout
-from knndist.graphs.rows import row_spans
+from knndist.graphs.rows import row_spans, task
 from knndist.methods.projection import Projector
 from knndist.pipeline.inputs import Inputs
-from knndist.pipeline.runner import Runner, task
+from knndist.pipeline.runner import Runner
 from knndist.rows import LazyRows, spans
 from knndist.storage import files
 from knndist.storage.arrays import (

@@ -11,14 +11,14 @@ from itertools import chain, islice
 from queue import SimpleQueue
 from typing import Any, Protocol, TypeVar
 
-from dask.delayed import Delayed, delayed
+from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 from distributed import Client, get_worker
 from distributed.core import Status
 
 from knndist.errors import KnndistError
 from knndist.graphs.plan import Workers
-from knndist.graphs.rows import unique
+from knndist.graphs.rows import task
 from knndist.pipeline.cluster import Resources, local_client, remote_client, workers_of
 from knndist.pipeline.observer import Observer
 
@@ -154,12 +154,6 @@ class Runner:
         self.client.subscribe_topic(topic, lambda event: listener(*event[1]))
         yield Messenger(topic)
         self.client.unsubscribe_topic(topic)
-
-
-def task(name: str, function: Callable[..., Any], *inputs: Any) -> Delayed:
-    """One task on the results of `inputs`. Bind plain arguments with `partial`: Dask leaves it be."""
-    call: Delayed = delayed(function, name=name)(*inputs, dask_key_name=unique(name))
-    return call
 
 
 def current_client() -> Client | None:

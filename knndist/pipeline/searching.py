@@ -10,9 +10,10 @@ from dask.delayed import Delayed
 from knndist.errors import InputError
 from knndist.graphs.neighbours import Side, neighbours
 from knndist.graphs.plan import Plan
+from knndist.graphs.rows import task
 from knndist.methods.nearest import NOBODY, candidates, merge, tie_salts
 from knndist.methods.search import Question, Roster, Watcher
-from knndist.pipeline.runner import Chain, Runner, task
+from knndist.pipeline.runner import Chain, Runner
 from knndist.rows import Array, spans
 from knndist.storage.neighbours import NeighbourStore, Progress
 

@@ -1,0 +1,63 @@
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from knndist.graphs.neighbours import Side
+from knndist.graphs.plan import Plan, Workers, plan_search
+from knndist.job import Chunks
+from knndist.methods.metrics import EUCLIDEAN
+from knndist.methods.search import Question
+from knndist.pipeline.runner import Runner
+from knndist.pipeline.searching import Search
+from knndist.storage.neighbours import NeighbourStore
+from tests import oracle
+
+ROWS = np.random.default_rng(0).integers(0, 3, (500, 6)).astype(float)
+EVERYONE = slice(0, 20)
+
+
+@pytest.fixture
+def search(tmp_path, monkeypatch):
+    """One test chunk, and four windows of 120 training rows."""
+    monkeypatch.setattr(Plan, "window_chunks", 3)
+    test, train = Side.whole(ROWS[:20], "test"), Side.whole(ROWS[20:], "train")
+    plan = plan_search(test.rows, train.rows, 8, Workers(1, 2, 10**10), Chunks(train=40, test=20))
+    store = NeighbourStore.create(str(tmp_path / "n.zarr"), str(tmp_path / "saved"), 20, 7, 20)
+    return Search(test, train, Question(7, EUCLIDEAN), plan, store)
+
+
+def finish(search):
+    """Checks the result, and returns the training rows that it took to get there."""
+    with closing(Runner()) as runner:
+        pairs = search.run(runner).pairs_by_kernel.total()
+    distances, indices = oracle.neighbours(ROWS[20:], ROWS[:20], 8)
+    found = search.store.read(EVERYONE, 7)
+    np.testing.assert_array_equal(found.indices, indices[:, :7])
+    np.testing.assert_array_equal(np.c_[found.distances, found.next_distance], distances)
+    return pairs // 20
+
+
+def test_windows_under_a_carried_bound_give_the_whole_answer(search):
+    assert finish(search) == 480
+
+
+def test_a_rerun_goes_on_from_the_checkpoint_under_other_chunks(search):
+    search.window(EVERYONE, slice(0, 120)).compute()
+    assert finish(replace(search, plan=replace(search.plan, train_chunk=33, test_chunk=7))) == 360
+
+
+def test_a_window_that_dask_runs_twice_counts_once(search):
+    for window in (slice(0, 120), slice(120, 240), slice(120, 240)):
+        search.window(EVERYONE, window).compute()
+    assert finish(search) == 240
+
+
+def test_a_damaged_checkpoint_is_done_again(search, tmp_path):
+    search.window(EVERYONE, slice(0, 120)).compute()
+    (saved,) = (tmp_path / "saved").iterdir()
+    content = bytearray(saved.read_bytes())
+    content[len(content) // 2] ^= 1
+    saved.write_bytes(content)
+    assert finish(search) == 480
