@@ -2,9 +2,11 @@
 
 import gzip
 import os
+import tarfile
 from pathlib import Path
 
 import numpy as np
+import platformdirs
 
 FASHION = Path(os.environ.get("KNNDIST_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 
@@ -29,3 +31,72 @@ def fashion_mnist():
 def gaussian(train_rows, test_rows, width, seed=0):
     random = np.random.default_rng(seed)
     return tuple(random.standard_normal((n, width), np.float32) for n in (train_rows, test_rows))
+
+
+def public(name):
+    return Path(os.environ["KNNDIST_TEST_DATA"]) / name
+
+
+def split(rows, test_rows):
+    order = np.random.default_rng(0).permutation(rows.shape[0])
+    return rows[np.sort(order[test_rows:])], rows[order[:test_rows]]
+
+
+def glove():
+    rows = np.load(public("glove_6b_50d") / "glove_6b_50d_first200k_f16.npy")
+    return split(rows.astype(np.float32), 10_000)
+
+
+def newsgroups():
+    """The training posts and the test posts."""
+    posts = {"train": {}, "test": {}}
+    with tarfile.open(public("newsgroups20") / "20news-bydate.tar.xz") as archive:
+        for member in archive:
+            if member.isfile():
+                part = "train" if "bydate-train" in member.name else "test"
+                posts[part][member.name] = archive.extractfile(member).read().decode("latin-1")
+    return [[part[name] for name in sorted(part)] for part in posts.values()]
+
+
+def tfidf():
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    train, test = newsgroups()
+    vectorizer = TfidfVectorizer(min_df=2, dtype=np.float32)
+    return vectorizer.fit_transform(train), vectorizer.transform(test)
+
+
+def minilm(passages=60_000, words=24):
+    """all-MiniLM-L6-v2 embeddings of newsgroup passages. They take minutes, so they are kept."""
+    kept = Path(platformdirs.user_cache_dir("knndist-benchmarks")) / f"minilm-{passages}.npy"
+    if not kept.exists():
+        bodies = (post.partition("\n\n")[2].split() for part in newsgroups() for post in part)
+        texts = [
+            " ".join(body[at : at + words])
+            for body in bodies
+            for at in range(0, min(len(body), 5 * words) - words + 1, words)
+        ]
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        np.save(kept, _embedded(texts[:passages]))
+    return split(np.load(kept), 6000)
+
+
+def _embedded(texts):
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    model = "Xenova/all-MiniLM-L6-v2"
+    session = onnxruntime.InferenceSession(hf_hub_download(model, "onnx/model.onnx"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(48)
+    tokens = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
+    lengths, rows = np.array(list(map(len, tokens))), np.empty((len(texts), 384), np.float32)
+    for length in np.unique(lengths):  # batches of one length need no padding
+        alike = np.flatnonzero(lengths == length)
+        for batch in np.array_split(alike, len(alike) // 64 + 1):
+            ids = np.array([tokens[at] for at in batch])
+            feed = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+            rows[batch] = session.run(None, feed)[0].mean(axis=1)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)

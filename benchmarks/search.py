@@ -1,0 +1,162 @@
+"""The search beside its peers, in one run: python -m benchmarks.search [WORD ...]
+
+A WORD picks the cases whose names contain it. Both sides start from arrays in memory, and all
+preparation is timed. Our distances are checked against a float64 scan, and the peers' against ours.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import dask
+import numpy as np
+from scipy.spatial.distance import cdist
+
+import knndist
+from benchmarks import data, peers
+from benchmarks.timing import best_of, cpu_name
+
+DENSE = {
+    "intelex": peers.intelex,
+    "FAISS": peers.faiss,
+    "scikit-learn": peers.sklearn,
+    "NumPy": peers.numpy,
+}
+L1 = {"FAISS": peers.faiss_l1, "scikit-learn": partial(peers.sklearn, metric="manhattan")}
+
+
+@dataclass
+class Case:
+    name: str
+    sets: Callable
+    target: float | None
+    rivals: dict = field(default_factory=lambda: DENSE)
+    k: int = 10
+    metric: str = "euclidean"
+
+
+def fashion():
+    return data.fashion_mnist()[::2]
+
+
+def awkward(change):
+    rows = change(np.vstack(data.gaussian(100_000, 3000, 128)), np.random.default_rng(1))
+    return rows[:-3000].astype(np.float32), rows[-3000:].astype(np.float32)
+
+
+def dominant_column(rows, random):
+    return rows * np.r_[1000, np.ones(127)]
+
+
+def far_clusters(rows, random):
+    return rows + 100 * random.standard_normal((10, 128))[random.integers(0, 10, len(rows))]
+
+
+def duplicates(rows, random):
+    return np.where(random.random((len(rows), 1)) < 0.9, rows[0], rows)
+
+
+def farthest_first(rows, random):
+    rows = rows * random.uniform(0.1, 3, (len(rows), 1))
+    return rows[np.argsort(-np.linalg.norm(rows, axis=1))]
+
+
+def uniform(width):
+    return data.split(np.random.default_rng(0).random((1_020_000, width)), 20_000)
+
+
+def bits(test_rows):
+    """Columns as unevenly filled as words are."""
+    random = np.random.default_rng(0)
+    shares = (random.random(1899) ** 8).astype(np.float32) / 2
+    rows = random.random((100_000 + test_rows, 1899), np.float32) < shares
+    return data.split(rows.view(np.uint8), test_rows)
+
+
+def gower():
+    """Gower's embedding of 6 numbers and 8 categories of 12 values."""
+    random = np.random.default_rng(0)
+    categories = [np.eye(12)[random.zipf(1.5, 103_000) % 12] / 2 for _ in range(8)]
+    return data.split(np.hstack([random.random((103_000, 6)), *categories]).astype("f4"), 3000)
+
+
+gaussian_128 = partial(data.gaussian, 300_000, 6000, 128)
+TREE = {"cKDTree": peers.kd_tree}
+CASES = [
+    Case("Fashion-MNIST", fashion, 12),
+    Case("Fashion-MNIST as float32", lambda: [rows.astype("f4") for rows in fashion()], None),
+    Case("GloVe", data.glove, 12),
+    Case("MiniLM", data.minilm, 12),
+    Case("Gaussian", gaussian_128, 5),
+    Case("Gaussian", partial(data.gaussian, 60_000, 6000, 768), 5),
+    Case("Gaussian, k = 100", gaussian_128, 4, k=100),
+    Case("Gaussian, k = 1,000", gaussian_128, 2, k=1000),
+    Case("Awkward: one dominant column", partial(awkward, dominant_column), 1),
+    Case("Awkward: tight far clusters", partial(awkward, far_clusters), 1),
+    Case("Awkward: 90 % duplicates", partial(awkward, duplicates), 1),
+    Case("Awkward: farthest first", partial(awkward, farthest_first), 1),
+    Case("Awkward: 10 queries", partial(data.gaussian, 1_000_000, 10, 128), 1),
+    Case("Awkward: 100 training rows", partial(data.gaussian, 100, 300_000, 128), 1),
+    *(Case("Narrow, uniform", partial(uniform, width), 2, TREE) for width in (2, 3, 8)),
+    Case("Bits, Hamming", partial(bits, 2000), 2, {"FAISS": peers.faiss_binary}, metric="hamming"),
+    Case("Bits, Jaccard", partial(bits, 100), 2, {"SciPy": peers.scipy_jaccard}, metric="jaccard"),
+    Case("Sparse TF-IDF", data.tfidf, 2, {"sparse_dot_topn": peers.sparse_dot_topn}, 10, "cosine"),
+    Case("Manhattan", partial(data.gaussian, 100_000, 2000, 128), 3, L1, metric="manhattan"),
+    Case("Gower, embedded", gower, 3, L1, metric="manhattan"),
+    Case(
+        "Neighbour graph of Fashion-MNIST",
+        lambda: (fashion()[0], None),
+        2,
+        {"PyNNDescent": peers.pynndescent},
+    ),
+]
+
+
+def ours(train, test, k, metric):
+    return dask.compute(*knndist.kneighbors(train, test, k, metric))[0]
+
+
+def check(distances, train, test, case):
+    queries = (train if test is None else test)[:10]
+    if isinstance(train, np.ndarray):
+        table = cdist(queries, train, {"manhattan": "cityblock"}.get(case.metric, case.metric))
+    else:
+        from sklearn.metrics.pairwise import cosine_distances
+
+        table = cosine_distances(queries.astype(float), train.astype(float))
+    expected = np.sort(table, axis=1)[:, test is None :][:, : case.k]
+    np.testing.assert_allclose(distances[:10], expected, rtol=1e-10, atol=1e-14)
+
+
+def measure(case):
+    train, test = case.sets()
+    own, distances = best_of(partial(ours, train, test, case.k, case.metric))
+    check(distances, train, test, case)
+    if train.dtype == np.uint8 and case.metric == "euclidean":  # peers are quickest in float32
+        train, test = (rows if rows is None else rows.astype("f4") for rows in (train, test))
+    timed = {name: best_of(partial(run, train, test, case.k)) for name, run in case.rivals.items()}
+    fastest = min(timed, key=lambda name: timed[name][0])
+    seconds, theirs = timed[fastest]
+    same = np.isclose(theirs, distances, rtol=1e-3, atol=1e-3 * distances.mean()).all(axis=1).mean()
+    sizes = train.shape[0], len(distances), train.shape[1]
+    return [
+        case.name,
+        " × ".join(f"{size:,}" for size in sizes),
+        f"{own:.3f}",
+        f"{fastest} {seconds:.3f}",
+        f"{seconds / own:.1f}x",
+        f"{case.target}x" if case.target else "",
+        f"{100 * same:.0f} %",
+    ]
+
+
+if __name__ == "__main__":
+    print(f"{cpu_name()}\n")
+    print(
+        "| Work | Train × test × columns | knndist, s | Fastest peer, s | Ratio | Target | Same |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    for case in CASES:
+        if any(word in case.name for word in sys.argv[1:] or [""]):
+            print("|", " | ".join(measure(case)), "|", flush=True)

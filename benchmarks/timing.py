@@ -1,0 +1,22 @@
+"""One way to time things."""
+
+import time
+from pathlib import Path
+
+from llvmlite.binding import get_host_cpu_name
+
+
+def best_of(run, tries=3, patience=8.0):
+    """The shortest time and the result. Slow runs get two tries, as the first may compile."""
+    times = []
+    while len(times) < 2 or (len(times) < tries and sum(times) < patience) or sum(times) < 1:
+        start = time.perf_counter()
+        result = run()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def cpu_name():
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return f"{len(models)} cores of {models[0]} ({get_host_cpu_name()})"
