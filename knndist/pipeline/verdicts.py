@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from knndist.pipeline.exhibits import Curator, store_exhibits
 from knndist.pipeline.inputs import Inputs
 from knndist.pipeline.runner import Runner
 from knndist.pipeline.tuning import Choice
@@ -22,7 +23,8 @@ def write_verdicts(
 ) -> dict[str, Any]:
     job, labels = inputs.job, inputs.labels
     contest = contest_of(labels, choice.threshold)
-    poll = Poll(neighbours, choice.k, labels, labels.test, job.vote, contest)
+    curator = Curator.of(inputs.queries.rows, job.search.seed)
+    poll = Poll(neighbours, choice.k, labels, labels.test, job.vote, contest, curator)
     names = _stored_names(inputs)
     store = PredictionStore.create(
         folder.place(PREDICTIONS),
@@ -33,6 +35,7 @@ def write_verdicts(
     )
     tally = poll.run(runner, store, names)
     store.mark_complete()
+    store_exhibits(tally.exhibits, inputs, folder)
     if job.output.predictions in TABLES:
         write = write_csv if job.output.predictions == "csv" else write_parquet
         write(folder.place(TABLES[job.output.predictions]), _table(inputs, store, names))

@@ -1,6 +1,6 @@
 """Stored neighbours to predictions and counts, a task for each chunk of test rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
 from typing import Any, Self
@@ -12,6 +12,7 @@ from knndist.methods import votes
 from knndist.methods.residuals import Residuals
 from knndist.methods.scores import ClassCounts
 from knndist.methods.votes import ABSTAINED, Contest
+from knndist.pipeline.exhibits import Ballots, Curator, Exhibits
 from knndist.pipeline.labels import Labels
 from knndist.pipeline.runner import Runner
 from knndist.rows import Array, Rows, gather, load, spans
@@ -33,9 +34,12 @@ class Tally:
     predicted: Array
     """Rows given each class."""
 
+    exhibits: Exhibits = field(default_factory=Exhibits)
+
     def __add__(self, other: Self) -> Self:
         scores = self.scores and self.scores + other.scores
-        return type(self)(scores, self.counts + other.counts, self.predicted + other.predicted)
+        counts, predicted = self.counts + other.counts, self.predicted + other.predicted
+        return type(self)(scores, counts, predicted, self.exhibits + other.exhibits)
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Poll:
     vote: Vote
     contest: Contest | None
     """None in a regression."""
+
+    curator: Curator | None = None
 
     @property
     def block_rows(self) -> int:
@@ -75,9 +81,14 @@ class Poll:
 
         def block(span: slice) -> Tally:
             part = Neighbours(*(column[span] for column in found))
-            tally, answers = self._block(
-                part, said[span], weights[span], None if truth is None else truth[span]
-            )
+            known = None if truth is None else truth[span]
+            tally, answers = self._block(part, said[span], weights[span], known)
+            if self.curator:
+                ballots = Ballots(
+                    rows.start + span.start, known, answers["predicted"], answers.get("confidence"),
+                    part.indices, said[span], part.distances,
+                )  # fmt: skip
+                tally = replace(tally, exhibits=self.curator.pick(ballots))
             if store:
                 if names is not None:
                     answers["predicted"] = names[answers["predicted"]]
