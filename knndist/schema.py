@@ -58,6 +58,9 @@ class Schema(BaseModel, frozen=True):
     heading: tuple[str, ...] = ()
     """Every column of a table, feature or not, in the order of its file."""
 
+    blank_columns: int = 0
+    """How many more it had with no name and no value. They do not count as places."""
+
     notes: tuple[str, ...] = ()
     """What the user should know about the reading, such as a mail that was unreadable."""
 

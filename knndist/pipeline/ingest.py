@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
@@ -10,9 +10,9 @@ import numpy as np
 
 from knndist.errors import InputError, redacted
 from knndist.readers import formats, sources
-from knndist.readers.batch import Request
+from knndist.readers.batch import Batch, Request
 from knndist.readers.labels import read_labels
-from knndist.rows import LazyRows, Rows
+from knndist.rows import LazyRows
 from knndist.schema import Role, Schema, asked_roles, find_column
 from knndist.storage import anndata, files, trees
 from knndist.storage.appending import is_sparse
@@ -25,31 +25,34 @@ from knndist.storage.datasets import (
     open_dataset,
 )
 from knndist.storage.views import TEXT, Column, Sliceable
-from knndist.storage.writing import DatasetWriter, finished_facts, new_dataset
+from knndist.storage.writing import DatasetWriter, finished_facts, is_untouched, new_dataset
 
 log = logging.getLogger(__name__)
 
 PROGRESS_SECONDS = 3.0
 
-Pieces = Generator[tuple[Rows, Mapping[Role, Rows]], None, Schema]
+Pieces = Generator[Batch | Dataset, None, Schema]
 """Consecutive features with their other columns, and then what they all mean."""
 
 
 def ingest(request: Request, store: str, labels: str | None = None) -> Dataset:
     """Write any source as a store of our own. `labels` is a file with one label for each row."""
-    _write(request, store, labels and _checked(labels), labelled=labels is not None)
+    _refuse_wrong_paths(request.source, labels)
+    _write(request, store, labels, labelled=labels is not None)
     return _stored(request, store)
 
 
 def dataset(request: Request, scratch: str, labels: str | None = None) -> Dataset:
     """A Zarr source where it lies; any other by way of `scratch`, which a rerun uses again."""
-    labelled = labels is not None and bool(_checked(labels))
-    if trees.is_zarr(sources.resolved(_checked(request.source))):
+    _refuse_wrong_paths(request.source, labels)
+    labelled = labels is not None
+    if trees.is_zarr(sources.resolved(request.source)):
         found = open_dataset(request.source, _choice(request, labelled=labelled))
         assert found is not None
         _refuse_column_settings(found, request)
     else:
-        if finished_facts(files.absolute(scratch)).get("recipe") != _recipe(request):
+        url = files.absolute(scratch)
+        if finished_facts(url).get("recipe") != _recipe(request) or not is_untouched(url):
             _write(request, scratch, None, labelled=labelled)
         found = _stored(request, scratch)
     if labels is None:
@@ -64,9 +67,9 @@ def source_stamp(source: str) -> str:
     return files.digest([[redacted(url) for url in places], stamps])
 
 
-def _checked(source: str) -> str:
-    sources.matches(source)
-    return source
+def _refuse_wrong_paths(*paths: str | None) -> None:
+    for path in filter(None, paths):
+        sources.matches(path)
 
 
 def _recipe(request: Request) -> str:
@@ -75,6 +78,7 @@ def _recipe(request: Request) -> str:
     return files.digest(
         [
             source_stamp(request.source),
+            files.stamp(*filter(trees.is_zarr, sources.matches(request.source))),  # their labels
             job.input.model_dump(exclude={"classes", "train_labels", "test_labels"}),
             asked_roles(job),
             job.text.model_dump(),
@@ -110,15 +114,17 @@ def _write(request: Request, store: str, labels: str | None, *, labelled: bool) 
         )
 
 
-def _pour(pieces: Pieces, writer: DatasetWriter, name: str, skip: Role | None) -> Schema:
+def _pour(batches: Pieces, writer: DatasetWriter, name: str, skip: Role | None) -> Schema:
     told = time.monotonic()
     while True:
         try:
-            features, columns = next(pieces)
+            batch = next(batches)
         except StopIteration as end:
             schema: Schema = end.value
             return schema
-        writer.append(features, {role: columns[role] for role in columns if role != skip})
+        writer.append(
+            batch.features, {role: batch.columns[role] for role in batch.columns if role != skip}
+        )
         if time.monotonic() - told > PROGRESS_SECONDS:
             told = time.monotonic()
             log.info("Reading %s: %s rows so far", redacted(name), f"{writer.rows:,}")
@@ -129,19 +135,8 @@ def _pieces(request: Request, *, labelled: bool) -> Pieces:
     if not all(map(trees.is_zarr, parts)):
         parts = sources.parts(request.source)
         if not all(sources.suffix(part) in trees.SUFFIXES for part in parts):
-            return _batches(request)
+            return formats.read(request)
     return _arrays(parts, request, _choice(request, labelled=labelled))
-
-
-def _batches(request: Request) -> Pieces:
-    with closing(formats.read(request)) as batches:
-        while True:
-            try:
-                batch = next(batches)
-            except StopIteration as end:
-                schema: Schema = end.value
-                return schema
-            yield batch.features, batch.columns
 
 
 def _arrays(parts: list[str], request: Request, choice: Choice) -> Pieces:
@@ -159,7 +154,7 @@ def _arrays(parts: list[str], request: Request, choice: Choice) -> Pieces:
                         "parts of one data set. Give a pattern that matches only the parts."
                     )
             gaps += found.schema.gaps
-            yield found.features, found.columns
+            yield found
     assert first is not None
     return first.schema.model_copy(update={"gaps": gaps})
 

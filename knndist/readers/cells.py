@@ -11,14 +11,31 @@ Decimal = Literal[".", ","] | None
 """None if nothing shows the mark. A point is then taken for it, and 1,234 is no number."""
 
 GAPS = frozenset(
-    ["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "\\N"]
+    [
+        "",
+        "?",
+        "NA",
+        "N/A",
+        "n/a",
+        "#N/A",
+        "<NA>",
+        "NaN",
+        "nan",
+        "-nan",
+        "NAN",
+        "null",
+        "NULL",
+        "\\N",
+    ]
 )
 
 _TRUTH = {"true": 1.0, "false": 0.0}
-_PLAIN = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.ASCII | re.IGNORECASE)
+_PLAIN = re.compile(
+    r"[-+]?((\d++\.?\d*+|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.ASCII | re.IGNORECASE
+)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([, '’\xa0\u202f]\d{3})+(\.\d*)?", re.ASCII)
 _SWAP_MARKS = str.maketrans(".,", ",.")
-_DRESSED = re.compile(r"(?!\d\d?\.\d\d?\.\d)[-+($€£ ]*\d[\d.,'’\s]*[%$€£)]?")
+_DRESSED = re.compile(r"(?!\d\d?\.\d\d?\.\d)[-+($€£ ]*\d[\dO.,'’\s]*[%$€£)]?")
 
 
 def number(text: str, decimal: Decimal = None) -> float | None:
@@ -36,7 +53,7 @@ def is_number(text: str) -> bool:
 
 
 def resembles_number(text: str) -> bool:
-    """As 12 %, $5 and 1,5 do, which must not pass for categories."""
+    """As 12 %, $5, 1,5 and 4O do, which must not pass for categories."""
     return bool(_DRESSED.fullmatch(text))
 
 

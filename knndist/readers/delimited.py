@@ -7,13 +7,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import PurePosixPath
 
 import pyarrow as pa
 from pyarrow import csv
 
-from knndist.errors import InputError
+from knndist.errors import InputError, listing
 from knndist.readers import lines
 from knndist.readers.batch import Request
 from knndist.readers.cells import GAPS, Decimal, number
@@ -25,13 +25,16 @@ from knndist.readers.sheet import Piece, Sheet
 
 MOST_THREADS = 4
 
+_TOTAL = re.compile(rb'[,;|\s"]*(grand |sub)?(totals?|sum):?[" ]*[,;|\t]', re.IGNORECASE)
 _NULLS = sorted(GAPS | {f" {gap}" for gap in GAPS})
 
 
 @contextmanager
 def open_sheet(url: str, request: Request) -> Iterator[Sheet | None]:
     with closing(lines.blocks(url)) as blocks:
-        yield _sheet(url, (block for block in blocks if not block.text.isspace()), request)
+        yield _sheet(
+            url, dropwhile(lambda block: not block.text.strip(b",;| \t\n"), blocks), request
+        )
 
 
 def _sheet(url: str, blocks: Iterator[Lines], request: Request) -> Sheet | None:
@@ -57,9 +60,10 @@ def _sheet(url: str, blocks: Iterator[Lines], request: Request) -> Sheet | None:
         url,
         names,
         headed=top.names is not None,
-        pieces=partial(parser.pieces, chain([first], blocks), kept, texts),
+        pieces=partial(parser.pieces, _refusing_total(chain([first], blocks), url), kept, texts),
         decimal=decimal,
-        notes=_title_notes(top.titles, url),
+        blank_columns=len(blank),
+        notes=_notes(url, top.titles, sorted(blank)),
     )
 
 
@@ -94,8 +98,8 @@ def _has_text(rows: Sequence[Record], place: int, decimal: Decimal) -> bool:
 def _blank_columns(top: Top, first: Lines, parser: "Parser", request: Request) -> set[int]:
     """Those with no name and no value, which spreadsheets leave around a table."""
     like = request.like
-    if not top.names and like and top.width == len(like.heading):
-        return set()
+    if not top.names and like and not like.blank_columns and top.width == len(like.heading):
+        return set()  # a short test set may have a column of only gaps
     rows = [cells for _, cells in top.rows if len(cells) == top.width]
     blank = {
         place
@@ -114,13 +118,28 @@ def _first_value(column: pa.Array) -> int | None:
     return next(row for row, text in enumerate(column.to_pylist()) if text.strip())
 
 
-def _title_notes(titles: list[Record], url: str) -> tuple[str, ...]:
-    if not titles:
-        return ()
-    name = PurePosixPath(url.partition("?")[0]).name
-    text = re.sub(r"\s+", " ", " ".join(titles[0].cells)).strip()[:60]
-    more = f" and {len(titles) - 1} more" * (len(titles) > 1)
-    return (f"{name}: skipped the line {text!r}{more}, above the table.",)
+def _refusing_total(blocks: Iterator[Lines], url: str) -> Iterator[Lines]:
+    """A last row of sums would pass for an outlier, and spoil every mean and scale."""
+    last = Lines(b"", 1)
+    for block in blocks:
+        last = block if block.text and not block.text.isspace() else last
+        yield block
+    above, _, row = last.text.rstrip().rpartition(b"\n")
+    if above and _TOTAL.match(row) and not any(map(_TOTAL.match, above.split(b"\n"))):
+        line = last.first + lines.count_lines(above) + 1
+        raise InputError(f"{url}, line {line}: this is a total, not a row of data. Remove it.")
+
+
+def _notes(url: str, titles: list[Record], blank: list[int]) -> tuple[str, ...]:
+    notes = []
+    if titles:
+        text = " ".join(" ".join(titles[0].cells).split())[:60]
+        more = f" and {len(titles) - 1} more" * (len(titles) > 1)
+        notes.append(f"skipped the line {text!r}{more}, above the table")
+    if blank:
+        numbers = listing(place + 1 for place in blank)
+        notes.append(f"left out the empty column{'s' * (len(blank) > 1)} {numbers}")
+    return tuple(f"{PurePosixPath(url.partition('?')[0]).name}: {note}." for note in notes)
 
 
 @dataclass(frozen=True)

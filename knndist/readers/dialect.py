@@ -68,7 +68,9 @@ def _fit(sample: Lines, separator: str) -> _Fit | None:
         return None
     if separator == WHITESPACE and (numbers < 2 or 2 * numbers <= width):
         # These spaces may lie between words, so any other separator that fits comes first.
-        return _Fit(False, -1, share) if share >= 0.9 or numbers >= 1 else None
+        return (
+            _Fit(False, -1, share) if len(alike) >= 0.9 * len(everything) or numbers >= 1 else None
+        )
     return _Fit(share >= 0.75, numbers, share)
 
 

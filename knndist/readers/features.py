@@ -68,7 +68,7 @@ class Features:
         return narrow
 
     def _from_text(self, at: int, cells: Cells, decimal: Decimal) -> Array:
-        if at in self._unsettled and is_categorical(cells.counts(), decimal):
+        if at in self._unsettled and is_categorical(cells, decimal):
             self._categories[at] = Categories(self._testing or cells.name in self._kept)
         if at in self._categories:
             return self._categories[at].encode(cells)

@@ -63,8 +63,10 @@ def _is_padded_title(records: list[Record], width: int) -> bool:
     if not below or not filled or len(filled) > 2 or is_number(filled[0][1]):
         return False
     place, text = filled[0]
+    if filled[-1][0] > place + 1:
+        return False
     used = sum(any(row[at] for row in below) for at in range(width))
-    if 2 * len(filled) > used or any(row[place] == text for row in below):
+    if 2 * len(filled) > used or any(row[at] == cell for row in below for at, cell in filled):
         return False
     return " " in text or (place == 0 and any(_is_text_row(row) for row in below[:5]))
 
@@ -80,6 +82,8 @@ def _names_above(line: Record, rows: list[Record], width: int, separator: str) -
         names = names[1:] if names[0] == "#" and len(names) > width else names
         names[0] = names[0].removeprefix("# ")
         return names if len(names) == width else None
+    if len(names) == width:  # a padded title
+        return None
     while names and not names[-1]:
         names.pop()
     if len(names) < 2 or len(names) > width or any(map(is_number, names)):
@@ -181,7 +185,7 @@ def _numbers_are_names(
     below = [row[place] for row in body for place in places if row[place] not in GAPS]
     if below[: len(head)] == [str(len(head) + count) for count in range(len(head))]:
         return False
-    fractions = not any(cell.lstrip("-").isdecimal() for cell in below)
+    fractions = 2 * sum(cell.lstrip("-").isdecimal() for cell in below) < len(below)
     if texts_new or len(head) > 5 or (fractions and len(body) > 1) or (not cells[0] and head[2:]):
         return True
     return None if len(head) > 2 and len(body) >= ENOUGH_ROWS else False

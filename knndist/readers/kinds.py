@@ -69,11 +69,13 @@ class Cells:
         return np.array(texts, np.dtypes.StringDType())[self.codes]
 
 
-def is_categorical(counts: dict[str, int], decimal: Decimal) -> bool:
+def is_categorical(cells: Cells, decimal: Decimal) -> bool:
     """False for numbers with a few strays among them, which are mistakes to be refused."""
+    counts = cells.counts()
     numbers = {text: value for text in counts if (value := number(text, decimal)) is not None}
     strays = counts.keys() - numbers.keys()
-    if all(map(resembles_number, strays)):
+    repeated_header = bool(numbers) and strays == {cells.name}
+    if repeated_header or all(map(resembles_number, strays)):
         return False
     as_numbers, as_strays = (sum(counts[text] for text in kind) for kind in (numbers, strays))
     if as_numbers < as_strays and len(numbers) <= len(strays):

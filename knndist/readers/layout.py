@@ -39,6 +39,12 @@ def columns_named(asked: Iterable[str], names: Sequence[str]) -> set[str]:
 def _afresh(sheet: Sheet, names: list[str], request: Request) -> Schema:
     settings, testing = request.job.input, request.like is not None
 
+    if settings.features is not None and not testing:
+        raise InputError(
+            f"input.features picks an array, but {sheet.url} is a table. "
+            "Remove it, and name the columns to leave out in input.ignore."
+        )
+
     def find(key: str, asked: str) -> str | None:
         if (place := find_column(asked, names)) is not None:
             return names[place]
@@ -82,6 +88,7 @@ def _afresh(sheet: Sheet, names: list[str], request: Request) -> Schema:
         ignored=tuple(name for name in dict.fromkeys(ignored) if name not in roles.values()),
         text=text,
         heading=tuple(names),
+        blank_columns=sheet.blank_columns,
     )
 
 
@@ -125,6 +132,7 @@ def _after(like: Schema, sheet: Sheet, names: list[str], request: Request) -> Sc
         ignored=(*(name for name in like.ignored if name in present), *unused),
         text=like.text,
         heading=tuple(heading),
+        blank_columns=sheet.blank_columns,
         notes=(note,) if unused else (),
     )
 

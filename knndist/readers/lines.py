@@ -11,7 +11,7 @@ import numpy as np
 from knndist.errors import InputError
 from knndist.readers.sources import opened
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 2 << 20
 LONGEST_ROW = 128 << 20
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]

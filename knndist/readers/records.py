@@ -88,10 +88,10 @@ def _whole_records(text: bytes, separator: str) -> int | None:
     end = whole.end() if whole else 0
     if end < len(text) and not patterns.unfinished.fullmatch(text, end):
         return None
-    if separator == "\t" and not patterns.simple.fullmatch(text, 0, end):
-        # Tabs seldom come with quoting. If each line is a full row, no quote spans two.
-        tabs = {line.count(b"\t") for line in text.split(b"\n") if line}
-        return None if len(tabs) == 1 and tabs != {0} else end
+    if separator not in ",;" and not patterns.simple.fullmatch(text, 0, end):
+        # Tabs and spaces seldom come with quoting. If each line is a full row, no quote spans two.
+        cuts = {line.count(separator.encode()) for line in text.split(b"\n") if line}
+        return None if len(cuts) == 1 and cuts != {0} else end
     return end
 
 

@@ -34,6 +34,7 @@ class Sheet:
     declared: Mapping[int, bool] = field(default_factory=dict)
     """Whether a column is categorical, where the format says so."""
 
+    blank_columns: int = 0
     notes: tuple[str, ...] = ()
 
 

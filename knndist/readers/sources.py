@@ -67,9 +67,10 @@ def parts(source: str) -> list[str]:
         if not filesystem.isdir(path):
             found.append(match)
             continue
-        below = (name.removeprefix(path).lstrip("/") for name in filesystem.find(path))
-        kept = sorted((name for name in below if not _BYSTANDER.search(name)), key=_naturally)
-        found += [f"{match.rstrip('/')}/{name}" for name in kept]
+        below = [name.removeprefix(path).lstrip("/") for name in filesystem.find(path)]
+        kept = [name for name in below if not _BYSTANDER.search(name)]
+        kept = kept or [name for name in below if "/" in name]  # Maildir hides its folders
+        found += [f"{match.rstrip('/')}/{name}" for name in sorted(kept, key=_naturally)]
     if not found:
         raise InputError(f"{source} holds no data files. Check the path.")
     return found

@@ -17,7 +17,7 @@ from knndist.readers.batch import Batch, Batches, Request
 from knndist.readers.cells import narrowest, number
 from knndist.readers.lines import Lines
 from knndist.rows import Array
-from knndist.schema import Schema
+from knndist.schema import ROLE_KEYS, Schema, asked_roles
 
 MOST_COLUMNS = 2**31 - 1
 
@@ -26,10 +26,11 @@ _ASIDE = re.compile(rb"#[^\n]*|\bqid:\d+")
 
 def read(parts: Sequence[str], request: Request) -> Batches:
     settings = request.job.input
-    if request.like is None and (settings.ignore or settings.categorical):
+    unfit = [ROLE_KEYS[role] for role in asked_roles(request.job) if role != "label"]
+    unfit += [f"input.{key}" for key in ("ignore", "categorical") if getattr(settings, key)]
+    if unfit and request.like is None:
         raise InputError(
-            f"{request.source} is svmlight, whose columns are all used as numbers. "
-            "Remove input.ignore and input.categorical."
+            f"{request.source} is svmlight, whose columns are all features. Remove {unfit[0]}."
         )
     labelled = None
     for url in parts:

@@ -95,6 +95,8 @@ class _Table:
         self, parts: Sequence[str], open_sheet: SheetOpener
     ) -> Generator[NamedPiece, None, None]:
         request = self._request
+        if len(parts) > 1:
+            self._notes[f"Read {len(parts):,} files as one table."] = None
         for url in parts:
             with open_sheet(url, request) as sheet:
                 if sheet is not None:

@@ -13,7 +13,7 @@ from knndist.storage.arrays import FORMAT, MARK, Group, StoredArray, create_arra
 from knndist.storage.sparse import index_type
 from knndist.storage.views import TEXT
 
-BUFFER_BYTES = 16 << 20
+BUFFER_BYTES = 8 << 20
 """How much is gathered for one write, and moved in one step of a copy."""
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from knndist.errors import InputError, listing
+from knndist.errors import InputError, listing, redacted
 from knndist.rows import LazyRows
 from knndist.schema import ROLE_KEYS, Role, Schema, find_column, folded, usual_column
 from knndist.storage import anndata, files
@@ -83,7 +83,7 @@ def as_dataset(node: Node, name: str, choice: Choice, url: str | None = None) ->
         features, within = _matrix(node, path, f"{name}/{path}"), f"/{path}"
     schema = _schema(node, path, features.shape[1])
     columns, roles = _roles(node, choice, schema)
-    stamp = files.digest([within, files.stamp(url + within)]) if url else ""
+    stamp = files.digest([redacted(url + within), files.stamp(url + within)]) if url else ""
     return Dataset(name, features, stamp, schema.model_copy(update={"roles": roles}), columns)
 
 

@@ -21,6 +21,7 @@ _MEMBERS = ("X", SCHEMA_ARRAY, *ROLE_ARRAYS.values())
 
 class DatasetWriter:
     def __init__(self, url: str) -> None:
+        self._url = url
         self._group = create_group(url, complete=False)
         self._features: GrowingArray | GrowingSparse | None = None
         self._columns: dict[Role, GrowingArray] = {}
@@ -47,7 +48,7 @@ class DatasetWriter:
         described.append(np.frombuffer(json.dumps(schema.model_dump()).encode(), np.uint8))
         for array in (self._features, described, *self._columns.values()):
             array.close()
-        record_facts(self._group, complete=True, **facts)
+        record_facts(self._group, complete=True, seal=_seal(self._url), **facts)
 
 
 @contextmanager
@@ -77,6 +78,15 @@ def finished_facts(url: str) -> dict[str, Any]:
     """What was recorded on a complete store of ours; nothing for anything else."""
     facts = _facts(url)
     return facts if facts.get("complete") else {}
+
+
+def is_untouched(url: str) -> bool:
+    """Whether a complete store still has the very files that were written."""
+    return finished_facts(url).get("seal") == _seal(url)
+
+
+def _seal(url: str) -> str:
+    return files.stamp(*(f"{url}/{member}" for member in _MEMBERS))
 
 
 def _facts(url: str) -> dict[str, Any]:

@@ -62,6 +62,12 @@ def test_scratch_is_used_again_until_files_or_settings_change(table, store):
     assert dataset(request(table, label="other"), str(store)).rows == 3
 
 
+def test_scratch_that_lost_a_chunk_is_made_again(table, store):
+    cells = Seen(dataset(request(table), str(store))).cells
+    (store / "X/c/0/0").unlink()
+    assert Seen(dataset(request(table), str(store))).cells == cells
+
+
 def test_the_stamp_follows_the_features_and_not_the_label(read, table):
     def stamp(**settings):
         return read(table, **settings).dataset.stamp

@@ -102,6 +102,7 @@ def test_a_url(tmp_path):
         ("a,b\n1,2\n3,inf\n", "line 3: the value in column 'b' is infinite"),
         ("a,b,a\n1,2,3\n", "two columns named 'a'"),
         ("red,round\ngreen,long\n", "could be a header or a row"),
+        ("id,a,label\nr,1,x\ns,2,y\nTotal,3,\n\n", "line 4: this is a total"),
         ("", "no rows"),
         ("a,label\n", "no rows"),
         (bytes(range(256)), "not text"),
@@ -129,6 +130,9 @@ def test_settings_settle_what_is_ambiguous(read):
     [
         ("0,1,2\n3,4,5\n", ("1", "2", "3"), 2),
         ("0,1,2\n0.5,0.25,1.5\n2.5,0.1,0.2\n", ("0", "1", "2"), 2),
+        ("0,1,2\n0.5,0.25,1\n2.5,0.1,0\n", ("0", "1", "2"), 2),
+        ("New York,,,x\nParis,1,2,x\nRome,4,5,y\n", ("1", "2", "3", "4"), 3),
+        ('" 0.1 0.2\nof 0.3 0.2\n" 1.5 2\n', ("1", "2", "3"), 3),
         ("400,402,label\n1,2,a\n", ("400", "402"), 1),
         ("colour,shape\n" + "red,round\ngreen,long\n" * 10, ("colour", "shape"), 20),
         ("y,round\ngreen,long\n" * 10, ("1", "2"), 20),

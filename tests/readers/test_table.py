@@ -39,6 +39,7 @@ def test_a_test_set_without_a_header_may_lack_its_label(read):
     train = read("a,1,2\nb,3,4\n", label="first")
     test = read("5,6\n", like=train, label="first")
     assert (test.schema.names, test.cells, test.dataset.columns) == (("2", "3"), [[5, 6]], {})
+    assert read("5,6,\n", like=read("a,1,2,\nb,3,4,\n", label="first")).cells == [[5, 6]]
     assert read(",5,\n", like=train).cells == [[5, None]]
     with pytest.raises(InputError, match="has 4 columns, but the training set has 3"):
         read("a,1,2,3\n", like=train)
@@ -80,6 +81,8 @@ def test_a_column_that_counts_the_rows_is_refused(read):
         (["0", "1"] * 150, "O"),
         (["1.5", "2.5"], "x"),
         ([], "12%"),
+        (["1", "17"], "4O"),
+        (["1", "2"], "a"),
     ],
 )
 def test_a_stray_among_numbers_is_refused_by_cell(read, values, stray):
