@@ -10,9 +10,9 @@ import numpy as np
 from knndist.errors import InputError
 from knndist.methods import encodings, metrics
 from knndist.methods.class_rates import BINS, Binning, NaiveBayes, as_probabilities, class_rates
+from knndist.methods.column_statistics import Moments
 from knndist.methods.encoded import Encoded
 from knndist.methods.encodings import Encoding, Levels, Scaling
-from knndist.methods.moments import Moments
 from knndist.methods.whitening import Whitening
 from knndist.pipeline.labels import Labels, digest
 from knndist.pipeline.learning import Learner, checked

@@ -11,9 +11,9 @@ import numpy as np
 from knndist.job import Job
 from knndist.methods import class_rates, whitening
 from knndist.methods.checks import refuse_non_finite
+from knndist.methods.column_statistics import Moments, combined, moments_of
 from knndist.methods.encoded import Check, Encoded, dense, rows_in
 from knndist.methods.folds import folds_of, sampled
-from knndist.methods.moments import Moments, combined, moments_of
 from knndist.methods.search import Roster
 from knndist.methods.vocabulary import Vocabulary, document_counts
 from knndist.pipeline.ingest import source_stamp
