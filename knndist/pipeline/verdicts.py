@@ -8,6 +8,7 @@ import numpy as np
 from knndist.pipeline.exhibits import Curator, store_exhibits
 from knndist.pipeline.inputs import Inputs
 from knndist.pipeline.runner import Runner
+from knndist.pipeline.sample import Sample
 from knndist.pipeline.tuning import Choice
 from knndist.pipeline.voting import Poll, Tally, contest_of
 from knndist.rows import Array, spans
@@ -36,6 +37,7 @@ def write_verdicts(
     tally = poll.run(runner, store, names)
     store.mark_complete()
     store_exhibits(tally.exhibits, inputs, folder)
+    Sample.of(inputs).store(folder)
     if job.output.predictions in TABLES:
         write = write_csv if job.output.predictions == "csv" else write_parquet
         write(folder.place(TABLES[job.output.predictions]), _table(inputs, store, names))
