@@ -6,18 +6,36 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from knndist.api import Result, kneighbors, project, run
     from knndist.errors import InputError, KnndistError
+    from knndist.estimators import KNeighborsClassifier, KNeighborsRegressor, KNeighborsTransformer
     from knndist.job import Job
 
-__all__ = ["InputError", "Job", "KnndistError", "Result", "kneighbors", "project", "run"]
+__all__ = [
+    "InputError",
+    "Job",
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "KNeighborsTransformer",
+    "KnndistError",
+    "Result",
+    "kneighbors",
+    "project",
+    "run",
+]
 
-_MODULES = {"InputError": "errors", "KnndistError": "errors", "Job": "job"}
+_MODULES = {
+    "api": ("Result", "kneighbors", "project", "run"),
+    "errors": ("InputError", "KnndistError"),
+    "estimators": ("KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsTransformer"),
+    "job": ("Job",),
+}
 
 
 def __getattr__(name: str) -> Any:
     """Imported on first use, so that the command line starts at once."""
-    if name not in __all__:
-        raise AttributeError(f"module 'knndist' has no attribute {name!r}")
-    return getattr(import_module(f"knndist.{_MODULES.get(name, 'api')}"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"knndist.{module}"), name)
+    raise AttributeError(f"module 'knndist' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

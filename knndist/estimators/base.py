@@ -1,0 +1,147 @@
+"""What the three estimators share: holding the training rows, and searching them."""
+
+# ruff: noqa: N803, N806  # X is scikit-learn's name
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from dask.array.core import Array as DaskArray
+from dask.base import is_dask_collection
+from scipy.sparse import csr_array, csr_matrix
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.neighbors import NearestNeighbors
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from knndist.errors import InputError
+from knndist.estimators.blocks import in_memory, per_block
+from knndist.estimators.parameters import Parameters, space_of
+from knndist.graphs.neighbours import Side, neighbours
+from knndist.graphs.plan import plan_search
+from knndist.job import Chunks
+from knndist.methods.nearest import CANDIDATE, candidates
+from knndist.methods.search import Question
+from knndist.pipeline.arrays import as_rows
+from knndist.pipeline.runner import Runner
+from knndist.rows import Array
+from knndist.storage.arrays import is_zarr_array
+
+
+class Searcher(BaseEstimator):  # type: ignore[misc]
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """The distances and row numbers of each row's neighbours, nearest first.
+
+        Without X, each training row's neighbours are found among the others.
+        """
+        found = self._nearest(X, n_neighbors)
+        empty = np.empty((0, found.shape[1]), CANDIDATE)
+        distances, indices = (
+            per_block(_field, found, name, like=empty[name]) for name in ("distance", "row")
+        )
+        return (distances, indices) if return_distance else indices
+
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
+        """The neighbours as CSR, rows × training rows, with each row's entries nearest first."""
+        found = self._nearest(X, n_neighbors, mode=mode)
+        kind = csr_array if get_config().get("sparse_interface") == "sparray" else csr_matrix
+        width = self.n_samples_fit_
+        return per_block(_graph, found, mode, width, kind, like=kind((0, width)))
+
+    def _fit(self, X: Any) -> None:
+        given = Parameters.checked(self.get_params(deep=False)).metric_params or {}
+        if self._is_precomputed:
+            X = in_memory(X)
+        rows = self._rows(X, reset=True)
+        self._space = space_of(self.metric, self.p, given, rows)
+        if self._is_precomputed:  # nothing is left to search: the distances only need sorting
+            self._train = NearestNeighbors(metric="precomputed").fit(X)
+        else:
+            self._train = rows
+        self.n_samples_fit_ = rows.shape[0]
+        self.effective_metric_ = self._space.name
+        self.effective_metric_params_ = dict(given)
+
+    @property
+    def _is_precomputed(self) -> bool:
+        return isinstance(self.metric, str) and self.metric == "precomputed"
+
+    def _rows(self, X: Any, *, reset: bool) -> Any:
+        """Rows that are not in memory are checked as they are searched."""
+        is_stored = isinstance(X, str | os.PathLike) or is_zarr_array(X)
+        if not (is_stored or is_dask_collection(X)):
+            return as_rows(validate_data(self, X, accept_sparse="csr", reset=reset), "X")[0]
+        is_frame = hasattr(X, "to_dask_array")
+        rows, _ = as_rows(X.to_dask_array() if is_frame else X, "X")
+        columns = X._meta if is_frame else np.empty((0, rows.shape[1]))
+        validate_data(self, columns, skip_check_array=True, reset=reset)
+        return rows
+
+    def _nearest(self, X: Any, k: int | None = None, **others: Any) -> Any:
+        """Candidates, rows × k: lazy if the rows are a Dask collection."""
+        check_is_fitted(self, "n_samples_fit_")
+        others |= {} if k is None else {"n_neighbors": k}
+        asked = Parameters.checked(self.get_params(deep=False) | others)
+        if asked.n_neighbors > (most := self.n_samples_fit_ - (X is None)):
+            raise InputError(
+                f"n_neighbors = {asked.n_neighbors}, but a row can have only {most:,} among the "
+                f"training rows (n_samples_fit = {self.n_samples_fit_}). Ask for fewer."
+            )
+        like = np.empty((0, asked.n_neighbors), CANDIDATE)
+        rows = None if X is None else self._rows(X, reset=False)
+        if self._space.name == "precomputed":  # as given: `rows` has lost the order of a graph
+            X = X.rechunk({1: -1}) if isinstance(X, DaskArray) else in_memory(X)
+            return per_block(_least, X, self._train, asked.n_neighbors, like=like)
+        found, power = self._search(rows, asked), self._space.power
+        return found if power == 1 else per_block(_raised, found, power, like=like)
+
+    def _search(self, rows: Any, asked: Parameters) -> Any:
+        train = Side.whole(self._train, "the training X")
+        test = train if rows is None else Side.whole(rows, "X")
+        question = Question(
+            asked.n_neighbors, self._space.metric, asked.ties, leave_one_out=rows is None
+        )
+        runner, options = Runner(), {}
+        workers = runner.workers
+        if runner.client is None:
+            workers = replace(workers, threads=_threads(asked.n_jobs, workers.threads))
+            options = {"num_workers": workers.threads}
+        plan = plan_search(test.rows, train.rows, question.k, workers, Chunks())
+        found = neighbours(test, train, question, plan)
+        return found if isinstance(test.rows, DaskArray) else found.compute(**options)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self._is_precomputed
+        return tags
+
+
+def _threads(n_jobs: int | None, cores: int) -> int:
+    """−1 is every core and −2 all but one. So is None: scikit-learn's brute force does the same."""
+    return min(n_jobs, cores) if n_jobs and n_jobs > 0 else max(1, cores + 1 + (n_jobs or -1))
+
+
+def _field(found: Array, name: str) -> Array:
+    return found[name].copy()
+
+
+def _raised(found: Array, power: int) -> Array:
+    return candidates(found["distance"] ** power, found["row"], found["salt"][:, 0])
+
+
+def _least(table: Any, train: NearestNeighbors, k: int) -> Array:
+    distances, rows = train.kneighbors(table, k)
+    return candidates(distances, rows, np.zeros(len(rows), np.uint64))
+
+
+def _graph(found: Array, mode: str, width: int, kind: Any) -> Any:
+    """Zero distances stay as entries. csr_matrix narrows the indices, as most solvers need."""
+    values = found["distance"].flatten() if mode == "distance" else np.ones(found.size)
+    starts = np.arange(0, found.size + 1, found.shape[1])
+    return kind(csr_matrix((values, found["row"].flatten(), starts), shape=(len(found), width)))
