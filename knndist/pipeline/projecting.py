@@ -89,7 +89,7 @@ def _written(
 
     workers, height = runner.workers, target.stored_chunk[0]
     windows = list(spans(rows.shape[0], height * workers.cores * WINDOW_CHUNKS))
-    if target.written_chunks():
+    if target.has_chunks():
         intact = list(runner.map("check", partial(_is_intact, target), windows))
         windows = [window for window, done in zip(windows, intact, strict=True) if not done]
 

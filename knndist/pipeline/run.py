@@ -81,7 +81,6 @@ class _Run:
             with stage("vote"):
                 metrics |= write_verdicts(inputs, store, choice, folder, self.runner)
         metrics |= facts | self._account(searched, started)
-        folder.lease.confirm()
         files.write(folder.place(METRICS), json.dumps(metrics, allow_nan=False).encode() + b"\n")
         return metrics
 

@@ -21,6 +21,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from knndist.errors import InputError
+from knndist.remote import locate
 
 MOST_GROWTH = 200
 ALWAYS_ALLOWED = 256 * 2**20
@@ -53,7 +54,7 @@ def file_behind(source: str) -> str:
     """The real file or folder: for `mail.tar.xz/train` the archive, else `source` itself."""
     for found in _TAR.finditer(source):
         archive = source[: found.end()]
-        filesystem, path = fsspec.core.url_to_fs(archive)
+        filesystem, path = locate(archive)
         if filesystem.isfile(path):
             return archive
     return source
@@ -65,7 +66,7 @@ def is_archive(name: str) -> bool:
 
 def stored_files(source: str) -> Iterator[File]:
     """A file, the files below a folder, or those of all that a glob matches."""
-    filesystem, root = fsspec.core.url_to_fs(source)
+    filesystem, root = locate(source)
     if filesystem.isdir(root):
         base, found = root.rstrip("/"), [filesystem.info(root)]
     elif filesystem.exists(root):

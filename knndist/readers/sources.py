@@ -13,9 +13,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-import fsspec
-
 from knndist.errors import InputError, listing
+from knndist.remote import locate
 
 DIGITS = "example:digits"
 
@@ -42,10 +41,7 @@ def resolved(source: str) -> str:
 def matches(source: str) -> list[str]:
     """The file or folder that a source names, or all that its pattern matches."""
     place = resolved(source)
-    try:
-        filesystem, path = fsspec.core.url_to_fs(place)
-    except (ImportError, ValueError) as error:
-        raise InputError(f"{source} cannot be opened: {error}.") from None
+    filesystem, path = locate(place)
     if filesystem.exists(path):
         return [place]
     if found := filesystem.glob(path) if re.search(r"[*?[]", path) else []:
@@ -63,7 +59,7 @@ def parts(source: str) -> list[str]:
     """The files of a source in order, part-2 before part-10."""
     found = []
     for match in matches(source):
-        filesystem, path = fsspec.core.url_to_fs(match)
+        filesystem, path = locate(match)
         if not filesystem.isdir(path):
             found.append(match)
             continue
@@ -100,7 +96,7 @@ def suffix(url: str) -> str:
 @contextmanager
 def opened(url: str) -> Iterator[IO[bytes]]:
     """The bytes of a file, unpacked as they are read."""
-    filesystem, path = fsspec.core.url_to_fs(url)
+    filesystem, path = locate(url)
     try:
         with ExitStack() as stack:
             file = stack.enter_context(filesystem.open(path, "rb"))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any, Self
 
@@ -13,8 +14,10 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import StorePath, WrapperStore
 
-from knndist.errors import DamageError, InputError
+from knndist.errors import DamageError, InputError, KnndistError
 from knndist.rows import Array, LazyRows
+from knndist.storage import files
+from knndist.storage.zarr_store import ZarrStore
 
 FORMAT = 1
 """The version of every layout that knndist writes."""
@@ -65,7 +68,7 @@ class StoredArray(LazyRows):
 
     @property
     def url(self) -> str:
-        return str(self.array.store_path).removeprefix("file://")
+        return f"{self.array.store}/{self.array.path}".removeprefix("file://").rstrip("/")
 
     def __getitem__(self, index: slice | tuple[slice, ...]) -> Self:
         cuts = index if isinstance(index, tuple) else (index,)
@@ -78,7 +81,7 @@ class StoredArray(LazyRows):
     def read(self) -> Array:
         try:
             return self._decode(self.window)
-        except MemoryError:
+        except (MemoryError, KnndistError):
             raise
         except Exception:  # each codec fails in its own way
             self._name_the_bad_chunk()
@@ -97,8 +100,9 @@ class StoredArray(LazyRows):
             return False
         return True
 
-    def written_chunks(self) -> int:
-        return self.array.nchunks_initialized
+    def has_chunks(self) -> bool:
+        """Whether any of our own array was written."""
+        return bool(files.contents(f"{self.url}/c"))
 
     def _decode(self, window: tuple[range, ...]) -> Array:
         array = self.array
@@ -119,6 +123,8 @@ class StoredArray(LazyRows):
             )
             try:
                 self._decode(tuple(corner))
+            except (MemoryError, KnndistError):
+                raise
             except Exception as error:
                 if isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
                     return
@@ -135,12 +141,15 @@ def _slices(window: tuple[range, ...]) -> tuple[slice, ...]:
 
 def open_node(url: str, *, writable: bool = False) -> Group | ZarrArray | None:
     """The Zarr group or array at `url`, if there is one."""
+    store = ZarrStore.at(url, read_only=not writable)
     try:
-        node = zarr.open(url, mode="r+" if writable else "r")
+        node = zarr.open(store, mode="r+" if writable else "r")
     except (FileNotFoundError, NotADirectoryError):
         return None
+    except KnndistError:
+        raise
     except (ValueError, TypeError, KeyError) as error:
-        raise InputError(f"{url}: its Zarr metadata cannot be read ({error}).") from None
+        raise DamageError(f"{url}: its Zarr metadata cannot be read ({error}).") from None
     if (version := own_facts(node).get("format", FORMAT)) > FORMAT:
         raise InputError(f"{url} has format {version}, from a later knndist. Upgrade knndist.")
     return node
@@ -149,10 +158,11 @@ def open_node(url: str, *, writable: bool = False) -> Group | ZarrArray | None:
 def reopen(url: str, *names: str) -> tuple[Group, list[StoredArray]] | None:
     """One of our own groups and these arrays in it, to write on; None if any is missing or torn."""
     try:
-        group = zarr.open_group(url, mode="r+")
-        return group, [
-            StoredArray.of(zarr.open_array(f"{url}/{name}", mode="r+")) for name in names
-        ]
+        group = zarr.open_group(ZarrStore.at(url), mode="r+", zarr_format=3)
+        opened = partial(zarr.open_array, group.store, mode="r+", zarr_format=3)
+        return group, [StoredArray.of(opened(path=name)) for name in names]
+    except KnndistError:
+        raise
     except (FileNotFoundError, ValueError, TypeError, KeyError):
         return None
 
@@ -173,7 +183,7 @@ def record_facts(node: Group | ZarrArray, **facts: Any) -> None:
 
 def create_group(url: str, **facts: Any) -> Group:
     """The caller clears the place first, as it knows what in it is ours."""
-    return zarr.create_group(url, attributes={MARK: {"format": FORMAT, **facts}})
+    return zarr.create_group(ZarrStore.at(url), attributes={MARK: {"format": FORMAT, **facts}})
 
 
 def create_array(

@@ -1,79 +1,148 @@
-"""Small files and listings, wherever fsspec reaches."""
+"""Whole files and listings, wherever fsspec reaches."""
 
+import errno
 import hashlib
 import json
+import os
 import re
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO
+from contextvars import ContextVar
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
-import fsspec
-
+from knndist.errors import KnndistError
 from knndist.job import is_local
+from knndist.remote import locate as locate
 
 PARTIAL = ".partial"
 """Ends the name of a file that is still being written, as in Zarr."""
 
 _ZARR_FILE = re.compile(r"(\w+/)?(zarr\.json|c(/\d+)+|.*\.partial)")
+_VERSION_KEYS = ("ETag", "etag", "mtime", "Last-Modified")
 
 
-def locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
-    filesystem, path = fsspec.core.url_to_fs(url)
-    return filesystem, path
+class Permit(NamedTuple):
+    """The right to write in a run's folder, which lasts while the file at `url` does.
+
+    A writer makes a draft, checks its permit, and renames the draft. A run that takes over removes
+    the old permit, and then the drafts. So no late write lands, however long its task has slept.
+    """
+
+    folder: str
+    url: str
+    drafts: str
+
+    def check(self) -> None:
+        if not exists(self.url):
+            raise KnndistError(f"{self.folder} was taken over by another run, so this one stops.")
+
+
+held_permit: ContextVar[Permit | None] = ContextVar("held_permit", default=None)
+
+
+def permit_for(url: str) -> Permit | None:
+    """What a handle has to carry, if it is to write there from a task."""
+    permit = held_permit.get()
+    return permit if permit and url.startswith(f"{permit.folder}/") else None
 
 
 def absolute(url: str) -> str:
     """The same place, for a worker with another current folder."""
-    return locate(url)[1] if is_local(url) else url.rstrip("/")
+    return locate(url)[1] if is_local(url) or url.startswith("file://") else url.rstrip("/")
 
 
 def exists(url: str) -> bool:
-    filesystem, path = locate(url)
-    return bool(filesystem.exists(path))
-
-
-def read(url: str) -> bytes | None:
+    """Unlike fsspec's own, it does not take a failure to answer for a no."""
     filesystem, path = locate(url)
     try:
-        return bytes(filesystem.cat_file(path))
+        filesystem.info(path)
     except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
+def read(url: str, start: int | None = None, end: int | None = None) -> bytes | None:
+    filesystem, path = locate(url)
+    try:
+        return bytes(filesystem.cat_file(path, start=start, end=end))
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
 
 
 def make_folder(url: str) -> None:
     filesystem, path = locate(url)
-    filesystem.makedirs(path, exist_ok=True)
+    if not filesystem.async_impl:  # an object store has no folders
+        filesystem.makedirs(path, exist_ok=True)
 
 
 @contextmanager
-def writing(url: str) -> Iterator[BinaryIO]:
-    """Readers see the old content or the new, never a part."""
-    make_folder(url.rpartition("/")[0])
-    filesystem, path = locate(url)
-    draft = f"{path}.{uuid.uuid4().hex}{PARTIAL}"
+def writing(url: str, permit: Permit | None = None, *, flush: bool = True) -> Iterator[IO[bytes]]:
+    """Readers see the old content or the new, never a part; with `flush`, even after a crash."""
+    url, name = absolute(url), f"{uuid.uuid4().hex}{PARTIAL}"
+    permit = permit or permit_for(url)
+    draft = f"{permit.drafts}/{name}" if permit else f"{url}.{name}"
     try:
-        with filesystem.open(draft, "wb") as file:
+        with _new_file(draft, flush=flush) as file:
             yield file
-        filesystem.mv(draft, path)
-    except BaseException:
-        with suppress(OSError):
-            filesystem.rm_file(draft)
+        if permit:
+            permit.check()
+        _rename(draft, url)
+    except BaseException as error:
+        if is_local(draft):  # elsewhere it is left to the next run, as the store may be down
+            with suppress(OSError):
+                Path(draft).unlink()
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise KnndistError(f"{url} cannot be written: {error.strerror}. Make room.") from None
         raise
 
 
-def write(url: str, content: bytes) -> None:
-    with writing(url) as file:
+@contextmanager
+def _new_file(url: str, *, flush: bool) -> Iterator[IO[bytes]]:
+    make_folder(url.rpartition("/")[0])
+    if is_local(url):
+        with Path(url).open("wb") as file:
+            yield file
+            if flush:
+                file.flush()
+                os.fsync(file.fileno())
+        return
+    with tempfile.NamedTemporaryFile() as copy:  # unlike a stream, its upload can be repeated
+        yield copy
+        copy.flush()
+        filesystem, path = locate(url)
+        filesystem.put_file(copy.name, path)
+
+
+def _rename(old: str, new: str) -> None:
+    make_folder(new.rpartition("/")[0])
+    (filesystem, source), target = locate(old), locate(new)[1]
+    if filesystem.async_impl:  # in two steps, so that each can be repeated
+        filesystem.cp_file(source, target)
+        filesystem.rm_file(source)
+    else:
+        filesystem.mv(source, target)
+
+
+def write(
+    url: str, content: bytes | memoryview, permit: Permit | None = None, *, flush: bool = True
+) -> None:
+    with writing(url, permit, flush=flush) as file:
         file.write(content)
 
 
 def touch(url: str) -> None:
+    make_folder(url.rpartition("/")[0])
     filesystem, path = locate(url)
     filesystem.pipe_file(path, b"")
 
 
-def remove(url: str) -> None:
+def remove(url: str, permit: Permit | None = None) -> None:
     """Remove a file, or a folder with all that is in it."""
+    if permit := permit or permit_for(url):
+        permit.check()
     filesystem, path = locate(url)
     with suppress(FileNotFoundError):
         filesystem.rm(path, recursive=True)
@@ -83,32 +152,27 @@ def remove_store(url: str) -> None:
     """Remove a file, or the files that Zarr wrote in a folder. What a user put there stays."""
     found = contents(url)
     ours = [name for name in found if not name or _ZARR_FILE.fullmatch(name)]
-    if len(ours) == len(found):
-        return remove(url)
-    for name in ours:
-        remove(f"{url}/{name}")
-    return None
+    if "zarr.json" in ours:  # first, so that what a kill leaves is not taken for a store
+        remove(f"{url}/zarr.json")
+    for place in [url] if len(ours) == len(found) else [f"{url}/{name}" for name in ours]:
+        remove(place)
 
 
-def remove_partials(url: str) -> None:
-    for name in contents(url):
-        if name.endswith(PARTIAL):
-            remove(f"{url}/{name}")
-
-
-def contents(url: str, depth: int | None = None) -> dict[str, dict[str, Any]]:
+def contents(url: str) -> dict[str, dict[str, Any]]:
     """Every file at or below `url`, by its path from there."""
     filesystem, path = locate(url)
-    filesystem.invalidate_cache()
-    found = filesystem.find(path, maxdepth=depth, detail=True)
-    return {name.removeprefix(path).lstrip("/"): found[name] for name in sorted(found)}
+    found = filesystem.find(path, detail=True)
+    return {
+        name.removeprefix(path).lstrip("/"): found[name] or filesystem.info(name)
+        for name in sorted(found)
+    }
 
 
 def stamp(*urls: str) -> str:
     """Changes whenever a file at or below these places does, without reading any."""
     return digest(
         [
-            (name, facts["size"], facts.get("ETag") or facts.get("mtime"))
+            (name, facts.get("size"), next(filter(None, map(facts.get, _VERSION_KEYS)), None))
             for url in urls
             for name, facts in contents(url).items()
         ]

@@ -4,15 +4,18 @@ A contender writes its own file, then looks for others, and backs out if one is 
 no atomic operation, so it holds on object stores too.
 """
 
+import logging
 import os
 import random
 import socket
 import threading
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
-from types import TracebackType
+from itertools import count
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import psutil
@@ -20,7 +23,14 @@ import psutil
 from knndist.errors import InputError, KnndistError
 from knndist.storage import files
 
+log = logging.getLogger(__name__)
+
 RENEW_SECONDS, EXPIRY_SECONDS = 10, 60
+_PARTING_SECONDS = 5
+_TRIES = 3
+"""Two that start together both back out. After a random pause, one is first."""
+
+_TIME_KEYS = ("mtime", "LastModified", "last_modified", "created")
 
 
 class Holder(NamedTuple):
@@ -31,76 +41,107 @@ class Holder(NamedTuple):
     """Containers may share a host name without seeing each other's processes."""
 
     pid: str
+    started: str
+    """Process numbers are used again."""
+
     nonce: str
 
     @classmethod
     def me(cls) -> Self:
         space = 0
         with suppress(OSError):
-            space = os.stat("/proc/self/ns/pid").st_ino  # noqa: PTH116
-        return cls(socket.gethostname(), str(space), str(os.getpid()), uuid.uuid4().hex[:8])
+            space = Path("/proc/self/ns/pid").stat().st_ino
+        facts = space, os.getpid(), round(_started(psutil.Process())), uuid.uuid4().hex[:8]
+        return cls(socket.gethostname(), *map(str, facts))
+
+    def __str__(self) -> str:
+        return f"process {self.pid} on {self.host}"
+
+    @property
+    def file(self) -> str:
+        return "+".join(self)
+
+    def is_here(self) -> bool:
+        return self[:2] == self.me()[:2]
 
     def has_died(self) -> bool:
         """Known only on its own host."""
-        if self[:2] != self.me()[:2]:
+        if not self.is_here():
             return False
         try:
-            return psutil.Process(int(self.pid)).status() == psutil.STATUS_ZOMBIE
+            process = psutil.Process(int(self.pid))
+            is_another = abs(_started(process) - int(self.started)) > 2
+            return is_another or process.status() == psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return True
 
 
-class Lease:
-    def __init__(self, folder: str, name: str) -> None:
-        self._folder, self._name, self._me = folder, name, Holder.me()
-        self._url = f"{folder}/{'+'.join(self._me)}"
-        self._released = threading.Event()
-        self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
+def holders(folder: str) -> dict[Holder, float]:
+    """Who has a lease in this folder, and when each renewed it, by the store's clock."""
+    return {
+        Holder(*name.split("+")): _modified(facts)
+        for name, facts in files.contents(folder).items()
+        if name.count("+") == len(Holder._fields) - 1
+    }
 
-    def __enter__(self) -> Self:
-        for _ in range(4):  # two that start together both back out, and then one is first
-            rivals = self._contend()
-            if not rivals:
-                self._renewer.start()
-                return self
-            files.remove(self._url)
-            time.sleep(random.uniform(0, 0.2))
-        raise InputError(
-            f"{self._name} is in use by process {rivals[0].pid} on {rivals[0].host}. Wait for that "
-            f"run, or give another --out. If it has died, its hold ends within {EXPIRY_SECONDS} s."
-        )
 
-    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
-        self._released.set()
-        self._renewer.join()
-        files.remove(self._url)
+@contextmanager
+def lease(folder: str, name: str) -> Iterator[Holder]:
+    """`name` is what a refusal calls the thing that is held."""
+    me, released = _acquire(folder, name), threading.Event()
+    keeper = threading.Thread(target=_keep, args=(f"{folder}/{me.file}", released), daemon=True)
+    keeper.start()
+    try:
+        yield me
+    finally:
+        released.set()
+        keeper.join(_PARTING_SECONDS)  # if the store is down, the lease is left to run out
 
-    def confirm(self) -> None:
-        """A run that was suspended for long may have been replaced."""
-        if not files.exists(self._url):
-            raise KnndistError(f"{self._name} was taken over by another run, so this one stops.")
 
-    def _contend(self) -> list[Holder]:
-        files.touch(self._url)
-        leases = {
-            Holder(*name.split("+")): _modified(facts)
-            for name, facts in files.contents(self._folder).items()
-            if name.count("+") == len(Holder._fields) - 1
-        }
-        now = leases.pop(self._me)  # by the store's clock, not ours
-        for holder, renewed in list(leases.items()):
-            if holder.has_died() or now - renewed > EXPIRY_SECONDS:
-                files.remove(f"{self._folder}/{'+'.join(holder)}")
-                del leases[holder]
-        return list(leases)
+def _acquire(folder: str, name: str) -> Holder:
+    """A holder on another host may be dead, so it is watched until it renews or runs out."""
+    before: dict[Holder, float] = {}
+    for attempt in count():
+        if not (rivals := _contend(folder, me := Holder.me())):
+            break
+        files.remove(f"{folder}/{me.file}")
+        for rival in rivals.keys() & before.keys():
+            if attempt >= _TRIES and (rival.is_here() or rivals[rival] != before[rival]):
+                raise InputError(
+                    f"{name} is in use by {rival}. Wait for that run, or give another --out."
+                )
+            if attempt == _TRIES:
+                log.info("%s is held by %s. Waiting to see whether that has died.", name, rival)
+        before = rivals
+        time.sleep(random.uniform(0, 0.2 if attempt < _TRIES else RENEW_SECONDS / 4))
+    return me
 
-    def _keep_renewing(self) -> None:
-        while not self._released.wait(RENEW_SECONDS):
-            with suppress(OSError):  # the next try comes well before it expires
-                if files.exists(self._url):
-                    files.touch(self._url)
+
+def _contend(folder: str, me: Holder) -> dict[Holder, float]:
+    files.touch(f"{folder}/{me.file}")
+    rivals = holders(folder)
+    now = rivals.pop(me)
+    for rival, renewed in list(rivals.items()):
+        if rival.has_died() or now - renewed > EXPIRY_SECONDS:
+            files.remove(f"{folder}/{rival.file}")
+            del rivals[rival]
+    return rivals
+
+
+def _keep(url: str, released: threading.Event) -> None:
+    while not released.wait(RENEW_SECONDS):
+        with suppress(OSError, KnndistError):  # the next try comes well before it runs out
+            if files.exists(url):
+                files.touch(url)
+    with suppress(OSError, KnndistError):
+        files.remove(url)
+
+
+def _started(process: psutil.Process) -> float:
+    """Since the boot, which setting the clock does not change."""
+    return process.create_time() - psutil.boot_time()
 
 
 def _modified(facts: dict[str, Any]) -> float:
-    moment = facts.get("mtime") or facts.get("LastModified") or facts["created"]
+    moment = next(facts[key] for key in _TIME_KEYS if facts.get(key))
     return moment.timestamp() if isinstance(moment, datetime) else float(moment)

@@ -44,6 +44,8 @@ class NeighbourStore:
     next_distance: StoredArray
     """To the nearest row that was left out, which shows whether the k-th neighbour is tied."""
 
+    permit: files.Permit | None
+
     @classmethod
     def create(cls, url: str, checkpoints: str, rows: int, k: int, chunk_rows: int) -> Self:
         files.remove_store(url)
@@ -54,12 +56,15 @@ class NeighbourStore:
         following = create_array(
             group, "next_distance", shape[:1], "f8", chunks=chunks[:1], fill_value=np.nan
         )
-        return cls(url, checkpoints, group, distances, indices, following)
+        return cls(url, checkpoints, group, distances, indices, following, files.permit_for(url))
 
     @classmethod
     def open(cls, url: str, checkpoints: str) -> Self | None:
         found = reopen(url, "distances", "indices", "next_distance")
-        return found and cls(url, checkpoints, found[0], *found[1])
+        if found is None:
+            return None
+        group, (distances, indices, following) = found
+        return cls(url, checkpoints, group, distances, indices, following, files.permit_for(url))
 
     @property
     def k(self) -> int:
@@ -70,7 +75,7 @@ class NeighbourStore:
         return list(spans(self.indices.shape[0], self.indices.stored_chunk[0]))
 
     def has_work(self) -> bool:
-        return bool(self.next_distance.written_chunks() or files.contents(self.checkpoints))
+        return bool(self.next_distance.has_chunks() or files.contents(self.checkpoints))
 
     def read(self, rows: slice, k: int) -> Neighbours:
         distances = self.distances[rows, : k + 1].read()
@@ -86,13 +91,13 @@ class NeighbourStore:
         self.distances[chunk].write(distances[:, :-1])
         self.indices[chunk].write(indices[:, :-1])
         self.next_distance[chunk].write(distances[:, -1])
-        files.remove(self._checkpoint(chunk))
+        files.remove(self._checkpoint(chunk), self.permit)
 
     def save(self, chunk: slice, progress: Progress) -> None:
         """An .npz, for its checksums."""
         content = io.BytesIO()
         np.savez(content, allow_pickle=False, **progress._asdict())
-        files.write(self._checkpoint(chunk), content.getvalue())
+        files.write(self._checkpoint(chunk), content.getbuffer(), self.permit)
 
     def saved(self, chunk: slice) -> Progress | None:
         content = files.read(self._checkpoint(chunk))
@@ -111,7 +116,6 @@ class NeighbourStore:
         record_facts(self.group, complete=complete)
         if complete:
             files.remove(self.checkpoints)
-            files.remove_partials(self.url)
 
     def _checkpoint(self, chunk: slice) -> str:
         return f"{self.checkpoints}/{chunk.start}.npz"

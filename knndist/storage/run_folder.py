@@ -8,7 +8,7 @@ from typing import Any, Self
 from knndist.errors import InputError
 from knndist.storage import files
 from knndist.storage.arrays import FORMAT
-from knndist.storage.lease import Lease
+from knndist.storage.lease import Holder, lease
 
 JOB, NEIGHBOURS, METRICS = "job.toml", "neighbors.zarr", "metrics.json"
 PREDICTIONS = "predictions.zarr"
@@ -23,23 +23,35 @@ class RunFolder:
     def __init__(self, name: str) -> None:
         self.name, self.url = name, files.absolute(name)
         self.work = f"{self.url}/{_WORK}"
-        self.lease = Lease(f"{self.work}/leases", name)
+        self.leases = f"{self.work}/leases"
         self._ledger = self._read_ledger()
 
     @contextmanager
     def held(self) -> Iterator[Self]:
+        """Within it, whatever this run or its tasks write here needs the run's permit."""
         try:
-            files.make_folder(f"{self.work}/leases")
+            files.make_folder(self.leases)
         except OSError as error:
             raise InputError(
                 f"{self.name} cannot be a run's folder: {error.strerror}. Give another --out."
             ) from None
-        with self.lease:
-            self._ledger = self._read_ledger()
-            for name in files.contents(self.url, depth=1):
-                if name.endswith(files.PARTIAL) and name.startswith(tuple(self._ledger["owned"])):
-                    files.remove(f"{self.url}/{name}")
-            yield self
+        with lease(self.leases, self.name) as holder:
+            token = files.held_permit.set(self._take_over(holder))
+            try:
+                self._ledger = self._read_ledger()
+                yield self
+            finally:
+                files.held_permit.reset(token)
+
+    def _take_over(self, holder: Holder) -> files.Permit:
+        """In this order, as `Permit` explains."""
+        permits, drafts = f"{self.work}/permits", f"{self.work}/drafts"
+        files.touch(f"{permits}/{holder.nonce}")
+        for earlier in files.contents(permits).keys() - {holder.nonce}:
+            files.remove(f"{permits}/{earlier}")
+        for draft in files.contents(drafts):
+            files.remove(f"{drafts}/{draft}")
+        return files.Permit(self.url, f"{permits}/{holder.nonce}", drafts)
 
     def recall(self, key: str) -> Any:
         return self._ledger.get(key)

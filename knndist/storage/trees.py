@@ -63,7 +63,6 @@ def open_zarr(url: str, name: str) -> "Node | None":
 def entries(url: str) -> list[str]:
     """The names of the files and folders directly in a folder."""
     filesystem, path = files.locate(url)
-    filesystem.invalidate_cache()
     found = filesystem.ls(path, detail=False)
     return sorted(entry.rstrip("/").rpartition("/")[2] for entry in found)
 
