@@ -9,7 +9,8 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from knndist.methods.moments import ColumnMoments
+from knndist.methods.column_statistics import Moments
+from knndist.methods.encoded import dense
 from knndist.rows import Array, Block
 
 POLYNOMIALS = ("linear", "squares", "quadratic")
@@ -42,10 +43,10 @@ class Polynomial:
     crossed: bool
 
     @classmethod
-    def of(cls, name: str, moments: ColumnMoments) -> Self:
-        columns = np.flatnonzero(moments.varies)
-        squared = np.flatnonzero(moments.has_three_values[columns] & (name != "linear"))
-        mean, scale = moments.mean[columns], moments.unit_scale()[columns]
+    def of(cls, name: str, moments: Moments) -> Self:
+        columns = np.flatnonzero(moments.deviation)
+        squared = np.flatnonzero(_has_three_values(moments)[columns] & (name != "linear"))
+        mean, scale = moments.mean[columns], unit_scale(moments)[columns]
         return cls(columns, mean, scale, squared, name == "quadratic")
 
     def __len__(self) -> int:
@@ -59,12 +60,9 @@ class Polynomial:
         return [(a,) for a in places] + [(places[at],) * 2 for at in self.squared] + pairs
 
     def write(self, block: Block, out: Array) -> None:
-        width, dense = (
-            len(self.columns),
-            block if isinstance(block, np.ndarray) else block.toarray(),
-        )
+        width = len(self.columns)
         x, at = out[:width], width + len(self.squared)
-        np.subtract(dense.T[self.columns], self.mean[:, None], out=x)
+        np.subtract(dense(block).T[self.columns], self.mean[:, None], out=x)
         x *= self.scale[:, None]
         np.square(x[self.squared], out=out[width:at])
         for first in range(self.crossed * width):
@@ -86,9 +84,9 @@ class Gaussian:
     whitening: Array
 
     @classmethod
-    def of(cls, landmarks: Block, moments: ColumnMoments, breadth: float) -> Self | None:
+    def of(cls, landmarks: Block, moments: Moments, breadth: float) -> Self | None:
         """`breadth` is one of BANDWIDTHS. None if the landmarks are all at one place."""
-        mean, scale = moments.mean, moments.unit_scale()
+        mean, scale = moments.mean, unit_scale(moments)
         points = _standardised(landmarks, mean, scale, like=landmarks)
         squares = _squared_distances(points, points)
         apart = squares[squares > _ROUNDING * _squared_lengths(points).max()]
@@ -111,9 +109,23 @@ class Gaussian:
 Expansion = Polynomial | Gaussian
 
 
+def unit_scale(moments: Moments, noise: float = 0) -> Array:
+    """What gives each column the variance 1; or 0 for one that varies by `noise` at most."""
+    varies = moments.deviation > noise
+    return np.divide(1, moments.deviation, out=np.zeros(len(varies)), where=varies)
+
+
+def _has_three_values(moments: Moments) -> Array:
+    """A variance reaches (high − mean)(mean − low) only if every value is at one of the ends."""
+    scale = unit_scale(moments)
+    above, below = (moments.high - moments.mean) * scale, (moments.mean - moments.low) * scale
+    flags: Array = above * below > 1 + 1e-6
+    return flags
+
+
 def _standardised(block: Block, mean: Array, scale: Array, like: Block) -> Block:
     if isinstance(like, np.ndarray):
-        return ((block if isinstance(block, np.ndarray) else block.toarray()) - mean) * scale
+        return np.subtract(dense(block), mean, dtype=float) * scale
     rows = csr_array(block, dtype=float)
     return csr_array((rows.data * scale[rows.indices], rows.indices, rows.indptr), rows.shape)
 
@@ -123,8 +135,7 @@ def _squared_lengths(points: Block) -> Array:
 
 
 def _squared_distances(left: Block, right: Block) -> Array:
-    products = left @ right.T
-    squares: Array = products if isinstance(products, np.ndarray) else products.toarray()
+    squares: Array = dense(left @ right.T)
     squares *= -2
     squares += _squared_lengths(left)[:, None]
     squares += _squared_lengths(right)

@@ -1,6 +1,6 @@
 """The four logistic models: each an expansion with its weights, and the choice among them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from knndist.methods.blas import one_thread
+from knndist.methods.column_statistics import Moments, combined, moments_of
 from knndist.methods.expansions import (
     BANDWIDTHS,
     KERNEL,
@@ -18,9 +19,9 @@ from knndist.methods.expansions import (
     Expansion,
     Gaussian,
     Polynomial,
+    unit_scale,
 )
 from knndist.methods.logistic import Fit, Sums, best_fit
-from knndist.methods.moments import ColumnMoments
 from knndist.rows import Array, Block, spans
 
 T = TypeVar("T")
@@ -38,13 +39,13 @@ _NOISE = 1e-9
 """A product of standardised columns that varies by less is a constant, rounded."""
 
 Part = Callable[[Block, Array], T]
-"""Of a block of rows, and of which of them are positive. Its results add up."""
+"""Of a block of rows, and of which of them are positive."""
 
 
 class Examples(Protocol):
     """Labelled rows, wherever they are."""
 
-    def total(self, part: Part[T]) -> T: ...
+    def total(self, part: Part[T], combine: Callable[[T, T], T] = add) -> T: ...
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,12 @@ class Held:
     def blocks(self) -> Iterator[tuple[Block, Array]]:
         return ((self.rows[at], self.positive[at]) for at in spans(len(self.positive), BLOCK_ROWS))
 
-    def total(self, part: Part[T]) -> T:
-        return reduce(add, (part(*block) for block in self.blocks()))
+    def total(self, part: Part[T], combine: Callable[[T, T], T] = add) -> T:
+        return reduce(combine, (part(*block) for block in self.blocks()))
 
 
-def column_moments(examples: Examples) -> ColumnMoments:
-    return examples.total(lambda block, _: ColumnMoments.of(block))
+def column_moments(examples: Examples) -> Moments:
+    return examples.total(lambda block, _: moments_of(block), combined)
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,8 @@ class Design:
     @classmethod
     def of(cls, expansion: Expansion, examples: Examples) -> Self:
         raw = cls(expansion, np.zeros(len(expansion)), np.ones(len(expansion)))
-        moments = examples.total(lambda block, _: ColumnMoments.of(raw.terms(block)[1:].T))
-        scale = moments.unit_scale(_NOISE) if isinstance(expansion, Polynomial) else raw.scale
+        moments = examples.total(lambda block, _: moments_of(raw.terms(block)[1:].T), combined)
+        scale = unit_scale(moments, _NOISE) if isinstance(expansion, Polynomial) else raw.scale
         return cls(expansion, moments.mean, scale)
 
     def terms(self, block: Block) -> Array:
@@ -133,9 +134,9 @@ Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 def fitted_models(
-    names: Iterable[str],
+    names: Collection[str],
     sample: Callable[[], Held],
-    moments: ColumnMoments,
+    moments: Moments,
     seed: int,
     each: Mapper = map,
 ) -> dict[str, Model]:
@@ -153,7 +154,7 @@ def fitted_models(
 
 
 def _candidate(
-    sample: Callable[[], Held], moments: ColumnMoments, seed: int, recipe: Polynomial | float
+    sample: Callable[[], Held], moments: Moments, seed: int, recipe: Polynomial | float
 ) -> Model | None:
     examples = sample()
     if isinstance(recipe, Polynomial):
