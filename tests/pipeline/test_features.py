@@ -167,6 +167,19 @@ def test_words_are_matched_by_word_and_rows_without_any_are_counted(run, save):
     assert len(ran.learnt("vocabulary/words")) == ran.result["input"]["encoded_columns"] == 7
 
 
+def test_mail_ingested_apart_gives_what_the_files_give(run, save, tmp_path):
+    random, words = np.random.default_rng(0), ["cheap", "pills", "lunch", "noon", "loans", "agenda"]
+    for number in range(30):
+        folder = tmp_path / ("known" if number % 3 else "asked") / ("ham", "spam")[number % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        subject, body = (" ".join(random.choice(words, 2)) for _ in range(2))
+        (folder / f"{number}.eml").write_text(f"From: a@example.org\nSubject: {subject}\n\n{body}")
+    folders = tmp_path / "known", tmp_path / "asked"
+    ran = run(*folders)
+    assert ran.distances.any()
+    assert ran.bits == run(*(save(folder, apart=True) for folder in folders)).bits
+
+
 def test_the_default_metric_with_categories(run):
     assert run(TRAIN).result["metric"] == "hvdm"
     assert run(TRAIN, None, "command=search").result["metric"] == "gower"
