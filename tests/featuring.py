@@ -1,4 +1,7 @@
-"""What the tests of features share: a quick run, and the learnt metrics written out plainly."""
+"""What the tests of features share: a quick run, and the learnt metrics written out plainly.
+
+PYTEST_DONT_REWRITE: tests import it before pytest loads its fixtures.
+"""
 
 from dataclasses import dataclass
 from itertools import count
