@@ -1,5 +1,9 @@
 """The commands. They import the pipeline only when called, so that --help is instant."""
 
+import json
+import os
+import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -7,7 +11,24 @@ import click
 from knndist.cli import options
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Program(click.Group):
+    def __call__(self, *arguments: Any, **settings: Any) -> None:
+        """All is closed by now, so neither a last task nor Python's slow teardown is awaited."""
+        try:
+            self.main(*arguments, **settings)
+        except SystemExit as end:
+            if sys.gettrace() or sys.getprofile():  # a profiler or a debugger has yet to report
+                raise
+            with suppress(OSError):
+                sys.stdout.flush()
+                os._exit(int(end.code or 0))
+            raise
+
+
+@click.group(
+    cls=_Program,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="knndist")
 def main() -> None:
     """Exact k-nearest-neighbour classification, on a laptop or a cluster.
@@ -141,6 +162,21 @@ def report(folder: str, features: tuple[str, str] | None) -> None:
         from knndist.pipeline.report import write_report
 
         print(write_report(folder, features))
+
+
+@main.command()
+@click.argument("folder", metavar="RUN")
+@options.printing
+def status(folder: str, as_json: bool) -> None:
+    """Is RUN running, finished, stopped, failed or dead, and how far has it come?"""
+    from knndist.cli.session import failures
+
+    with failures():
+        from knndist.cli.status import status_summary
+        from knndist.pipeline.status import status_of
+
+        found = status_of(folder)
+        print(json.dumps(found) if as_json else status_summary(found))
 
 
 def _run(flags: dict[str, Any]) -> None:

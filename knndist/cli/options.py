@@ -44,12 +44,23 @@ overwriting = click.option(
 )
 printing = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 placing = _together(
-    click.option("--workers", type=_COUNT, metavar="N", help="Worker processes on this machine."),
+    click.option("--workers", type=_COUNT, metavar="N", help="How many worker processes."),
     click.option("--threads", type=_COUNT, metavar="N", help="Threads for each worker."),
     click.option("--memory", metavar="SIZE", help="Memory for each worker, such as 4GB."),
     click.option("--scheduler", metavar="ADDRESS", help="Use a running Dask scheduler."),
     click.option("--scheduler-file", metavar="FILE", help="The same, from its scheduler file."),
+    click.option(
+        "--cluster",
+        type=click.Choice(["slurm", "srun"]),
+        help="Submit Slurm jobs for the workers, or start them on this Slurm job's nodes.",
+    ),
     click.option("--dashboard", metavar="[HOST:]PORT", help='Or "off".  [default: 127.0.0.1:8787]'),
+    click.option(
+        "--performance-report",
+        type=click.Path(dir_okay=False, writable=True),
+        metavar="FILE",
+        help="Save Dask's performance report, as one HTML file.",
+    ),
 )
 chunking = _together(
     click.option("--train-chunk", type=_COUNT, metavar="ROWS", help="For experts."),

@@ -2,73 +2,74 @@
 
 import logging
 import sys
-import time
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
+from typing import Any
 
 from knndist.cli.figures import amount, duration, printable
 from knndist.errors import redacted
 from knndist.pipeline.observer import Observer
 
-LINE_SECONDS = 10
+
+def described(progress: dict[str, Any]) -> str:
+    """Such as `search: 25%, 100 of 400 rows done, 2.0 billion pairs/s, 9.0 s left`."""
+    if "total" not in progress:
+        return str(progress["stage"])
+    return f"{progress['stage']}: {_share(progress):.0%}, {_details(progress)}"
 
 
-@dataclass
-class _Meter:
-    total: int
-    unit: str
-    done: int
-    fresh: int = 0
-    started: float = field(default_factory=time.monotonic)
+def _share(progress: dict[str, Any]) -> float:
+    """Rounded down, so that 100% means done."""
+    return int(100 * progress["done"] // max(progress["total"], 1)) / 100
 
-    @property
-    def share(self) -> float:
-        return min(1.0, (self.done + self.fresh) / max(self.total, 1))
 
-    def pace(self) -> str:
-        if not self.fresh:
-            return ""
-        rate = self.fresh / (time.monotonic() - self.started)
-        left = (1 - self.share) * self.total / rate
-        return f"{amount(rate)} {self.unit}/s, {duration(left)} left"
+def _details(progress: dict[str, Any]) -> str:
+    unit = progress["unit"]
+    done, total = progress["done"], progress["total"]
+    parts = [f"{done:,} of {total:,} {unit} done"]
+    if "rows" in progress:
+        parts = [f"{progress['rows_done']:,} of {progress['rows']:,} rows done"]
+    if "per_second" in progress:
+        parts += [f"{amount(progress['per_second'])} {unit}/s"]
+        parts += [f"{duration(progress['seconds_left'])} left"]
+    return ", ".join(parts)
 
 
 class _Lines(Observer):
-    def __init__(self) -> None:
-        super().__init__()
-        self._stage, self._meter, self._told = "", _Meter(0, "", 0), 0.0
+    seconds_between = 10.0
 
     def say(self, text: str) -> None:
-        print(f"{datetime.now():%Y-%m-%d %H:%M:%S} {text}", file=sys.stderr, flush=True)
+        with suppress(OSError):  # a closed terminal must not keep the job from stopping cleanly
+            sys.stderr.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {text}\n")
+            sys.stderr.flush()
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        self._stage = name
         with super().stage(name):
             yield
+            if "total" in self.progress():
+                self.draw()
 
-    def dashboard(self, link: str) -> None:
-        self.say(f"Dashboard: {link}")
+    def expect(self, total: int, unit: str, done: int = 0, **rows: int) -> None:
+        super().expect(total, unit, done, **rows)
+        self.draw()
 
-    def expect(self, total: int, unit: str, done: int = 0) -> None:
-        self._meter = _Meter(total, unit, done)
-        self._draw(now=True)
+    def line(self) -> str:
+        return described(self.progress())
 
-    def advance(self, amount: int) -> None:
-        self._meter.fresh += amount
-        self._draw(now=self._meter.share == 1)
+    def dashboard(self, directions: str) -> None:
+        self.say(f"Dashboard: {directions}")
 
-    def _draw(self, *, now: bool) -> None:
-        meter = self._meter
-        if now or time.monotonic() - self._told > LINE_SECONDS:
-            self._told = time.monotonic()
-            share = f"{meter.share:.0%} of {amount(meter.total)} {meter.unit}"
-            self.say(f"{self._stage}: {', '.join(filter(None, [share, meter.pace()]))}")
+    def draw(self) -> None:
+        if line := self.line():
+            self.say(line)
 
 
 class _Bar(_Lines):
+    seconds_between = 0.25
+
     def __init__(self) -> None:
         from rich import progress
         from rich.console import Console
@@ -77,27 +78,29 @@ class _Bar(_Lines):
         self.bar = progress.Progress(
             progress.SpinnerColumn(),
             progress.TextColumn("{task.description}"),
-            progress.BarColumn(),
+            progress.BarColumn(bar_width=20),
             progress.TaskProgressColumn(),
-            progress.TextColumn("{task.fields[pace]}"),
+            progress.TextColumn("{task.fields[details]}"),
             console=Console(stderr=True),
             transient=True,
-            refresh_per_second=4,
+            auto_refresh=False,
         )
+        self._task = self.bar.add_task("", total=None, details="")
 
     def say(self, text: str) -> None:
         self.bar.console.print(text, markup=False, highlight=False, soft_wrap=True)
 
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        task = self.bar.add_task(name, total=None, pace="")
-        with super().stage(name):
-            yield
-        self.bar.remove_task(task)
-
-    def _draw(self, *, now: bool) -> None:
-        for task in self.bar.task_ids[-1:]:
-            self.bar.update(task, total=1, completed=self._meter.share, pace=self._meter.pace())
+    def draw(self) -> None:
+        progress = self.progress()
+        is_measured = "total" in progress
+        self.bar.tasks[0].total = 1.001 if is_measured else None  # it is never shown as finished
+        self.bar.update(
+            self._task,
+            description=progress["stage"],
+            completed=_share(progress) if is_measured else 0,
+            details=_details(progress) if is_measured else "",
+            refresh=True,
+        )
 
 
 class _Relay(logging.Handler):
@@ -111,7 +114,12 @@ class _Relay(logging.Handler):
 
 @contextmanager
 def display() -> Iterator[Observer]:
-    lines = _Bar() if sys.stderr.isatty() else _Lines()
+    lines, ended = _Bar() if sys.stderr.isatty() else _Lines(), threading.Event()
+
+    def keep_drawing() -> None:
+        while not ended.wait(lines.seconds_between):
+            lines.draw()
+
     log, relay = logging.getLogger("knndist"), _Relay(lines)
     log.setLevel(logging.INFO)
     log.addHandler(relay)
@@ -119,4 +127,6 @@ def display() -> Iterator[Observer]:
         stack.callback(log.removeHandler, relay)
         if isinstance(lines, _Bar):
             stack.enter_context(lines.bar)
+        threading.Thread(target=keep_drawing, daemon=True).start()
+        stack.callback(ended.set)
         yield lines

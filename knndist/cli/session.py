@@ -2,20 +2,24 @@
 
 import gc
 import json
+import logging
+import os
 import signal
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from knndist.cli.figures import printable
 from knndist.cli.options import JOB_KEYS
 from knndist.cli.progress import display
-from knndist.cli.figures import printable
 from knndist.errors import InputError, KnndistError, redacted
 from knndist.job import Job, overridden
+from knndist.pipeline.observer import STOP_SIGNALS
 
 if TYPE_CHECKING:
     from knndist.pipeline.runner import Runner
@@ -23,7 +27,9 @@ if TYPE_CHECKING:
 Result = dict[str, Any]
 Summary = Callable[[Result, Job], str]
 
-_RESUME = "The same command goes on from the last checkpoint."
+RESUME = "The same command goes on from the last checkpoint."
+GRACE_SECONDS = 15
+"""For stopping in order. Slurm and Kubernetes allow 30 before they kill."""
 
 
 @contextmanager
@@ -33,7 +39,7 @@ def session(
     outputs: list[str] = []
     with failures():
         job = _job(flags)
-        from knndist.pipeline.cluster import Resources
+        from knndist.pipeline.resources import Resources
         from knndist.pipeline.runner import Runner
 
         def show(result: Result, summary: Summary) -> None:
@@ -42,27 +48,61 @@ def session(
                 json.dumps(result) if as_json else printable(redacted(summary(result, job)))
             )
 
-        resources = Resources(**{field.name: flags[field.name] for field in fields(Resources)})
-        with display() as observer, closing(Runner(resources, observer)) as runner:
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it would repeat our message
+        resources = Resources(**{field.name: flags.get(field.name) for field in fields(Resources)})
+        with closing(Runner(resources)) as runner, display() as runner.observer:
             yield job, runner, show
+            runner.save_report()
     print(*outputs)
 
 
 @contextmanager
 def failures() -> Iterator[None]:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     gc.set_threshold(100_000)  # by default, much of the imports' time goes to collecting
     warnings.filterwarnings("ignore", "Port .* is already in use")
     try:
-        yield
+        with _stoppable():
+            yield
     except InputError as error:
         _fail(2, str(error))
-    except KeyboardInterrupt:
-        _fail(1, f"interrupted. {_RESUME}")
+    except KeyboardInterrupt as stop:
+        _fail(1, _interrupted(str(stop)))
     except (KnndistError, OSError, MemoryError) as error:
-        _fail(1, f"{str(error).rstrip('.') or 'out of memory'}. {_RESUME}")
+        _fail(1, f"{str(error).rstrip('.') or 'out of memory'}. {RESUME}")
     except Exception:
-        _fail(1, f"knndist failed unexpectedly. {_RESUME}\n{traceback.format_exc()}")
+        _fail(1, f"knndist failed unexpectedly. {RESUME}\n{traceback.format_exc()}")
+
+
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    """Every stop signal unwinds the job as Ctrl-C does. One that nohup ignores stays ignored."""
+    heeded = [name for name in STOP_SIGNALS if signal.getsignal(name) != signal.SIG_IGN]
+
+    def stop(number: int, frame: object) -> NoReturn:
+        for name in heeded:  # batch systems repeat themselves; only a second Ctrl-C means haste
+            signal.signal(name, signal.SIG_DFL if name == signal.SIGINT else signal.SIG_IGN)
+        cause = "Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name
+        deadline = threading.Timer(GRACE_SECONDS, _give_up, [cause])
+        deadline.daemon = True
+        deadline.start()
+        raise KeyboardInterrupt(cause)
+
+    before = {name: signal.signal(name, stop) for name in heeded}
+    try:
+        yield
+    finally:
+        for name, handler in before.items():
+            if signal.getsignal(name) is stop:
+                signal.signal(name, handler)
+
+
+def _give_up(cause: str) -> None:
+    _tell(_interrupted(cause))
+    os._exit(1)
+
+
+def _interrupted(cause: str) -> str:
+    return f"interrupted{f' by {cause}' * bool(cause)}. {RESUME}"
 
 
 def _job(flags: dict[str, Any]) -> Job:
@@ -80,5 +120,10 @@ def _job(flags: dict[str, Any]) -> Job:
 
 
 def _fail(status: int, message: str) -> NoReturn:
-    print(f"error: {printable(redacted(message))}", file=sys.stderr)
+    _tell(message)
     sys.exit(status)
+
+
+def _tell(message: str) -> None:
+    with suppress(OSError):  # after SIGHUP there is no terminal
+        print(f"error: {printable(redacted(message))}", file=sys.stderr, flush=True)

@@ -35,7 +35,7 @@ def run_job(job: Job, runner: Runner, *, overwrite: bool = False) -> dict[str, A
     """Returns what it wrote to metrics.json."""
     kernels.forced()  # a wrong KNNDIST_KERNEL is refused before any work
     sources, remade = reuse.of_sources(job), set()
-    with RunFolder(job.out).held() as folder:
+    with RunFolder(job.out).held() as folder, runner.working_in(folder, job.train, job.test):
         while True:
             try:
                 return _Run(folder, runner, overwrite).whole(job, sources)

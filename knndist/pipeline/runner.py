@@ -1,26 +1,30 @@
 """Runs small graphs a few at a time, on a Dask client or on this process's threads."""
 
+import math
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, islice
-from queue import SimpleQueue
-from typing import Any, Protocol, TypeVar
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
 from dask.delayed import Delayed
-from dask.system import CPU_COUNT
-from distributed import Client, get_worker
+from distributed import Client, Reschedule, get_worker
 from distributed.core import Status
 
-from knndist.errors import KnndistError
 from knndist.graphs.plan import Workers
 from knndist.graphs.rows import task
-from knndist.pipeline.cluster import Resources, local_client, remote_client, workers_of
+from knndist.pipeline import preflight, status
+from knndist.pipeline.cluster import current_client
+from knndist.pipeline.launching import Launcher
+from knndist.pipeline.link import LOOK_SECONDS, Link
 from knndist.pipeline.observer import Observer
+from knndist.pipeline.resources import Resources, allowance
+from knndist.storage.run_folder import RunFolder
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,21 +33,19 @@ Chain = Generator[Delayed, Any, None]
 """Graphs that run one after the other. Each `yield` gives back the graph's result."""
 
 
-class Future(Protocol):
-    def result(self) -> Any: ...
-    def add_done_callback(self, fn: Callable[[Any], Any]) -> None: ...
-
-
 @dataclass(frozen=True)
 class Messenger:
-    """Lets a running task tell the client how far it is, and stops it if its worker is closing."""
+    """Lets a running task tell the client how far it is, and stops it if it should not go on."""
 
     topic: str
+    build: str | None
 
     def __call__(self, *news: Any) -> None:
         worker = get_worker()
         if worker.status in (Status.closing, Status.closed):
-            raise KnndistError("the worker is closing")
+            raise Reschedule
+        if self.build:  # a worker that joins late may get a task before it has been checked
+            preflight.confirm_build(f"worker {worker.address}", self.build)
         worker.log_event(self.topic, news)
 
 
@@ -57,57 +59,101 @@ class Runner:
         self, resources: Resources | None = None, observer: Observer | None = None
     ) -> None:
         self.observer = observer or Observer()
-        self._resources = resources
-        self._many_processes = False
         self._cleanup = ExitStack()
+        self._launcher = resources and Launcher(resources, self._cleanup)
+        self._needs = preflight.Needs()
+        self._facts: dict[str, Any] = {}
 
     def close(self) -> None:
         self._cleanup.close()
 
+    @contextmanager
+    def working_in(self, folder: RunFolder, *sources: str | None) -> Iterator[None]:
+        """Keeps the run's status in `folder`, and has workers checked for reaching these places."""
+        with status.recorded(folder, self.observer, self._facts), ExitStack() as stack:
+            asked = self._launcher and self._launcher.resources
+            if not asked.is_local if asked else self.client:
+                places = preflight.Needs.of([*filter(None, sources)], folder.url, folder.work)
+                self._needs = stack.enter_context(places)
+                stack.callback(setattr, self, "_needs", preflight.Needs())
+            if asked and asked.is_given and self._link:
+                self._link.begin()  # it costs nothing to find out before the inputs are read
+            yield
+
     @cached_property
     def workers(self) -> Workers:
-        if self._resources and not self._resources.is_remote:
-            return self._resources.local_workers(many_processes=self._many_processes)
-        return workers_of(self.client) if self.client else _this_process()
+        """Those to plan for."""
+        if self._launcher and not self._launcher.resources.is_given:
+            return self._launcher.workers
+        if self._link is None:
+            return Resources(workers=1).local_workers()
+        found = self._link.workers()
+        expected = self._launcher and self._launcher.resources.workers
+        return replace(found, count=max(found.count, expected or 0))
 
-    @cached_property
+    def present(self, planned: Workers) -> Workers:
+        """As many of these as there are now, on a cluster where workers come and go."""
+        if self._link and self._link.needs and self._link.cores:
+            return replace(planned, count=math.ceil(self._link.cores / planned.threads))
+        return planned
+
+    @property
     def client(self) -> Client | None:
-        if self._resources is None:
-            return current_client()
-        if self._resources.is_remote:
-            client = self._cleanup.enter_context(remote_client(self._resources))
-        else:
-            opening = local_client(self.workers, self._resources.dashboard)
-            client = self._cleanup.enter_context(opening)
-        if self._resources.dashboard != "off":
-            self.observer.dashboard(client.dashboard_link)
-        return client
+        return self._link and self._link.client
 
     @cached_property
-    def _on_threads(self) -> Callable[[Delayed], Future]:
-        cores, drivers = ThreadPoolExecutor(CPU_COUNT), ThreadPoolExecutor(2 * CPU_COUNT)
+    def _link(self) -> Link | None:
+        if self._launcher:
+            link = self._launcher.link(self.observer, lambda: self._needs)
+            self._facts["dashboard"] = self._launcher.directions
+        elif client := current_client():
+            link = Link(client, needs=lambda: self._needs)
+        else:
+            return None
+        self._cleanup.callback(link.close)
+        return link
+
+    @cached_property
+    def _on_threads(self) -> Callable[[Delayed], Future[Any]]:
+        count = allowance().cores
+        cores, drivers = ThreadPoolExecutor(count), ThreadPoolExecutor(2 * count)
         for pool in (drivers, cores):
             self._cleanup.callback(pool.shutdown, cancel_futures=True)
         options = {"scheduler": "threads", "pool": cores, "optimize_graph": False}
         return lambda graph: drivers.submit(graph.compute, **options)
 
-    def submit(self, graph: Delayed) -> Future:
-        if self.client is None:
+    def save_report(self) -> None:
+        """Dask's performance report, if one was asked for."""
+        if self._launcher and self._launcher.resources.performance_report and self.client:
+            self._launcher.save_report(self.client)
+
+    def submit(self, graph: Delayed) -> Future[Any]:
+        if self._link is None:
             return self._on_threads(graph)
-        future: Future = self.client.compute(graph, optimize_graph=False)
+        future = self._link.submit(graph, self.observer.current)
+        self._facts["cores"] = self.present(self.workers).cores
         return future
 
     def compute(self, graph: Delayed) -> Any:
-        return self.submit(graph).result()
+        return next(self.in_order([graph], at_once=1))
 
     def in_order(self, graphs: Iterable[Delayed], at_once: int | None = None) -> Iterator[Any]:
         """Their results, with only enough of them under way to keep the cores busy."""
-        waiting = iter(graphs)
-        running = deque(map(self.submit, islice(waiting, at_once or 2 * self.workers.cores)))
+        waiting, running = iter(graphs), deque[Future[Any]]()
+
+        def top_up() -> None:
+            room = (at_once or 2 * self.present(self.workers).cores) - len(running)
+            running.extend(map(self.submit, islice(waiting, max(room, 0))))
+
+        top_up()
         while running:
-            result = running.popleft().result()
-            running.extend(map(self.submit, islice(waiting, 1)))
-            yield result
+            if wait([running[0]], LOOK_SECONDS).done:
+                result = running.popleft().result()
+                top_up()
+                yield result
+            else:
+                self._look()
+                top_up()
 
     def map(self, name: str, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """A lone item is not worth a trip to the cluster, let alone starting one."""
@@ -121,14 +167,17 @@ class Runner:
         self, name: str, function: Callable[[T], R], items: Iterable[T]
     ) -> Iterator[R]:
         """For work that holds the interpreter's lock: a cluster yet to start gets more workers."""
-        self._many_processes = True
+        if self._launcher:
+            self._launcher.many_processes = True
         try:
             yield from self.map(name, function, items)
         finally:
-            self._many_processes = False
+            if self._launcher:
+                self._launcher.many_processes = False
 
-    def run_chains(self, chains: Iterable[Chain], at_once: int) -> None:
-        waiting, running = iter(chains), dict[Chain, Future]()
+    def run_chains(self, chains: Iterable[Chain], at_once: int | Callable[[], int]) -> None:
+        """`at_once` may be a function, to follow the workers that are `present`."""
+        waiting, running = iter(chains), dict[Chain, Future[Any]]()
         finished: SimpleQueue[Chain] = SimpleQueue()
 
         def advance(steps: Chain, result: Any) -> None:
@@ -137,32 +186,30 @@ class Runner:
                 running[steps].add_done_callback(lambda _: finished.put(steps))
 
         while True:
-            while len(running) < at_once and (new := next(waiting, None)):
+            most = at_once() if callable(at_once) else at_once
+            while len(running) < most and (new := next(waiting, None)):
                 advance(new, None)
             if not running:
                 return
-            ready = finished.get()
-            advance(ready, running.pop(ready).result())
+            try:
+                ready = finished.get(timeout=LOOK_SECONDS)
+            except Empty:
+                self._look()
+            else:
+                advance(ready, running.pop(ready).result())
 
     @contextmanager
     def listening(self, listener: Callable[..., None]) -> Iterator[Callable[..., None]]:
         """Yields what a task, wherever it runs, can call to reach `listener`."""
-        if self.client is None:
+        if self._link is None:
             yield listener
             return
-        topic = f"knndist-{uuid.uuid4().hex}"
-        self.client.subscribe_topic(topic, lambda event: listener(*event[1]))
-        yield Messenger(topic)
-        self.client.unsubscribe_topic(topic)
+        client, topic = self._link.client, f"knndist-{uuid.uuid4().hex}"
+        self._link.wait_for_a_worker()  # time in a queue is no part of the rate
+        client.subscribe_topic(topic, lambda event: listener(*event[1]))
+        yield Messenger(topic, preflight.build() if self._link.needs else None)
+        client.unsubscribe_topic(topic)
 
-
-def current_client() -> Client | None:
-    try:
-        client: Client = Client.current()
-    except ValueError:
-        return None
-    return client
-
-
-def _this_process() -> Workers:
-    return Resources(workers=1).local_workers()
+    def _look(self) -> None:
+        if self._link:
+            self._link.look()

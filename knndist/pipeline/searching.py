@@ -14,7 +14,7 @@ from knndist.graphs.rows import task
 from knndist.methods.nearest import NOBODY, candidates, merge, tie_salts
 from knndist.methods.search import Question, Roster, Watcher
 from knndist.pipeline.runner import Chain, Runner
-from knndist.rows import Array, spans
+from knndist.rows import Array
 from knndist.storage.neighbours import NeighbourStore, Progress
 
 
@@ -48,9 +48,10 @@ class Search:
             pairs = len(self.test) * len(self.train)
             left = sum(_length(chunk) * (len(self.train) - done) for chunk, done in lacking)
             with runner.listening(hear) as watcher:
-                observer.expect(pairs, "pairs", done=pairs - left)
-                chains = (self._windows(chunk, done, watcher) for chunk, done in lacking)
-                runner.run_chains(chains, self.plan.windows_at_once)
+                whole = len(self.test) - sum(_length(chunk) for chunk, _ in lacking)
+                observer.expect(pairs, "pairs", pairs - left, rows=len(self.test), rows_done=whole)
+                chains = (self._windows(chunk, done, watcher, runner) for chunk, done in lacking)
+                runner.run_chains(chains, lambda: self._plan_now(runner).windows_at_once)
         self.store.mark(complete=True)
         return outcome
 
@@ -64,12 +65,17 @@ class Search:
             (chunk, done) for chunk, done in zip(chunks, found, strict=True) if done is not None
         ]
 
-    def _windows(self, chunk: slice, start: int, watcher: Watcher) -> Chain:
+    def _plan_now(self, runner: Runner) -> Plan:
+        """The chunks stay as they are, but the windows follow the workers that join and leave."""
+        return replace(self.plan, workers=runner.present(self.plan.workers))
+
+    def _windows(self, chunk: slice, start: int, watcher: Watcher, runner: Runner) -> Chain:
         bound = None
-        for window in spans(
-            len(self.train), self.plan.window_chunks * self.plan.train_chunk, start
-        ):
-            bound = yield self.window(chunk, window, bound, watcher)
+        while start < len(self.train):
+            rows = self._plan_now(runner).window_chunks * self.plan.train_chunk
+            window = slice(start, min(start + rows, len(self.train)))
+            bound, start = (yield self.window(chunk, window, bound, watcher)), window.stop
+        runner.observer.advance(rows=_length(chunk))
 
     def window(
         self,

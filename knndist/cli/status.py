@@ -1,0 +1,33 @@
+"""What `knndist status` prints."""
+
+import time
+from datetime import datetime
+from typing import Any
+
+from knndist.cli.figures import duration, printable, table
+from knndist.cli.progress import described
+from knndist.cli.session import RESUME
+
+
+def status_summary(status: dict[str, Any]) -> str:
+    state, job = status["state"], status["slurm_job"]
+    is_running = state == "running"
+    pace = () if is_running else ("per_second", "seconds_left")
+    rows = {
+        "State": state,
+        "Reason": status["reason"],
+        "Progress": described({key: status[key] for key in status if key not in pace}),
+        "Process": f"{status['pid']} on {status['host']}" + f", Slurm job {job}" * bool(job),
+        "Cores": is_running and status.get("cores"),
+        "Dashboard": is_running and status.get("dashboard"),
+        "Started": _moment(status["started"]),
+        "Last heard": _moment(status["updated"]),
+        "Result": "complete, in metrics.json" if status["has_result"] else "none yet",
+    }
+    facts = printable(table([row for row in rows.items() if row[1]], "<"))
+    return f"{facts}\n\n{RESUME}" if state in ("stopped", "dead") else facts
+
+
+def _moment(seconds: float) -> str:
+    ago = duration(max(time.time() - seconds, 0))
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}, {ago} ago"

@@ -1,0 +1,82 @@
+"""Brings up the cluster that the flags ask for, and takes it down again."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
+
+from distributed import Client, performance_report
+
+from knndist.graphs.plan import Workers
+from knndist.pipeline import cluster, dashboard, settings, slurm
+from knndist.pipeline.link import Crew, Link
+from knndist.pipeline.observer import Observer
+from knndist.pipeline.preflight import Needs
+from knndist.pipeline.resources import LOOPBACK, OFF, Resources
+from knndist.pipeline.supervisor import Order, Standby
+
+
+class Launcher:
+    """Make it before any thread starts: then worker processes need not import anything."""
+
+    def __init__(self, resources: Resources, cleanup: ExitStack) -> None:
+        self.resources, self._cleanup = resources, cleanup
+        self.many_processes = False
+        self.directions: str | None = None
+        self._report: performance_report | None = None
+        self._slurm = _from_slurm(resources)
+        if resources.is_local and resources.local_workers(many_processes=True).count > 1:
+            self._standby = Standby()
+            cleanup.callback(self._standby.close)
+
+    @cached_property
+    def workers(self) -> Workers:
+        """Those that it will ask for."""
+        if self._slurm:
+            return self._slurm.workers
+        return self.resources.local_workers(many_processes=self.many_processes)
+
+    def link(self, observer: Observer, needs: Callable[[], Needs]) -> Link:
+        asked, crew = self.resources, None
+        if asked.is_given:
+            opening = cluster.given_client(asked.scheduler, asked.scheduler_file)
+            client = self._cleanup.enter_context(opening)
+            self.directions = None if asked.dashboard == OFF else client.dashboard_link
+        else:
+            client, crew = self._start()
+            if asked.dashboard != OFF:
+                scheduler: Any = client.cluster.scheduler
+                pages = dashboard.OnDemand(scheduler, observer.line)
+                scheduler.http_application.add_application(pages)
+                self.directions = dashboard.directions(scheduler, is_local=asked.is_local)
+        if self.directions:
+            observer.dashboard(self.directions)
+        if asked.performance_report:
+            self._report = performance_report(asked.performance_report, mode="inline")
+            with client.as_current():
+                self._report.__enter__()
+        return Link(client, crew, None if asked.is_local else needs)
+
+    def save_report(self, client: Client) -> None:
+        if self._report:
+            with client.as_current():
+                self._report.__exit__(None, None, None)
+
+    def _start(self) -> tuple[Client, Crew | None]:
+        enter, page = self._cleanup.enter_context, self.resources.dashboard_address
+        chosen = settings.WORKING | settings.profiling(bool(self.resources.performance_report))
+        if self.workers.count == 1 and not self._slurm:
+            return enter(cluster.local_client(self.workers, page, chosen)), None
+        chosen |= settings.throw_away_tls()
+        host = slurm.scheduler_host() if self._slurm else LOOPBACK
+        client = enter(cluster.listening_client(host, page, chosen))
+        order = Order(client.scheduler.address, chosen)
+        if self._slurm:
+            return client, enter(self._slurm.launch(order))
+        return client, enter(self._standby.launch(self.workers, order))
+
+
+def _from_slurm(resources: Resources) -> slurm.Allocation | slurm.Jobs | None:
+    if resources.cluster is None:
+        return None
+    return slurm.Jobs(resources) if resources.cluster == "slurm" else slurm.Allocation(resources)
