@@ -3,7 +3,7 @@
 Nothing here sees the rows. It asks for sums over them, which may come from memory or a cluster.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -20,10 +20,10 @@ INTERCEPT_PRECISION = 0.01
 PATIENCE = 10
 """A sweep ends once the log evidence is this far below its best."""
 
-_TOLERANCE = 1e-6
-"""For gᵀH⁻¹g, which is twice the fall in J that one more step would bring."""
+_ROUGH, _CLOSE = 1e-2, 1e-6
+"""For gᵀH⁻¹g, twice the fall in J that another step would bring: in a sweep, and at its end."""
 
-_MOST_PASSES = 500
+_MOST_STEPS = 500
 _SURE = 100
 """Beyond this |f| a row's share is far below rounding, and subnormal numbers are slow."""
 
@@ -65,51 +65,66 @@ class Fit(NamedTuple):
     log_evidence: float
 
 
+class _Point(NamedTuple):
+    """Weights, and the sums there. Those do not depend on the prior, so they serve for any α."""
+
+    weights: Array
+    sums: Sums
+
+
 def fit(sums_at: SumsAt, start: Array, alpha: float) -> Fit:
     """The most probable weights under one prior."""
-    return next(_path(sums_at, start, (alpha,)))
+    return _newton(sums_at, _Point(start, sums_at(start)), alpha, _CLOSE)[0]
 
 
 def best_fit(sums_at: SumsAt, start: Array, alpha: float = ALPHAS[0]) -> Fit:
     """Sweep down from `alpha` for the most evidence; and then up, if that brought nothing."""
     at = ALPHAS.index(alpha)
-    best = _peak(_path(sums_at, start, ALPHAS[at:]))
+    best, point = _sweep(sums_at, _Point(start, sums_at(start)), ALPHAS[at:])
     if at and best.alpha == alpha:
-        best = _peak(_path(sums_at, best.weights, ALPHAS[at::-1]))
-    return best
+        best, point = _sweep(sums_at, point, ALPHAS[at::-1])
+    return _newton(sums_at, point, best.alpha, _CLOSE)[0]
 
 
-def _peak(fits: Iterator[Fit]) -> Fit:
-    best = next(fits)
-    for found in fits:
-        if found.log_evidence > best.log_evidence:
-            best = found
-        elif found.log_evidence < best.log_evidence - PATIENCE:
-            break
-    return best
-
-
-def _path(sums_at: SumsAt, weights: Array, alphas: tuple[float, ...]) -> Iterator[Fit]:
-    """Each fit starts from the last, with its sums: they do not depend on the prior."""
-    sums = sums_at(weights)
+def _sweep(sums_at: SumsAt, point: _Point, alphas: tuple[float, ...]) -> tuple[Fit, _Point]:
+    fits: list[Fit] = []
     for alpha in alphas:
-        prior = np.r_[INTERCEPT_PRECISION, np.full(len(weights) - 1, alpha)]
-        for _ in range(_MOST_PASSES):
-            gradient, root = sums.gradient + prior * weights, _cholesky(sums.hessian, prior)
-            half = solve_triangular(root, gradient, lower=True, check_finite=False)
-            step = solve_triangular(root, half, trans="T", lower=True, check_finite=False)
-            objective, promise = _objective(sums, weights, prior), float(half @ half)
-            if promise < max(_TOLERANCE, 1e-12 * objective):
-                break
-            weights, sums = _backtrack(sums_at, weights, step, prior, objective, promise)
-        else:
-            raise KnndistError(f"the logistic fit did not converge at α = {alpha:g}.")
-        evidence = -objective + np.log(prior).sum() / 2 - np.log(root.diagonal()).sum()
-        yield Fit(alpha, weights - step, float(evidence))
+        found, point = _newton(sums_at, point, alpha, _ROUGH, _extrapolated(fits))
+        if all(found.log_evidence > earlier.log_evidence for earlier in fits):
+            best = found, point
+        elif found.log_evidence < best[0].log_evidence - PATIENCE:
+            break
+        fits.append(found)
+    return best
 
 
-def _objective(sums: Sums, weights: Array, prior: Array) -> float:
-    return sums.loss + float(prior @ weights**2) / 2
+def _extrapolated(fits: list[Fit]) -> Array | None:
+    """Weights move smoothly with log α, and on separable rows further than Newton's step goes."""
+    return 2 * fits[-1].weights - fits[-2].weights if len(fits) > 1 else None
+
+
+def _newton(
+    sums_at: SumsAt, point: _Point, alpha: float, tolerance: float, guess: Array | None = None
+) -> tuple[Fit, _Point]:
+    prior = np.r_[INTERCEPT_PRECISION, np.full(len(point.weights) - 1, alpha)]
+    if guess is not None:
+        point = min(point, _Point(guess, sums_at(guess)), key=lambda at: _objective(at, prior))
+    for _ in range(_MOST_STEPS):
+        weights, sums = point
+        gradient, root = sums.gradient + prior * weights, _cholesky(sums.hessian, prior)
+        half = solve_triangular(root, gradient, lower=True, check_finite=False)
+        step = solve_triangular(root, half, trans="T", lower=True, check_finite=False)
+        objective, promise = _objective(point, prior), float(half @ half)
+        if promise < max(tolerance, 1e-12 * objective):
+            least = objective - promise / 2
+            evidence = -least + np.log(prior).sum() / 2 - np.log(root.diagonal()).sum()
+            return Fit(alpha, weights - step, float(evidence)), point
+        point = _backtrack(sums_at, point, step, prior, promise)
+    raise KnndistError(f"the logistic fit did not converge at α = {alpha:g}.")
+
+
+def _objective(point: _Point, prior: Array) -> float:
+    return point.sums.loss + float(prior @ point.weights**2) / 2
 
 
 def _cholesky(hessian: Array, prior: Array) -> Array:
@@ -119,13 +134,11 @@ def _cholesky(hessian: Array, prior: Array) -> Array:
     return np.linalg.cholesky(whole)
 
 
-def _backtrack(
-    sums_at: SumsAt, weights: Array, step: Array, prior: Array, objective: float, promise: float
-) -> tuple[Array, Sums]:
+def _backtrack(sums_at: SumsAt, start: _Point, step: Array, prior: Array, promise: float) -> _Point:
     """Shorten the step until J falls by a fair part of what its slope promises."""
     for share in 0.25 ** np.arange(40):
-        tried = weights - share * step
-        sums = sums_at(tried)
-        if _objective(sums, tried, prior) <= objective - 1e-4 * share * promise:
-            return tried, sums
+        weights = start.weights - share * step
+        tried = _Point(weights, sums_at(weights))
+        if _objective(tried, prior) <= _objective(start, prior) - 1e-4 * share * promise:
+            return tried
     raise KnndistError("the logistic fit found no step that improves it.")

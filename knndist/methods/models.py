@@ -126,7 +126,7 @@ def refitted(pilot: Model, examples: Examples, shift: float = 0) -> Model:
     """On all rows, from a sample's fit. `shift` is what their log odds exceed the sample's by."""
     design = Design.of(pilot.design.expansion, examples)
     start = pilot.fit.weights.copy()
-    start[0] += shift + (start[1:] * pilot.design.scale) @ (design.mean - pilot.design.mean)
+    start[0] += shift + (start[1:] * design.scale) @ (design.mean - pilot.design.mean)
     return Model(design, best_fit(partial(design.sums, examples), start, pilot.fit.alpha))
 
 

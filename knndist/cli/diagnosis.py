@@ -1,0 +1,78 @@
+"""What `diagnose` prints."""
+
+import textwrap
+from typing import Any
+
+from knndist.cli.figures import counted, decimal, duration, percent, table
+from knndist.job import Job
+
+Result = dict[str, Any]
+
+MOST_PREDICTORS = 12
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+def diagnose_summary(result: Result, job: Job) -> str:
+    parts = [
+        f"{counted(result['rows'], 'training row')}, {counted(result['columns'], 'column')}",
+        _curse(result["curse"]),
+        _projection(result["projection"], result["columns"]),
+        _containment(result["containment"], len(result["non_monotonic"])),
+        "\n".join(map(_wrapped, result["notes"])),
+        f"Done in {duration(result['seconds'])}. The result is in {job.out}/diagnose.json",
+        "\n".join(["Advice", *(_wrapped(sentence, "- ") for sentence in result["advice"])]),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _wrapped(text: str, bullet: str = "") -> str:
+    return textwrap.fill(text, 100, initial_indent=bullet, subsequent_indent=" " * len(bullet))
+
+
+def _curse(curse: Result) -> str:
+    def line(name: str, found: Result) -> list[str]:
+        means = (decimal(found[kind]["mean"]) for kind in ("nearest", "typical"))
+        return [name, *means, "–" if found["ratio"] is None else f"{found['ratio']:.2f}"]
+
+    return table(
+        [
+            ["Distances", "nearest", "typical", "ratio"],
+            line(f"this data, {curse['metric']}", curse),
+            *(line(f"unit cube, d = {cube['dimensions']:,}", cube) for cube in curse["cube"]),
+        ]
+    )
+
+
+def _projection(projection: Result, columns: int) -> str:
+    if not projection["sizes"]:
+        return ""
+    heading = ["Projection to", "median distortion", "worst", "bound", "neighbours kept"]
+    rows = [[*heading, f"error, k = {projection['k']}"]]
+    for size in projection["sizes"]:
+        bound = f"{size['epsilon']:.2f}" if size["epsilon"] < 1 else "none"
+        distortions = (
+            "–" if size[key] is None else f"{size[key]:.2f}" for key in ("median", "worst")
+        )
+        shares = (percent(size[key]) for key in ("neighbors_kept", "error_rate"))
+        rows.append([counted(size["dimensions"], "column"), *distortions, bound, *shares])
+    rows.append([f"all {columns:,}", "", "", "", "", percent(projection["error_rate"])])
+    needs = ", ".join(f"{at['dimensions']:,} for {at['epsilon']}" for at in projection["bound"])
+    return f"{table(rows)}\nColumns that the Johnson–Lindenstrauss bound asks for: {needs}."
+
+
+def _containment(found: Result | None, flagged: int) -> str:
+    if found is None:
+        return ""
+    if not found["tested"]:
+        return "Containment: no column has numbers enough to fill three bins."
+    rows = [["Containment", "class", "its rate, by rising value", "lowest", "highest", "G", ""]]
+    for predictor in found["predictors"][:MOST_PREDICTORS]:
+        rates = [entry["rate"] for entry in predictor["bins"]]
+        bars = "".join(_BARS[round(7 * rate / (max(rates) or 1))] for rate in rates)
+        ends = percent(min(rates)), percent(max(rates))
+        flag = "not monotonic" * predictor["flagged"]
+        rows.append(
+            [predictor["name"], predictor["class"], bars, *ends, f"{predictor['g']:.1f}", flag]
+        )
+    count = f"Not monotonic: {flagged:,} of the {counted(found['tested'], 'column')} tested."
+    return f"{table(rows, '<<<>>><')}\n{count}"

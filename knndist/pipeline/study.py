@@ -1,0 +1,110 @@
+"""What `compare` and `diagnose` share: a corner of the run's folder, samples, and a result file."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from knndist.job import Job
+from knndist.pipeline import reuse
+from knndist.pipeline.features import prepare_features
+from knndist.pipeline.inputs import Inputs, read_inputs
+from knndist.pipeline.projecting import PROJECTABLE
+from knndist.pipeline.runner import Runner
+from knndist.pipeline.tuning import _sampled
+from knndist.rows import Array, LazyRows, spans
+from knndist.storage import files
+from knndist.storage.arrays import FORMAT
+from knndist.storage.run_folder import RunFolder
+
+COMPARISON, DIAGNOSIS = "compare.json", "diagnose.json"
+
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: RunFolder
+    name: str
+    """Of the result's file."""
+
+    sources: reuse.Fingerprint
+    runner: Runner
+    started: float
+
+    @property
+    def inner_run(self) -> str:
+        """A run's folder of its own, so that a search in the outer one is left as it is."""
+        return f"{self.folder.work}/study"
+
+    @property
+    def work(self) -> str:
+        """That of the inner run, which thus finds the files ingested already."""
+        return RunFolder(self.inner_run).work
+
+    def read(self, job: Job) -> Inputs:
+        return read_inputs(job, self.work, self.runner)
+
+    def as_numbers(self, inputs: Inputs) -> Inputs:
+        """With plain features: categories one-hot, and nothing that has seen the labels."""
+        job = inputs.job
+        if job.search.metric in PROJECTABLE:
+            return inputs
+        search = job.search.model_copy(update={"metric": "euclidean", "p": None})
+        features = job.features.model_copy(update={"probabilities": False})
+        job = job.model_copy(update={"search": search, "features": features})
+        plain = prepare_features(job, inputs.train, inputs.test, inputs.labels, *self.learning)
+        return replace(inputs, job=job, features=plain)
+
+    @property
+    def learning(self) -> tuple[str, Runner]:
+        return f"{self.work}/learnt.zarr", self.runner
+
+    def sample(self, name: str, rows: LazyRows, numbers: Array, origin: object) -> LazyRows:
+        """These rows, in a store of their own. `origin` changes when the stored rows do."""
+        if len(numbers) == rows.shape[0]:
+            return rows
+        recipe = files.digest([origin, hashlib.sha256(numbers.tobytes()).hexdigest()])
+        return _sampled(rows, numbers, recipe, f"{self.work}/{name}-sample.zarr", self.runner)
+
+    def publish(self, inputs: Inputs, findings: Result) -> Result:
+        result = {
+            "format": FORMAT,
+            **findings,
+            "sources": self.sources,
+            "label": inputs.train.schema.roles.get("label"),
+            "positive": inputs.job.vote.positive,
+            "input": inputs.summary(),
+            "seconds": round(time.perf_counter() - self.started, 3),
+            "version": version("knndist"),
+        }
+        files.write(self.folder.place(self.name), json.dumps(result, allow_nan=False).encode())
+        return result
+
+
+@contextmanager
+def studying(job: Job, name: str, runner: Runner) -> Iterator[Study]:
+    started, sources = time.perf_counter(), reuse.of_sources(job)
+    with RunFolder(job.out).held() as folder:
+        folder.claim(name)
+        yield Study(folder, name, sources, runner, started)
+
+
+def drawn(flags: LazyRows | None, count: int, size: int, seed: int) -> Array:
+    """The numbers, in order, of up to `size` of the `count` flagged rows. None flags them all."""
+    ranks = np.sort(np.random.default_rng(seed).choice(count, min(size, count), replace=False))
+    if flags is None:
+        return ranks
+    numbers, passed = [], 0
+    for span in spans(flags.shape[0], flags.stored_chunk[0]):
+        flagged = span.start + np.flatnonzero(flags[span].read())
+        first, last = np.searchsorted(ranks, [passed, passed + len(flagged)])
+        numbers.append(flagged[ranks[first:last] - passed])
+        passed += len(flagged)
+    return np.concatenate(numbers)
