@@ -130,7 +130,7 @@ Output: TypeAlias = tuple[Array, Array]
 
 def _weighed(found: Array, weights: Weights) -> Array:
     if not callable(weights):
-        return votes.distance_weights(found["distance"], Vote(weights=weights or "uniform"))
+        return votes.weigh(found["distance"], Vote(weights=weights or "uniform"))
     given = np.asarray(weights(found["distance"].copy()), float)
     if given.shape != found.shape or not (np.isfinite(given).all() and given.any(axis=1).all()):
         raise InputError(

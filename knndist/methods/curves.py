@@ -1,7 +1,8 @@
 """Every threshold at once: ROC and precision-recall, and the threshold that best serves an aim."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,37 +12,59 @@ from knndist.rows import Array
 MOST_POINTS = 1001
 
 
+class _Run(NamedTuple):
+    shares: Array
+    counts: Array
+
+
+def _gathered(*runs: _Run) -> _Run:
+    """With each share once, in rising order."""
+    shares, counts = map(np.concatenate, zip(*runs, strict=True))
+    distinct, places = np.unique(shares, return_inverse=True)
+    sums = [np.bincount(places, side, len(distinct)) for side in counts.T]
+    return _Run(distinct, np.stack(sums, axis=1).astype(np.int64))
+
+
 @dataclass(frozen=True)
 class Curve:
     """How many truly negative and truly positive rows got each share of positive votes."""
 
-    shares: Array
-    counts: Array
+    runs: tuple[_Run, ...]
+    """Each over twice as long as the next. Weights give every row a share of its own, and merging
+    them all at every addition would take quadratic time."""
 
     @classmethod
     def of(cls, shares: Array, positive: Array) -> Self:
-        return cls._gathered(shares, np.stack([~positive, positive], axis=1))
+        return cls((_gathered(_Run(shares, np.stack([~positive, positive], axis=1))),))
 
     def __add__(self, other: Self) -> Self:
-        both = zip((self.shares, self.counts), (other.shares, other.counts), strict=True)
-        return self._gathered(*map(np.concatenate, both))
+        runs = list(self.runs)
+        for run in other.runs:
+            while runs and len(runs[-1].shares) <= 2 * len(run.shares):
+                run = _gathered(runs.pop(), run)
+            runs.append(run)
+        return type(self)(tuple(runs))
 
-    @classmethod
-    def _gathered(cls, shares: Array, counts: Array) -> Self:
-        distinct, places = np.unique(shares, return_inverse=True)
-        sums = [np.bincount(places, side, len(distinct)) for side in counts.T]
-        return cls(distinct, np.stack(sums, axis=1).astype(np.int64))
+    @cached_property
+    def _whole(self) -> _Run:
+        return _gathered(*self.runs)
+
+    @property
+    def sizes(self) -> list[int]:
+        """The negative rows, and the positive ones."""
+        return list(map(int, self._whole.counts.sum(axis=0)))
 
     def outcomes(self) -> tuple[Array, Array, Array]:
         """Rising thresholds from 0, with the false and the true positives above each."""
-        thresholds = np.union1d(self.shares, 0.0)
-        at_or_below = np.vstack([[0, 0], np.cumsum(self.counts, axis=0)])
-        above = at_or_below[-1] - at_or_below[np.searchsorted(self.shares, thresholds, "right")]
+        shares, counts = self._whole
+        thresholds = np.union1d(shares, 0.0)
+        at_or_below = np.vstack([[0, 0], np.cumsum(counts, axis=0)])
+        above = at_or_below[-1] - at_or_below[np.searchsorted(shares, thresholds, "right")]
         return thresholds, above[:, 0], above[:, 1]
 
     def areas(self) -> dict[str, float | None]:
         """Under the ROC curve, and under the steps of the precision-recall curve."""
-        negatives, positives = self.counts[::-1].T.astype(float)
+        negatives, positives = self._whole.counts[::-1].T.astype(float)
         false, true = np.cumsum(negatives), np.cumsum(positives)
         if not positives.any():
             return {"roc_auc": None, "average_precision": None}
@@ -54,7 +77,7 @@ class Curve:
     def points(self) -> list[dict[str, Any]]:
         """Thinned evenly along the ROC curve if there are very many."""
         thresholds, false, true = self.outcomes()
-        negatives, positives = self.counts.sum(axis=0).tolist()
+        negatives, positives = self.sizes
         kept = np.arange(len(thresholds))
         if len(kept) > MOST_POINTS:
             along = -(false / max(negatives, 1) + true / max(positives, 1))
@@ -68,7 +91,7 @@ class Curve:
     def best_threshold(self, aim: Aim) -> float:
         """The lowest of the best, moved halfway to the next share so that it sits on no edge."""
         thresholds, false, true = self.outcomes()
-        negatives, positives = self.counts.sum(axis=0)
+        negatives, positives = self.sizes
         if isinstance(aim, FalseAlarmCap):
             allowed = false / max(negatives, 1) <= aim.max_false_alarm
             merit = np.where(allowed, true - false / (negatives + 1), -np.inf)

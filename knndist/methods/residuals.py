@@ -30,7 +30,9 @@ class Residuals:
             return sums
 
         rows = scored.sum(axis=0)
-        mean = total(truth[:, None]) / np.maximum(rows, 1)
+        least = np.where(scored, truth[:, None], np.inf).min(axis=0, initial=np.inf)
+        least[rows == 0] = 0  # measured from it, equal targets have a spread of exactly 0
+        mean = least + total(truth[:, None] - least) / np.maximum(rows, 1)
         spread = total((truth[:, None] - mean) ** 2)
         return cls(rows, total(errors**2), total(np.abs(errors)), mean, spread)
 

@@ -126,7 +126,7 @@ def _headline(tp: int, fn: int, fp: int, tn: int) -> Scores:
 
 
 def _per_class(names: Sequence[str], outcomes: list[dict[str, int]]) -> Scores:
-    """As in scikit-learn, an undefined score is 0, and a class that never occurs is not averaged."""
+    """As in scikit-learn, an undefined score is 0, and an absent class is not averaged."""
     table: list[Scores] = [
         {"class": name, "support": counts["tp"] + counts["fn"], **counts}
         | {score: _ratio(*fraction) or 0.0 for score, fraction in _fractions(**counts).items()}

@@ -35,20 +35,24 @@ class Verdicts(NamedTuple):
         return self.by_k[:, -1]
 
 
-def distance_weights(distances: Array, vote: Vote) -> Array:
-    """Relative to the nearest neighbour's, so that no scale of distance overflows or vanishes."""
+def weigh(distances: Array, vote: Vote, own: Array | float = 1.0) -> Array:
+    """Each neighbour's `own` weight, times that of its distance.
+
+    That is relative to the nearest neighbour that counts, so no scale overflows or vanishes.
+    """
     if vote.weights == "uniform":
-        return np.ones(distances.shape)
-    nearest = distances[:, :1]
+        return np.full(distances.shape, own, float)
+    nearest = np.where(own > 0, distances, np.inf).min(axis=1, keepdims=True)
     with np.errstate(all="ignore"):
         if vote.weights == "distance":
             weights = nearest / distances
         elif vote.weights == "gaussian":
-            width = vote.bandwidth or nearest
-            weights = np.exp(-((distances - nearest) / width) * ((distances + nearest) / width) / 2)
+            width, middle = vote.bandwidth or nearest, distances / 2 + nearest / 2
+            weights = np.exp((nearest - distances) / width * (middle / width))
         else:
-            weights = np.exp(-(distances - nearest) / (vote.temperature or np.abs(nearest)))
-    return np.where(distances == nearest, 1.0, weights)
+            weights = np.exp((nearest - distances) / (vote.temperature or np.abs(nearest)))
+    weighed: Array = np.where(distances > nearest, weights, 1.0) * own
+    return weighed
 
 
 def is_positive(votes: Array, total: Array, threshold: float) -> Array:

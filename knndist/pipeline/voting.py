@@ -72,11 +72,10 @@ class Poll:
         found = self.neighbours.read(rows, self.k)
         assert self.labels.train is not None
         said = gather(self.labels.train, found.indices)
-        weights = votes.distance_weights(found.distances, self.vote)
-        if self.labels.weights is not None:
-            weights *= gather(self.labels.weights, found.indices)
+        own = 1.0 if self.labels.weights is None else gather(self.labels.weights, found.indices)
         if self.labels.classes and self.vote.class_weight:
-            weights *= np.array(self.labels.classes.weights(self.vote.class_weight))[said]
+            own *= np.array(self.labels.classes.weights(self.vote.class_weight))[said]
+        weights = votes.weigh(found.distances, self.vote, own)
         truth = None if self.truth is None else load(self.truth[rows])
 
         def block(span: slice) -> Tally:
