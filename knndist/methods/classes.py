@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 from knndist.errors import InputError, listing
@@ -39,6 +40,7 @@ def in_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (as_number(name) is None, as_number(name) or 0, name))
 
 
+@lru_cache(2 * MOST_CLASSES)
 def _loosely(name: str) -> str:
     """Equal for spellings of one label: Spam and spam, or +1, 1.0 and 1, but not 007 and 7."""
     number = as_number(name)
@@ -77,7 +79,7 @@ class Classes:
 
         names = in_order(set(renamed.values()))
         positive = _positive(sizes, names, job)
-        if positive is not None and len(names) != 2 and job.vote.positive is not None:
+        if positive is not None and 2 not in (len(sizes), len(names)):
             names = [f"not {positive}", positive]
             renamed = {label: names[name == positive] for label, name in renamed.items()}
             sizes = Counter({names[0]: sizes.total() - sizes[positive], positive: sizes[positive]})
@@ -118,7 +120,7 @@ def _refuse_respellings(names: Iterable[str], source: str) -> None:
     """Single letters are exempt: a and A are two classes of handwriting."""
     spellings = defaultdict(list)
     for name in sorted(names):
-        if len(name) > 1 and as_number(name) is None:
+        if len(name) > 1 or not name.isalpha():
             spellings[_loosely(name)].append(name)
     for one, other, *_ in (alike for alike in spellings.values() if len(alike) > 1):
         raise InputError(

@@ -7,11 +7,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from knndist.errors import InputError
-from knndist.methods.classes import as_number, as_text
+from knndist.methods.classes import as_text
+from knndist.readers.cells import GAPS, Decimal, is_number, number
 from knndist.rows import Array, LazyRows, spans
 from knndist.storage.arrays import Group, StoredArray, create_array
 
 NONE = -1
+
+_LARGEST = 1e100
+"""Of a target or a weight, so that no sum of their products or squares overflows."""
 
 
 @dataclass
@@ -40,7 +44,7 @@ def store_codes(
 ) -> tuple[StoredArray, dict[str, int]]:
     """The column's codes, and how many rows have each value."""
     codes, counts = create_array(group, name, column.shape, np.int32), Counter[int]()
-    for span, values in _blocks(column, codes):
+    for span, values in blocks(column, codes):
         block = dictionary.encode(values)
         codes[span].write(block)
         distinct, sizes = np.unique(block, return_counts=True)
@@ -48,29 +52,44 @@ def store_codes(
     return codes, {text: counts[code] for text, code in dictionary.codes.items() if counts[code]}
 
 
-def store_numbers(column: LazyRows, group: Group, name: str, place: str) -> StoredArray:
+def store_numbers(
+    column: LazyRows, group: Group, name: str, place: str, decimal: Decimal
+) -> StoredArray:
     """NaN for a row that has none."""
     numbers = create_array(group, name, column.shape, np.float64)
-    for span, values in _blocks(column, numbers):
+    for span, values in blocks(column, numbers):
         if values.dtype.kind in "biuf":
             block = values.astype(float)
         else:
-            block = np.array([_number(text) for text in values.tolist()])
-        for row in np.flatnonzero(np.isinf(block))[:1]:
+            texts = list(map(as_text, values.tolist()))
+            if not span.start:
+                decimal = decimal or _decimal_comma(texts)
+            block = np.array([_number(text, decimal) for text in texts])
+        for row in np.flatnonzero(np.abs(block) > _LARGEST)[:1]:
+            text = str(values[row])
             raise InputError(
-                f"{place} of row {span.start + row} (counting from 0) is {str(values[row])!r}, "
-                "but it should be a number."
+                f"{place} of row {span.start + row} (counting from 0) is {text!r}, but it should "
+                f"be a number within ±{_LARGEST:.0e}."
+                + " input.decimal sets the decimal mark."
+                * ("," in text)
             )
         numbers[span].write(block)
     return numbers
 
 
-def _number(text: str) -> float:
+def _decimal_comma(texts: list[str]) -> Decimal:
+    """1,5 shows that it is one; 1,500 does not."""
+    shown = any("," in text and number(text, ".") is None and is_number(text) for text in texts)
+    return "," if shown else None
+
+
+def _number(text: str, decimal: Decimal) -> float:
     """Infinite for what is no number."""
-    number = as_number(text)
-    return np.nan if not text else np.inf if number is None else number
+    value = np.nan if text in GAPS else number(text.strip(), decimal)
+    return np.inf if value is None else value
 
 
-def _blocks(column: LazyRows, target: StoredArray) -> Iterator[tuple[slice, Array]]:
-    for span in spans(column.shape[0], target.stored_chunk[0]):
+def blocks(column: LazyRows, like: LazyRows | None = None) -> Iterator[tuple[slice, Array]]:
+    """A stored chunk at a time: the column's own, or those of `like`."""
+    for span in spans(column.shape[0], (column if like is None else like).stored_chunk[0]):
         yield span, column[span].read()

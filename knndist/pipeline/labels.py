@@ -1,7 +1,6 @@
 """What the rows say, apart from their features: labels or targets, weights and groups."""
 
 import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +9,8 @@ import numpy as np
 from knndist.errors import InputError, listing
 from knndist.job import Job
 from knndist.methods.classes import MOST_CLASSES, Classes
-from knndist.pipeline.columns import NONE, Dictionary, store_codes, store_numbers
-from knndist.rows import Array, LazyRows, Mapped, spans
+from knndist.pipeline.columns import NONE, Dictionary, blocks, store_codes, store_numbers
+from knndist.rows import Array, LazyRows, Mapped
 from knndist.schema import ROLE_KEYS, Role
 from knndist.storage.arrays import Group, create_group
 from knndist.storage.datasets import Dataset
@@ -53,7 +52,7 @@ def read_labels(job: Job, train: Dataset, test: Dataset | None, url: str) -> Lab
         read = _targets if job.vote.task == "regression" else _classes
         labels = replace(read(job, train, test, group), weights=_weights(job, train, group))
     if job.search.exclude is not None:
-        labels = replace(labels, **_groups(train, test, group))
+        labels = replace(labels, **_groups(job, train, test, labels, group))
     return labels if test else replace(labels, test=labels.train, test_groups=labels.train_groups)
 
 
@@ -61,13 +60,9 @@ def digest(column: LazyRows | None) -> str | None:
     if column is None:
         return None
     hashed = hashlib.sha256()
-    for block in _blocks(column):
+    for _, block in blocks(column):
         hashed.update(block.tobytes())
     return hashed.hexdigest()[:32]
-
-
-def _blocks(column: LazyRows) -> Iterator[Array]:
-    return (column[span].read() for span in spans(column.shape[0], column.stored_chunk[0]))
 
 
 def _column(dataset: Dataset, role: Role) -> LazyRows:
@@ -103,6 +98,7 @@ def _classes(job: Job, train: Dataset, test: Dataset | None, group: Group) -> La
             "set vote.task=regression."
         )
     classes = Classes.learn(sizes, test_sizes, job)
+    classes.weights(job.vote.class_weight)  # refuses a wrong name before the search
     places = np.array([*map(classes.of_label.__getitem__, dictionary.codes), NONE], np.int32)
     return Labels(
         usable=sum(sizes.values()),
@@ -113,35 +109,46 @@ def _classes(job: Job, train: Dataset, test: Dataset | None, group: Group) -> La
 
 
 def _targets(job: Job, train: Dataset, test: Dataset | None, group: Group) -> Labels:
-    known = store_numbers(_column(train, "label"), group, "train", f"{train.name}: the target")
-    asked = None
-    if test and "label" in test.columns:
-        asked = store_numbers(test.columns["label"], group, "test", f"{test.name}: the target")
-    usable = sum(int(has_label(block).sum()) for block in _blocks(known))
+    def stored(dataset: Dataset, name: str) -> LazyRows:
+        place = f"{dataset.name}: the target"
+        return store_numbers(_column(dataset, "label"), group, name, place, job.input.decimal)
+
+    known = stored(train, "train")
+    asked = stored(test, "test") if test and "label" in test.columns else None
+    usable = _count_labelled(known)
     _refuse_unlabelled(usable, train)
-    return Labels(usable, known, asked)
+    return Labels(usable, known, asked if asked and _count_labelled(asked) else None)
+
+
+def _count_labelled(column: LazyRows) -> int:
+    return sum(int(has_label(block).sum()) for _, block in blocks(column))
 
 
 def _weights(job: Job, train: Dataset, group: Group) -> LazyRows | None:
     if job.input.weight is None and "weight" not in train.columns:
         return None
     place = f"{train.name}: the weight"
-    weights, start = store_numbers(_column(train, "weight"), group, "weights", place), 0
-    for block in _blocks(weights):
+    weights = store_numbers(_column(train, "weight"), group, "weights", place, job.input.decimal)
+    for span, block in blocks(weights):
         for row in np.flatnonzero(~(block >= 0))[:1]:
             raise InputError(
-                f"{place} of row {start + row} (counting from 0) is {block[row]}. "
+                f"{place} of row {span.start + row} (counting from 0) is {block[row]}. "
                 "Give every row a weight of 0 or more."
             )
-        start += len(block)
     return weights
 
 
-def _groups(train: Dataset, test: Dataset | None, group: Group) -> dict[str, Any]:
+def _groups(
+    job: Job, train: Dataset, test: Dataset | None, labels: Labels, group: Group
+) -> dict[str, Any]:
     dictionary = Dictionary()
-    train_groups, sizes = store_codes(_column(train, "group"), dictionary, group, "train_groups")
-    test_groups, asked = train_groups, sizes
+    train_groups, asked = store_codes(_column(train, "group"), dictionary, group, "train_groups")
+    test_groups = train_groups
     if test:
-        test_groups, asked = store_codes(_column(test, "group"), dictionary, group, "test_groups")
-    largest = max((sizes.get(name, 0) for name in asked), default=0)
+        test_groups, held = store_codes(_column(test, "group"), dictionary, group, "test_groups")
+        asked = asked | held if job.is_tuned else held
+    sizes, labelled = np.zeros(len(dictionary.codes) + 1, int), labels.labelled  # the last for NONE
+    for span, codes in blocks(train_groups):
+        np.add.at(sizes, codes if labelled is None else codes[labelled[span].read()], 1)
+    largest = max((int(sizes[dictionary.codes[name]]) for name in asked), default=0)
     return {"train_groups": train_groups, "test_groups": test_groups, "largest_group": largest}

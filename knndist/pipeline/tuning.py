@@ -9,7 +9,9 @@ import numpy as np
 from knndist.errors import InputError
 from knndist.graphs.neighbours import Side
 from knndist.methods.search import Roster
+from knndist.pipeline.columns import blocks
 from knndist.pipeline.inputs import Inputs
+from knndist.pipeline.labels import Labels
 from knndist.pipeline.runner import Runner
 from knndist.pipeline.voting import Poll, contest_of
 from knndist.rows import Array, Block, LazyRows, Mapped, Rows, gather, load, spans
@@ -32,18 +34,36 @@ class Choice(NamedTuple):
 def tuning_queries(
     inputs: Inputs, train: Side, recipe: str, url: str, runner: Runner
 ) -> tuple[Side, Rows]:
-    """The training rows, or a seeded sample of them, and their labels."""
+    """The training rows, or a seeded sample of the labelled ones, and their labels."""
     labels = inputs.labels
     assert labels.train is not None
     if len(train) <= MOST_QUERIES:
         return train, labels.train
-    random = np.random.default_rng(inputs.job.search.seed)
-    numbers = np.sort(random.choice(len(train), MOST_QUERIES, replace=False))
+    numbers = _drawn(labels, inputs.job.search.seed)
     groups = None if labels.train_groups is None else gather(labels.train_groups, numbers)
     rows = _sampled(inputs.features.held_out, numbers, recipe, url, runner)
-    return Side(rows, Roster(train.roster.source, numbers, groups=groups)), gather(
-        labels.train, numbers
-    )
+    roster = Roster(train.roster.source, numbers, groups=groups)
+    return Side(rows, roster), gather(labels.train, numbers)
+
+
+def _drawn(labels: Labels, seed: int) -> Array:
+    """Row numbers, rising."""
+    size = min(labels.usable, MOST_QUERIES)
+    ranks = np.sort(np.random.default_rng(seed).choice(labels.usable, size, replace=False))
+    if labels.labelled is None:
+        return ranks
+    numbers = []
+    for span, flags in blocks(labels.labelled):
+        held = span.start + np.flatnonzero(flags)
+        numbers.append(held[_within(ranks, slice(0, len(held)))])
+        ranks -= len(held)
+    return np.concatenate(numbers)
+
+
+def _within(numbers: Array, span: slice) -> Array:
+    """Those of the rising numbers that lie in the span, counted from its start."""
+    inside: Array = numbers[slice(*np.searchsorted(numbers, [span.start, span.stop]))] - span.start
+    return inside
 
 
 def _sampled(rows: LazyRows, numbers: Array, recipe: str, url: str, runner: Runner) -> LazyRows:
@@ -53,18 +73,11 @@ def _sampled(rows: LazyRows, numbers: Array, recipe: str, url: str, runner: Runn
     if finished_facts(url).get("recipe") != recipe:
         height = rows.stored_chunk[0]
         step = height * max(1, int(_READ_CELLS / height / (rows.values_per_row or rows.shape[1])))
-        shares = [
-            (
-                rows[span],
-                numbers[slice(*np.searchsorted(numbers, [span.start, span.stop]))] - span.start,
-            )
-            for span in spans(rows.shape[0], step)
-        ]
+        shares = ((rows[span], _within(numbers, span)) for span in spans(rows.shape[0], step))
+        wanted = (share for share in shares if len(share[1]))
         files.remove(url)
         with new_dataset(url) as writer:
-            for block in runner.map(
-                "sample", _picked, (share for share in shares if len(share[1]))
-            ):
+            for block in runner.map("sample", _picked, wanted):
                 writer.append(block, {})
             writer.finish(Schema(), recipe=recipe)
     sample = open_dataset(url)
@@ -88,13 +101,13 @@ def choose(inputs: Inputs, store: NeighbourStore, truth: Rows, runner: Runner) -
     vote = job.vote.model_copy(update={"abstain_below": 0, "abstain_beyond": None})
     poll = partial(Poll, store, labels=labels, truth=truth, vote=vote)
     counts = poll(k, contest=contest_of(labels, threshold)).run(runner).scores
-    evidence = {"queries": store.indices.shape[0], "by_k": counts.each_k()}
+    evidence = {"queries": min(labels.usable, store.indices.shape[0]), "by_k": counts.each_k()}
     if job.search.k == "auto":
         k = 1 + int(np.argmin(counts.losses()))
     if not isinstance(aim, float):
         if k != inputs.k:
             counts = poll(k, contest=contest_of(labels, threshold)).run(runner).scores
-        if not counts.curve.counts.sum(axis=0).all():
+        if not all(counts.curve.sizes):
             raise InputError(
                 f"the threshold cannot be chosen: the rows tried from {inputs.train.name} are all "
                 "of one class. Give vote.threshold a number."

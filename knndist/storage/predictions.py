@@ -84,11 +84,13 @@ def write_parquet(url: str, parts: Iterable[Table]) -> None:
     import pyarrow as pa
     from pyarrow import parquet
 
-    def arrow(part: Table) -> Any:
-        columns = (c if c.dtype.kind in "biuf" else c.tolist() for c in part.values())
-        return pa.table(list(columns), names=list(part))
+    def arrow(column: Array) -> Any:
+        """An empty text or NaN becomes null."""
+        if column.dtype.kind in "biuf":
+            return pa.array(column, from_pandas=True)
+        return pa.array(column.tolist(), pa.string(), mask=column == "")
 
-    tables = map(arrow, parts)
+    tables = (pa.table({name: arrow(part[name]) for name in part}) for part in parts)
     first = next(tables)
     with files.writing(url) as file, parquet.ParquetWriter(file, first.schema) as writer:
         writer.write_table(first)
