@@ -23,16 +23,15 @@ _RATES = {
 
 def run_summary(result: Result, job: Job) -> str:
     parts = [table([*_input_lines(result), *_method_lines(result, job)], "<")]
-    if "confusion" in result:
+    if result.get("scored") == 0:
+        parts.append("No row with a label was answered, so there are no scores.")
+    elif "confusion" in result:
         parts += [_confusion(result), _per_class(result), _rates(result)]
     elif "rmse" in result:
         names = {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
         parts.append(table((name, decimal(result[key])) for key, name in names.items()))
     elif "predicted" in result:
-        given = sorted(
-            zip(result["classes"], result["predicted"], strict=True), key=lambda c: -c[1]
-        )
-        parts.append(table([("Predicted", "rows"), *given[:MOST_SHOWN]]))
+        parts.append(_predicted(result))
     parts.append("\n".join([*_remarks(result), _ending(result, job)]))
     return "\n\n".join(filter(None, parts))
 
@@ -46,20 +45,16 @@ def plan_summary(plan: Result, job: Job) -> str:
         rows, count = plan[f"{side}_rows"], counted(plan[f"{side}_chunks"], "chunk")
         return f"{counted(rows, 'row')} in {count} of {plan[f'{side}_chunk']:,}"
 
+    pairs, merges = counted(plan["pair_tasks"], "chunk pair"), counted(plan["merge_tasks"], "merge")
+    peak, limit = size(plan["peak_memory_bytes"]), size(plan["memory_limit_bytes"])
     lines = [
         ("Search", f"k = {plan['k']}, {plan['metric']}, {counted(plan['columns'], 'column')}"),
         ("Test", chunks("test")),
         ("Training", f"{chunks('train')}, read {plan['block_rows']:,} at a time"),
-        (
-            "Tasks",
-            f"{counted(plan['pair_tasks'], 'chunk pair')}, about {counted(plan['merge_tasks'], 'merge')} in {counted(plan['merge_levels'], 'level')}",
-        ),
+        ("Tasks", f"{pairs}, about {merges} in {counted(plan['merge_levels'], 'level')}"),
         ("Checkpoints", f"{plan['windows']:,} for each test chunk"),
         ("Workers", f"{plan['workers']:,} × {counted(plan['threads'], 'thread')}"),
-        (
-            "Memory",
-            f"at most {size(plan['peak_memory_bytes'])} of {size(plan['memory_limit_bytes'])} for each worker",
-        ),
+        ("Memory", f"at most {peak} of {limit} for each worker"),
         ("Disk", f"about {size(plan['disk_bytes'])}"),
         ("Time", f"about {duration(plan['search_seconds'])} for the search"),
     ]
@@ -109,14 +104,51 @@ def _method_lines(result: Result, job: Job) -> Iterator[Line]:
                 "",
                 f"and {found['neighbors_kept']:.1%} of the {found['k']} true neighbours were kept",
             )
-    chosen = " (chosen by leave-one-out)"
-    settings = [f"k = {result['k']}{chosen * (job.search.k == 'auto')}", result["metric"]]
-    settings.append(f"ties {result['ties']}")
-    settings += [f"{job.vote.weights} weights"] * (job.vote.weights != "uniform")
-    if result.get("threshold") is not None:
-        given = isinstance(job.vote.threshold, float)
-        settings.append(f"threshold {result['threshold']:.4g}{chosen * (not given)}")
-    yield "Method", ", ".join(settings)
+    search = job.search
+    settings = [f"k = {result['k']}", result["metric"] + _if(search.p, " (p = {:g})")]
+    settings += [f"ties {result['ties']}", _if(search.exclude, "no neighbour of the same {!r}")]
+    yield "Method", ", ".join(filter(None, settings))
+    if job.command == "classify":
+        yield "Vote", ", ".join(filter(None, _vote_settings(result, job)))
+    if tuning := result.get("tuning"):
+        chosen = ["k"] * (search.k == "auto")
+        chosen += ["the threshold"] * (not isinstance(job.vote.threshold, float))
+        rows = counted(tuning["queries"], "training row")
+        yield "Chosen", f"{' and '.join(chosen)}, by leave-one-out on {rows}"
+        if result["leave_one_out"]:
+            yield "", "the same rows are scored below, so expect new ones to do a little worse"
+
+
+def _vote_settings(result: Result, job: Job) -> list[str]:
+    vote = job.vote
+    scale = _if(vote.bandwidth, " (bandwidth {:g})") + _if(vote.temperature, " (temperature {:g})")
+    return [
+        "regression" * (vote.task == "regression"),
+        f"{vote.weights} weights{scale}",
+        _if(
+            vote.class_weight,
+            "balanced classes" if vote.class_weight == "balanced" else "class weights",
+        ),
+        _if(result.get("threshold"), "threshold {:.4g}"),
+        _if(vote.abstain_below or None, "abstaining below a confidence of {:g}"),
+        _if(vote.abstain_beyond, "abstaining beyond a distance of {:g}"),
+    ]
+
+
+def _if(value: object, template: str) -> str:
+    return "" if value is None else template.format(value)
+
+
+def _score(value: float | None) -> str:
+    return "–" if value is None else f"{value:.3f}"
+
+
+def _predicted(result: Result) -> str:
+    counts = zip(map(_short, result["classes"]), result["predicted"], strict=True)
+    given = sorted(counts, key=lambda count: -count[1])
+    if len(rest := given[MOST_SHOWN:]) > 1:
+        given[MOST_SHOWN:] = [(f"{len(rest):,} others", sum(rows for _, rows in rest))]
+    return table([("Predicted", "rows"), *given])
 
 
 def _short(name: str) -> str:
@@ -136,7 +168,7 @@ def _per_class(result: Result) -> str:
         rates = (
             percent(scores[key]) for key in ("detection_rate", "false_alarm_rate", "precision")
         )
-        return [name, support, *rates, decimal(scores["f_score"])]
+        return [name, support, *rates, _score(scores["f_score"])]
 
     classes, title = result["per_class"], "class"
     if len(classes) == 2 and result["positive"] is not None:
@@ -176,7 +208,7 @@ def _rates(result: Result) -> str:
             "roc_auc": "ROC area",
             "average_precision": "Average precision",
         }
-        rows += [(name, decimal(result[key]) + "  ", "") for key, name in areas.items()]
+        rows += [(name, _score(result[key]) + "  ", "") for key, name in areas.items()]
     return table(rows, "<><")
 
 
