@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 
 from knndist.errors import listing
+from knndist.pipeline.projecting import PROJECTABLE
 from knndist.pipeline.study import Result
 
 CLEAR, BLURRED = 0.5, 0.75
-"""Ratios of the nearest to the typical distance: the unit cube's near 15 and 60 dimensions."""
+"""Ratios of the nearest to the typical distance: the unit cube's near 20 and 70 dimensions."""
 
 MANY_DUPLICATES = 0.1
 FEW_COLUMNS = 64
@@ -45,18 +46,28 @@ def _on_distances(findings: Result) -> Iterator[str]:
 
 
 def _on_errors(findings: Result) -> Iterator[str]:
-    errors, guessing = (findings["projection"][f"{of}error_rate"] for of in ("", "majority_"))
-    if guessing and errors >= guessing - _chance(guessing, findings["sample"]):
-        yield (
-            f"Under {findings['projection']['metric']}, the neighbours are wrong for {errors:.1%} "
-            f"of the rows, and always answering the largest class for {guessing:.1%}: they add "
-            "little or nothing."
-        )
+    errors, guessing = (
+        findings["curse"]["error_rate"],
+        findings["projection"]["majority_error_rate"],
+    )
+    if not guessing:
+        return
+    rates = (
+        f"under {findings['curse']['metric']} they are wrong for {errors:.1%} of the rows, "
+        f"against {guessing:.1%} for always answering the largest class"
+    )
+    if errors >= guessing - _chance(guessing, findings["sample"]):
+        yield f"The neighbours add little or nothing: {rates}."
+    elif (findings["curse"]["ratio"] or 0) >= CLEAR:
+        yield f"The neighbours still tell the classes apart: {rates}."
 
 
 def _on_projection(findings: Result) -> Iterator[str]:
     columns, sizes = findings["columns"], findings["projection"]["sizes"]
     errors = findings["projection"]["error_rate"]
+    if (metric := findings["metric"]) not in PROJECTABLE:
+        yield f"With {metric} there can be no projection."
+        return
     if columns <= FEW_COLUMNS:
         yield f"The rows are only {columns} wide, so a projection has little to save."
         return

@@ -30,7 +30,7 @@ _BOUNDARIES = {
     "linear": "a flat boundary",
     "squares": "a curved boundary, such as an upright ellipse",
     "quadratic": "a curved boundary that may be tilted",
-    "kernel": "a boundary that no quadratic follows",
+    "kernel": "a smooth boundary of any shape",
 }
 
 
@@ -196,8 +196,11 @@ def _verdict(choice: str | None, models: dict[str, Result]) -> Iterator[str]:
     if abs(ours - theirs) <= 2 * math.sqrt(ours + theirs):
         outcome = "too close to call"
     else:
-        outcome = f"{'k-NN' if ours < theirs else choice} is the better tool here"
+        outcome = f"{'k-NN' if ours < theirs else choice} does better"
     yield f"The test errors are {ours:,} for k-NN and {theirs:,} for {choice}: {outcome}."
+    best = min(models.values(), key=lambda model: model["test_errors"])
+    if best["test_errors"] < min(ours, theirs):
+        yield f"The fewest are those of {best['name']}, with {best['test_errors']:,}."
 
 
 def _notes(job: Job, inputs: Inputs, fitted: Fitted, knn: Result) -> Iterator[str]:

@@ -53,12 +53,13 @@ def diagnose_data(job: Job, runner: Runner) -> Result:
             "rows": labels.usable,
             "columns": plain.features.train.shape[1],
             "sample": len(numbers),
+            "metric": inputs.job.search.metric,
             "curse": curse,
             "projection": projection,
             "containment": bends,
             "non_monotonic": flagged,
         }
-        notes = [*_notes(findings, inputs), *notes]
+        notes = [*_notes(findings), *notes]
         return study.publish(inputs, findings | {"advice": advice(findings), "notes": notes})
 
 
@@ -77,17 +78,17 @@ def _with_distances(inputs: Inputs, plain: Inputs) -> Inputs:
     return replace(plain, job=plain.job.model_copy(update={"search": search}), features=features)
 
 
-def _notes(findings: Result, inputs: Inputs) -> Iterator[str]:
+def _notes(findings: Result) -> Iterator[str]:
     if findings["sample"] < findings["rows"]:
         yield (
             f"Distances and projections were measured within a seeded sample of "
             f"{findings['sample']:,} of the {findings['rows']:,} rows. Among all of them the "
             "nearest is nearer, and errors are usually fewer."
         )
-    metric = inputs.job.search.metric
+    metric = findings["metric"]
     if findings["curse"]["metric"] != metric:
         yield f"{metric} does not put a row at 0 from itself, so the distances are euclidean."
     if findings["projection"]["metric"] != metric:
         yield f"A projection does not keep {metric}, so its cost was measured under euclidean."
-    if inputs.labels.classes is None:
+    if findings["containment"] is None:
         yield "Errors and containment need classes, which this job has none of."

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -15,7 +16,6 @@ from knndist.graphs.projection import project
 from knndist.graphs.rows import task
 from knndist.job import Chunks, Projection, Vote
 from knndist.methods import curse, metrics, votes
-from knndist.methods.distortion import Distortion
 from knndist.methods.projection import Projector
 from knndist.methods.search import Question, Roster
 from knndist.pipeline.inputs import Inputs
@@ -43,7 +43,8 @@ class Probe:
         few = self.numbers[drawn(None, len(self.numbers), PAIRED_ROWS, search.seed)]
         whole = self._side("probe", features.held_out, self.numbers)
         paired = Side(self._rows("pairs", features.held_out, few), Roster(whole.roster.source, few))
-        nearest, typical = self._distances(whole, paired, features.metric)
+        lists, typical = self._near_and_far(whole, paired, features.metric, self.inputs.k)
+        nearest, (k, error_rate) = lists["distance"][:, 0], self._k_and_error_rate(lists)
         found = curse.contrast(nearest, typical)
         cube = [self._cube(dimensions) for dimensions in curse.CUBE_DIMENSIONS]
         ratio, ratios = found["ratio"], [entry["ratio"] for entry in cube]
@@ -53,16 +54,18 @@ class Probe:
             "duplicates": float(np.mean(nearest == 0)),
             "like_cube": None if ratio is None else curse.like_cube(ratio, ratios),
             "cube": cube,
+            "k": k,
+            "error_rate": error_rate,
         }
 
     def projection(self) -> Result:
         """The inputs must have a metric that a projection keeps."""
         job, features, rows = self.inputs.job, self.inputs.features, self.inputs.train.rows
         side, k = self._side("probe", features.train, self.numbers), self.inputs.k
-        true = self._compute(self._search(side, features.metric, 4 * k + 16))  # reaches past ties
-        k, errors = min(k, true.shape[1]), self._error_rates(true[:, :k])
-        if job.search.k == "auto" and errors is not None:
-            k = 1 + int(errors.argmin())
+        (true,) = self._compute(
+            self._search(side, features.metric, 4 * k + 16)
+        )  # reaches past ties
+        k, error_rate = self._k_and_error_rate(true[:, :k])
         need, settings = 8 * math.log(rows), job.projection or Projection(dimensions=1)
         sizes = []
         for dimensions in self._sizes():
@@ -73,8 +76,8 @@ class Probe:
             "kind": settings.kind,
             "metric": job.search.metric,
             "k": k,
-            "error_rate": None if errors is None else float(errors[k - 1]),
-            "majority_error_rate": None if errors is None else self._majority_error_rate(),
+            "error_rate": error_rate,
+            "majority_error_rate": None if error_rate is None else self._majority_error_rate(),
             "sizes": sizes,
             "bound": [{"epsilon": e, "dimensions": math.floor(need / e**2) + 1} for e in EPSILONS],
         }
@@ -96,7 +99,7 @@ class Probe:
             side.rows, small, k=k, seed=search.seed, memory=memory,
             metric="cosine" if search.metric == "cosine" else "euclidean",
         )  # fmt: skip
-        found, measured = self.study.runner.compute(task("collect", _both, lists, bent))
+        found, measured = self._compute(lists, bent)
         as_near = np.where(true["distance"] <= true["distance"][:, k - 1 : k], true["row"], -2)
         errors = self._error_rates(found)
         return {
@@ -105,6 +108,15 @@ class Probe:
             "neighbors_kept": float(np.mean([*map(np.isin, found["row"], as_near)])),
             "error_rate": None if errors is None else float(errors[-1]),
         }
+
+    def _k_and_error_rate(self, found: Array) -> tuple[int, float | None]:
+        """The job's k or, if that is "auto", the best for the sample."""
+        errors, k = self._error_rates(found), found.shape[1]
+        if errors is None:
+            return k, None
+        if self.inputs.job.search.k == "auto":
+            k = 1 + int(errors.argmin())
+        return k, float(errors[k - 1])
 
     def _error_rates(self, found: Array) -> Array | None:
         """Of the plain majority vote, for each k."""
@@ -126,15 +138,16 @@ class Probe:
         shape, seed = (len(self.numbers), dimensions), self.inputs.job.search.seed
         points = task("cube", partial(_uniform, shape, seed))
         whole = Side.whole(da.from_delayed(points, shape, np.float32), "the unit cube")
-        found = self._distances(whole, whole[:PAIRED_ROWS], metrics.EUCLIDEAN)
-        return {"dimensions": dimensions, **curse.contrast(*found)}
+        lists, typical = self._near_and_far(whole, whole[:PAIRED_ROWS], metrics.EUCLIDEAN, 1)
+        return {"dimensions": dimensions, **curse.contrast(lists["distance"], typical)}
 
-    def _distances(self, whole: Side, paired: Side, metric: metrics.Metric) -> tuple[Array, Array]:
-        """To the nearest row, and between all pairs."""
-        searches = self._search(whole, metric, 1), self._search(paired, metric, PAIRED_ROWS)
-        graphs = (task("collect", _distances_in, lists) for lists in searches)
-        nearest, typical = self.study.runner.in_order(graphs)
-        return nearest, typical
+    def _near_and_far(
+        self, whole: Side, paired: Side, metric: metrics.Metric, k: int
+    ) -> tuple[Array, Array]:
+        """Each row's k nearest, and the distances between all pairs."""
+        searches = self._search(whole, metric, k), self._search(paired, metric, PAIRED_ROWS)
+        near, far = self._compute(*searches)
+        return near, far["distance"]
 
     def _search(self, side: Side, metric: metrics.Metric, k: int) -> DaskArray:
         search, k = self.inputs.job.search, min(k, len(side) - 1)
@@ -142,9 +155,9 @@ class Probe:
         plan = plan_search(side.rows, side.rows, k, self.study.runner.workers, Chunks())
         return neighbours(side, side, question, plan)
 
-    def _compute(self, lists: DaskArray) -> Array:
-        found: Array = self.study.runner.compute(task("collect", np.asarray, lists))
-        return found
+    def _compute(self, *lazy: Any) -> Any:
+        """As one graph, so that what they share is computed once."""
+        return self.study.runner.compute(task("collect", lambda *results: results, *lazy))
 
     def _side(self, name: str, rows: LazyRows, numbers: Array) -> Side:
         groups = self.inputs.labels.train_groups
@@ -158,11 +171,3 @@ class Probe:
 
 def _uniform(shape: tuple[int, int], seed: int) -> Array:
     return np.random.default_rng(seed).random(shape, np.float32)
-
-
-def _distances_in(lists: Array) -> Array:
-    return lists["distance"].ravel()
-
-
-def _both(lists: Array, measured: Distortion) -> tuple[Array, Distortion]:
-    return lists, measured
