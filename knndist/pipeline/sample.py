@@ -19,7 +19,9 @@ from knndist.storage.writing import finished_facts
 
 MOST_ROWS, MOST_WINDOWS, WINDOW_ROWS = 600, 32, 1024
 
-_FILE = "sample.json"
+SAMPLE = "sample.json"
+"""In the run's work folder."""
+
 _SCALING_METRICS = ("gower", "hvdm", "mahalanobis")
 
 
@@ -72,12 +74,7 @@ class Sample:
         )
 
     def store(self, folder: RunFolder) -> None:
-        files.write(f"{folder.work}/{_FILE}", json.dumps(asdict(self)).encode())
-
-    @classmethod
-    def stored(cls, folder: RunFolder) -> Self | None:
-        content = files.read(f"{folder.work}/{_FILE}")
-        return cls(**json.loads(content)) if content else None
+        files.write(f"{folder.work}/{SAMPLE}", json.dumps(asdict(self)).encode())
 
     def dataset(self, folder: RunFolder) -> Dataset:
         """The run's own copy of the training set, or else the user's store if it is unchanged."""
@@ -94,4 +91,4 @@ class Sample:
         cuts = windows(self.total, self.seed)
         blocks = (dataset.features[cut, place : place + 1].read() for cut in cuts)
         values = np.vstack([b.toarray() if isinstance(b, csr_array) else b for b in blocks])
-        return values[np.searchsorted(np.r_[*cuts], self.rows), 0].astype(float)
+        return np.asarray(values[np.searchsorted(np.r_[*cuts], self.rows), 0], float)

@@ -1,0 +1,106 @@
+"""What all plots share: their size, their colours, and their way into the page."""
+
+import io
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from knndist.report.text import short
+
+BLUE, ORANGE, GREEN, GREY, INK = "#0072b2", "#d55e00", "#009e73", "#7b8590", "#1c2733"
+"""The first three are Okabe and Ito's, which colour-blind readers can tell apart."""
+
+_WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 340, 58, 14, 16, 42
+"""In points. A phone is about this wide, so it shows the letters at their full size."""
+
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "knndist",
+    "text.parse_math": False,
+    "font.size": 12,
+    "xtick.labelsize": 11,
+    "ytick.labelsize": 11,
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "xtick.labelcolor": "#56616d",
+    "ytick.labelcolor": "#56616d",
+    "xtick.color": "#b9c0c8",
+    "ytick.color": "#b9c0c8",
+    "axes.edgecolor": "#b9c0c8",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.limits": (-3, 5),
+    "grid.color": "#e9ecef",
+    "lines.linewidth": 2,
+    "lines.markersize": 4.5,
+}
+
+
+class Key(NamedTuple):
+    """An entry of a legend. The page sets it below the plot, where it can wrap."""
+
+    name: str
+    colour: str
+    mark: str = "line"
+    """A class in the style sheet."""
+
+
+class Plot(NamedTuple):
+    title: str
+    svg: Markup
+    keys: Sequence[Key]
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    """Sets the user's matplotlibrc aside. The browser draws the letters, with its own fonts."""
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def chart(x: str, y: str, height: int = 260) -> Axes:
+    figure = Figure((_WIDTH / 72, height / 72), dpi=144)
+    inner = (_WIDTH - _LEFT - _RIGHT) / _WIDTH, (height - _TOP - _BOTTOM) / height
+    axes = figure.add_axes((_LEFT / _WIDTH, _BOTTOM / height, *inner))
+    axes.set(xlabel=short(x, 34), ylabel=short(y, 34))
+    axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
+    return axes
+
+
+def in_percent(*sides: Any) -> None:
+    for axis in sides:
+        axis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}"))
+
+
+def in_whole_numbers(axis: Any) -> None:
+    axis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+
+
+def ring(axes: Axes, x: float | None, y: float | None) -> None:
+    """Marks the setting that the run used."""
+    look: dict[str, Any] = {"color": ORANGE, "mfc": "none", "mew": 2, "ms": 11}
+    axes.plot(*np.array([x, y], float), "o", clip_on=False, zorder=5, **look)
+
+
+def finished(axes: Axes, title: str, *keys: Key) -> Plot:
+    """Matplotlib has escaped the text. Its groups' ids would repeat from plot to plot."""
+    file = io.StringIO()
+    axes.figure.savefig(  # type: ignore[union-attr]
+        file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    )
+    box, body = re.findall(r'<svg [^>]*viewBox="([^"]*)"[^>]*>(.*)', file.getvalue(), re.DOTALL)[0]
+    body = re.sub(r'(?<=<g) id="[^"]*"|(?<=>)\n *', "", body)
+    opening = Markup('<svg viewBox="{}" role="img" aria-label="{}">').format(box, short(title, 200))
+    return Plot(title, opening + Markup(body), keys)

@@ -1,0 +1,100 @@
+"""A confusion matrix that can be read with two classes or thousands."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+
+from knndist.report.canvas import ORANGE, Key, Plot, chart, finished, in_whole_numbers
+from knndist.report.text import counted
+from knndist.rows import Array
+
+MOST_TABULATED, MOST_PAIRS, EXCERPT_CLASSES, MOST_BLOCKS = 20, 8, 10, 50
+
+_FEW, _MANY = "#fbdcc4", "#6e2a00"
+
+
+class Cell(NamedTuple):
+    rows: int
+    share: float
+    """Of the true class."""
+
+    depth: float
+    """Of its colour, from 0 to 1. Among many cells, mistakes have a scale of their own."""
+
+
+class Pair(NamedTuple):
+    true: str
+    predicted: str
+    rows: int
+    share: float
+
+
+@dataclass(frozen=True)
+class Confusion:
+    names: Sequence[str]
+    counts: Array
+
+    @classmethod
+    def of(cls, names: Sequence[str], counts: Sequence[Sequence[int]]) -> Self:
+        return cls(names, np.array(counts))
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.names) <= MOST_TABULATED
+
+    def pairs(self) -> list[Pair]:
+        return [
+            Pair(self.names[true], self.names[predicted], *self._cell(true, predicted, 1)[:2])
+            for true, predicted in self._commonest_mistakes(MOST_PAIRS)
+        ]
+
+    def table(self) -> list[tuple[str, list[Cell]]]:
+        """Of many classes, only those in the commonest mistakes, pair by pair."""
+        places = list(range(len(self.names)))
+        if not self.is_whole:
+            pairs = self._commonest_mistakes(EXCERPT_CLASSES**2)
+            places = list(dict.fromkeys(place for pair in pairs for place in pair))[
+                :EXCERPT_CLASSES
+            ]
+        worst = max((self.counts[a, b] for a in places for b in places if a != b), default=1)
+        return [(self.names[a], [self._cell(a, b, worst) for b in places]) for a in places]
+
+    def map(self) -> Plot:
+        """Every mistake, with neighbouring classes pooled until a cell is large enough to see."""
+        size = len(self.names)
+        step = math.ceil(size / MOST_BLOCKS)
+        starts = np.arange(0, size, step)
+        pooled = np.add.reduceat(np.add.reduceat(self.counts, starts, 0), starts, 1)
+        pooled -= np.diag(np.add.reduceat(self.counts.diagonal(), starts))
+        axes = chart("Predicted class, by its place", "True class, by its place", height=326)
+        edges, most = 0.5 + np.r_[starts, size], int(pooled.max())
+        shades = LinearSegmentedColormap.from_list("mistakes", [_FEW, ORANGE, _MANY])
+        axes.pcolormesh(
+            edges, edges, np.ma.masked_equal(pooled, 0),
+            cmap=shades, norm=LogNorm(1, max(most, 2)), rasterized=True,
+        )  # fmt: skip
+        axes.invert_yaxis()
+        axes.grid(False)
+        axes.spines[:].set_visible(True)
+        for axis in (axes.xaxis, axes.yaxis):
+            in_whole_numbers(axis)
+        keys = [Key(counted(1, "mistake"), _FEW, "square")]
+        keys += [Key(counted(most, "mistake"), _MANY, "square")] * (most > 1)
+        blocks = f", in blocks of {step} × {step} classes" * (step > 1)
+        return finished(axes, f"All mistakes{blocks}", *keys)
+
+    def _cell(self, true: int, predicted: int, worst: int) -> Cell:
+        rows = int(self.counts[true, predicted])
+        share = rows / max(int(self.counts[true].sum()), 1)
+        by_share = true == predicted or len(self.names) == 2
+        return Cell(rows, share, math.sqrt(share if by_share else rows / max(worst, 1)))
+
+    def _commonest_mistakes(self, most: int) -> list[tuple[int, int]]:
+        cells = np.argwhere(self.counts)
+        cells = cells[cells[:, 0] != cells[:, 1]]
+        order = np.argsort(-self.counts[*cells.T], kind="stable")[:most]
+        return [(true, predicted) for true, predicted in cells[order].tolist()]

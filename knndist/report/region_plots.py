@@ -1,0 +1,79 @@
+"""Each model's decision regions, over the rows that it was fitted on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, Normalize, to_hex
+
+from knndist.report.canvas import BLUE, GREEN, INK, ORANGE, Key, Plot, chart, finished
+from knndist.report.model_plots import title_of
+from knndist.report.text import number
+from knndist.rows import Array
+
+_LOOKS = (
+    (BLUE, "o", "circle"),
+    (ORANGE, "^", "triangle"),
+    (GREEN, "s", "square"),
+    (INK, "D", "diamond"),
+)
+MOST_CLASSES = len(_LOOKS)
+
+
+@dataclass(frozen=True)
+class Regions:
+    features: list[str]
+    axes: tuple[Array, Array]
+    points: Array
+    labels: Array
+    classes: list[str] | None
+    """None in a regression."""
+
+    scores: dict[str, Array]
+    """For each model, y × x × classes, of which the highest wins; or y × x × 1 predictions."""
+
+    k: int
+    scaled: bool
+    training_rows: int
+
+    def plots(self) -> Iterator[Plot]:
+        for name, scores in self.scores.items():
+            axes = chart(self.features[0], self.features[1], height=300)
+            axes.grid(False)
+            keys = self._classes(axes, scores) if self.classes else self._targets(axes, scores)
+            yield finished(axes, title_of({"name": name, "k": self.k}), *keys)
+
+    def _classes(self, axes: Axes, scores: Array) -> list[Key]:
+        keys = []
+        for place, (name, look) in enumerate(zip(self.classes or (), _LOOKS, strict=False)):
+            colour, marker, mark = look
+            lead = scores[..., place] - np.delete(scores, place, axis=-1).max(axis=-1)
+            axes.contourf(*self.axes, lead, [0, np.inf], colors=colour, alpha=0.15, zorder=-3)
+            if lead.min() < 0 < lead.max():
+                axes.contour(*self.axes, lead, [0], colors=INK, linewidths=0.7, zorder=-1)
+            own = self.points[self.labels == place]
+            axes.plot(
+                *own.T,
+                marker,
+                color=colour,
+                ms=4 + (marker == "^"),
+                mec="white",
+                mew=0.3,
+                zorder=-2,
+            )
+            keys.append(Key(name, colour, mark))
+        axes.set_rasterization_zorder(0)
+        return keys
+
+    def _targets(self, axes: Axes, scores: Array) -> list[Key]:
+        shades = LinearSegmentedColormap.from_list("targets", [BLUE, "#f0f0f0", ORANGE])
+        low, high = self.labels.min(), self.labels.max()
+        scale = Normalize(low, high)
+        axes.pcolormesh(*self.axes, scores[..., 0], cmap=shades, norm=scale, rasterized=True)
+        axes.scatter(
+            self.points[:, 0], self.points[:, 1], 14, self.labels,
+            cmap=shades, norm=scale, edgecolors=INK, linewidths=0.3, rasterized=True,
+        )  # fmt: skip
+        steps = np.linspace(low, high, 3).tolist()
+        return [Key(number(step), to_hex(shades(scale(step))), "square") for step in steps]

@@ -1,0 +1,59 @@
+"""Numbers and users' names as the page shows them."""
+
+import math
+import re
+import unicodedata
+from itertools import accumulate
+
+from knndist.errors import redacted
+
+NOTHING = "–"
+_SPACE = "\N{NARROW NO-BREAK SPACE}"
+_UNSHOWABLE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+"""Control characters, those that reverse the text after them, and what is not Unicode."""
+
+
+def shown(text: str) -> str:
+    return _UNSHOWABLE.sub(lambda found: ascii(found[0])[1:-1], redacted(text))
+
+
+def short(text: str, columns: int = 40) -> str:
+    """Cut in the middle, as names differ at either end. A secret goes first, while it is whole."""
+    text = shown(text).replace("\n", " ")
+    if _fitting(text, columns) == len(text):
+        return text
+    head, tail = _fitting(text, columns // 2), _fitting(text[::-1], (columns - 1) // 2)
+    return f"{text[:head]}…{text[-tail:]}"
+
+
+def _fitting(text: str, columns: int) -> int:
+    """How many of its letters fit. An East Asian one takes two columns."""
+    widths = (1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text[:columns])
+    return sum(end <= columns for end in accumulate(widths))
+
+
+def percent(share: float | None, digits: int = 2) -> str:
+    """With more digits where nearly all, or nearly none, would read as it."""
+    if share is None:
+        return NOTHING
+    margin = 100 * min(abs(share), abs(1 - share))
+    if margin > 1e-8:
+        digits = max(digits, -math.floor(math.log10(margin)))
+    return f"{100 * share:,.{digits}f}{_SPACE}%"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return NOTHING
+    whole = isinstance(value, int) or value == 0 or 999.95 <= abs(value) < 1e12
+    return (f"{value:z,.0f}" if whole else f"{value:#.4g}").replace("-", "−")
+
+
+def fixed(value: float | None, digits: int = 3) -> str:
+    return NOTHING if value is None else f"{value:z,.{digits}f}".replace("-", "−")
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
