@@ -92,7 +92,7 @@ def plan(**flags: Any) -> None:
 
     with session(flags) as (job, runner, show):
         from knndist.cli.summary import plan_summary
-        from knndist.pipeline.planning import describe
+        from knndist.pipeline.forecast import describe
 
         show(describe(job, runner), plan_summary)
 

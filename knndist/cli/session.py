@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import fields
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from knndist.cli.figures import printable
@@ -39,8 +40,10 @@ def session(
     outputs: list[str] = []
     with failures():
         job = _job(flags)
-        from knndist.pipeline.resources import Resources
-        from knndist.pipeline.runner import Runner
+        with _importing():
+            import_module("knndist.pipeline.run")
+            from knndist.pipeline.resources import Resources
+            from knndist.pipeline.runner import Runner
 
         def show(result: Result, summary: Summary) -> None:
             as_json = flags["as_json"]
@@ -50,15 +53,26 @@ def session(
 
         logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it would repeat our message
         resources = Resources(**{field.name: flags.get(field.name) for field in fields(Resources)})
-        with closing(Runner(resources)) as runner, display() as runner.observer:
-            yield job, runner, show
+        with closing(Runner(resources)) as runner:
+            runner.stand_by(job)
+            with display() as runner.observer:
+                yield job, runner, show
             runner.save_report()
     print(*outputs)
 
 
 @contextmanager
+def _importing() -> Iterator[None]:
+    """Modules are no garbage, so the collector is spared them, here and in forked workers."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
+
+
+@contextmanager
 def failures() -> Iterator[None]:
-    gc.set_threshold(100_000)  # by default, much of the imports' time goes to collecting
+    gc.set_threshold(100_000)  # graphs and parsers make many objects, and few cycles
     warnings.filterwarnings("ignore", "Port .* is already in use")
     try:
         with _stoppable():
@@ -115,7 +129,7 @@ def _job(flags: dict[str, Any]) -> Job:
     overrides += flags["overrides"]
     if "job_file" in flags:
         return Job.from_file(flags["job_file"], overrides)
-    settings = {key: flags[key] for key in ("train", "test", "command") if key in flags}
+    settings = {key: value for key, value in flags.items() if key in ("train", "test", "command")}
     return Job.checked(overridden(settings, overrides))
 
 

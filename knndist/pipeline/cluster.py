@@ -44,7 +44,8 @@ def listening_client(host: str, dashboard: str, settings: Settings) -> Iterator[
 class _Worker(Worker):
     async def close(self, **options: Any) -> str | None:  # type: ignore[override]
         """A task that is under way stops at its next block. Nothing needs to wait for that."""
-        return await super().close(**options | {"executor_wait": False})  # type: ignore[no-any-return]
+        options["executor_wait"] = False
+        return await super().close(**options)
 
 
 @contextmanager

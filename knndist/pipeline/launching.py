@@ -1,33 +1,42 @@
 """Brings up the cluster that the flags ask for, and takes it down again."""
 
+import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import cached_property
 from typing import Any
 
 from distributed import Client, performance_report
 
 from knndist.graphs.plan import Workers
+from knndist.job import Job
 from knndist.pipeline import cluster, dashboard, settings, slurm
 from knndist.pipeline.link import Crew, Link
 from knndist.pipeline.observer import Observer
 from knndist.pipeline.preflight import Needs
 from knndist.pipeline.resources import LOOPBACK, OFF, Resources
 from knndist.pipeline.supervisor import Order, Standby
+from knndist.readers.archives import is_archive
+from knndist.storage.trees import is_zarr
 
 
 class Launcher:
-    """Make it before any thread starts: then worker processes need not import anything."""
-
     def __init__(self, resources: Resources, cleanup: ExitStack) -> None:
         self.resources, self._cleanup = resources, cleanup
         self.many_processes = False
         self.directions: str | None = None
         self._report: performance_report | None = None
         self._slurm = _from_slurm(resources)
-        if resources.is_local and resources.local_workers(many_processes=True).count > 1:
-            self._standby = Standby()
-            cleanup.callback(self._standby.close)
+
+    def stand_by(self, job: Job) -> None:
+        """A wrong guess costs only time."""
+        asked = self.resources
+        if asked.is_local and asked.local_workers(many_processes=_may_be_text(job)).count > 1:
+            _ = self._standby
+
+    @cached_property
+    def _standby(self) -> Standby:
+        return self._cleanup.enter_context(closing(Standby()))
 
     @cached_property
     def workers(self) -> Workers:
@@ -45,7 +54,7 @@ class Launcher:
         else:
             client, crew = self._start()
             if asked.dashboard != OFF:
-                scheduler: Any = client.cluster.scheduler
+                scheduler = _scheduler_of(client)
                 pages = dashboard.OnDemand(scheduler, observer.line)
                 scheduler.http_application.add_application(pages)
                 self.directions = dashboard.directions(scheduler, is_local=asked.is_local)
@@ -70,10 +79,20 @@ class Launcher:
         chosen |= settings.throw_away_tls()
         host = slurm.scheduler_host() if self._slurm else LOOPBACK
         client = enter(cluster.listening_client(host, page, chosen))
-        order = Order(client.scheduler.address, chosen)
-        if self._slurm:
-            return client, enter(self._slurm.launch(order))
-        return client, enter(self._standby.launch(self.workers, order))
+        order = Order(_scheduler_of(client).address, chosen)
+        starting: AbstractContextManager[Crew] = (
+            self._slurm.launch(order) if self._slurm else self._standby.launch(order, self.workers)
+        )
+        return client, enter(starting)
+
+
+def _scheduler_of(client: Any) -> Any:
+    return client.cluster.scheduler
+
+
+def _may_be_text(job: Job) -> bool:
+    is_folder = os.path.isdir(job.train) and not is_zarr(job.train)  # noqa: PTH112
+    return bool(job.input.text) or is_folder or is_archive(job.train)
 
 
 def _from_slurm(resources: Resources) -> slurm.Allocation | slurm.Jobs | None:

@@ -8,8 +8,9 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-import dask
+from dask.base import annotate, get_annotations
 from dask.delayed import Delayed
+from dask.utils import key_split
 from distributed import Client, KilledWorker, span
 from distributed.client import FutureCancelledError
 
@@ -54,7 +55,7 @@ class Link:
     _spans: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._scheduler = self.client.scheduler.address
+        self._scheduler: Any = self.client.scheduler
 
     def close(self) -> None:
         if self._watch:
@@ -77,7 +78,7 @@ class Link:
 
     def submit(self, graph: Delayed, stage: str) -> Future[Any]:
         self.wait_for_a_worker()
-        with dask.annotate(**self._span(stage)):
+        with annotate(**self._span(stage)):
             return self._on_loop(self._gather(self.client.compute(graph, optimize_graph=False)))
 
     def result(self, future: Future[T]) -> T:
@@ -121,19 +122,20 @@ class Link:
             log.info("Waiting for a worker to join.")
         if waited > PATIENCE_SECONDS and not self.crew:
             raise KnndistError(
-                f"{self._scheduler} has had no worker for {PATIENCE_SECONDS} s. Start some"
+                f"{self._scheduler.address} has had no worker for {PATIENCE_SECONDS} s. Start some"
             )
 
     def _span(self, stage: str) -> dict[str, Any]:
         """One for all of a stage's graphs."""
         if stage not in self._spans:
             with span(stage or "knndist"):
-                self._spans[stage] = {"span": dask.get_annotations()["span"]}
+                self._spans[stage] = {"span": get_annotations()["span"]}
         return self._spans[stage]
 
     def _on_loop(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         """Dask's blocking calls would retry a dead scheduler for long, and tell nobody."""
-        return asyncio.run_coroutine_threadsafe(work, self.client.loop.asyncio_loop)
+        loop: Any = self.client.loop
+        return asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
 
     async def _gather(self, future: Any) -> Any:
         try:
@@ -141,7 +143,7 @@ class Link:
         except KilledWorker as error:
             raise KnndistError(
                 f"{error.allowed_failures + 1} workers in turn died while running "
-                f"{dask.utils.key_split(error.task)}, the last at {error.last_worker.address}. "
+                f"{key_split(error.task)}, the last at {error.last_worker.address}. "
                 "If they ran out of memory, give each more, or fewer threads"
             ) from None
         except FutureCancelledError as error:
@@ -150,10 +152,12 @@ class Link:
             raise KnndistError(f"the scheduler cancelled the work ({error.reason})") from None
 
     def _lost(self) -> KnndistError:
-        return KnndistError(f"the scheduler at {self._scheduler} is gone. Start the cluster again")
+        return KnndistError(
+            f"the scheduler at {self._scheduler.address} is gone. Start the cluster again"
+        )
 
     async def _identities(self) -> list[dict[str, Any]]:
-        return list((await self.client.scheduler.identity(n_workers=-1))["workers"].values())
+        return list((await self._scheduler.identity(n_workers=-1))["workers"].values())
 
     async def _keep_calling_roll(self) -> None:
         while True:

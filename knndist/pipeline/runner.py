@@ -18,6 +18,7 @@ from distributed.core import Status
 
 from knndist.graphs.plan import Workers
 from knndist.graphs.rows import task
+from knndist.job import Job
 from knndist.pipeline import preflight, status
 from knndist.pipeline.cluster import current_client
 from knndist.pipeline.launching import Launcher
@@ -67,6 +68,11 @@ class Runner:
     def close(self) -> None:
         self._cleanup.close()
 
+    def stand_by(self, job: Job) -> None:
+        """Called before any thread has started, it lets worker processes start far sooner."""
+        if self._launcher:
+            self._launcher.stand_by(job)
+
     @contextmanager
     def working_in(self, folder: RunFolder, *sources: str | None) -> Iterator[None]:
         """Keeps the run's status in `folder`, and has workers checked for reaching these places."""
@@ -99,7 +105,7 @@ class Runner:
 
     @property
     def client(self) -> Client | None:
-        return self._link and self._link.client
+        return self._link.client if self._link else None
 
     @cached_property
     def _link(self) -> Link | None:

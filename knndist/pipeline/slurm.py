@@ -22,13 +22,21 @@ from distributed.utils import get_ip, get_ip_interface
 
 from knndist.errors import InputError, KnndistError
 from knndist.graphs.plan import Workers
-from knndist.pipeline.resources import LOOPBACK, Allowance, Resources, allowance, pooled
-from knndist.pipeline.resources import slurm_memory as memory_for
+from knndist.pipeline.resources import (
+    LOOPBACK,
+    Allowance,
+    Resources,
+    allowance,
+    pooled,
+    slurm_memory,
+)
 from knndist.pipeline.settings import as_environment
 from knndist.pipeline.supervisor import Order, supervise
 
 QUEUE_SECONDS = 30
 """The longest between two looks at the queue, which all users of a site share."""
+
+_WRONG_NETWORK = "If they cannot reach the scheduler, set jobqueue.slurm.interface"
 
 log = logging.getLogger(__name__)
 
@@ -72,11 +80,7 @@ class Allocation:
 
     def tend(self, arrivals: int) -> None:
         if self._step.poll() is not None:
-            raise KnndistError(f"the workers on every node have stopped. {_SEE_ABOVE}")
-
-
-_WRONG_NETWORK = "If they cannot reach the scheduler, set jobqueue.slurm.interface"
-_SEE_ABOVE = f"The lines above say why. {_WRONG_NETWORK}"
+            raise KnndistError(f"the workers on every node have stopped. {_WRONG_NETWORK}")
 
 
 def cores_by_node(listed: str) -> list[int]:
@@ -88,7 +92,7 @@ def cores_by_node(listed: str) -> list[int]:
 def _share(resources: Resources, cores: int) -> Workers:
     if resources.threads and not resources.workers:
         resources = replace(resources, workers=max(1, cores // resources.threads))
-    return resources.dividing(Allowance(cores, memory_for(cores) or allowance().memory))
+    return resources.dividing(Allowance(cores, slurm_memory(cores) or allowance().memory))
 
 
 class Jobs:
@@ -101,8 +105,9 @@ class Jobs:
             raise InputError(
                 "--cluster slurm needs dask-jobqueue. Install knndist with its slurm extra."
             ) from None
-        self._kind, self._size = SLURMJob, _job_size(resources)
-        sample = SLURMJob("", **self._size)
+        self._kind: Any = SLURMJob
+        self._size = _job_size(resources)
+        sample = self._kind("", **self._size)
         self._processes: int = sample.worker_processes
         self._wanted = math.ceil((resources.workers or 1) / self._processes)
         self.workers = Workers(

@@ -4,6 +4,7 @@ The client holds one end of a pipe. However it ends, even by `kill -9`, the pipe
 """
 
 import asyncio
+import gc
 import logging
 import multiprocessing
 import os
@@ -20,8 +21,9 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 import dask
+import numpy as np
 from distributed import Worker
-from distributed.comm import get_address_host
+from distributed.comm.addressing import get_address_host
 from distributed.utils import get_ip
 
 from knndist.errors import KnndistError
@@ -42,16 +44,18 @@ class Order:
 class Standby:
     """A copy of this process, made while it has one thread, from which workers are forked.
 
-    They start in milliseconds, since they import nothing. It costs little if none is wanted.
+    It gets ready while the client lists its inputs, and then they start in milliseconds.
     """
 
     def __init__(self) -> None:
         theirs, self._ours = multiprocessing.Pipe(duplex=False)
         self._process = _spawned(_await_order, theirs, self._ours)
+        self._has_workers = False
         theirs.close()
 
     @contextmanager
-    def launch(self, workers: Workers, order: Order) -> Iterator["Standby"]:
+    def launch(self, order: Order, workers: Workers) -> Iterator["Standby"]:
+        self._has_workers = True
         self._ours.send((order, workers))
         try:
             yield self
@@ -64,12 +68,13 @@ class Standby:
 
     def close(self) -> None:
         self._ours.close()
+        if not self._has_workers:
+            self._process.kill()
         self._process.join()
 
 
 def _spawned(target: Any, *arguments: object) -> BaseProcess:
     """A fork would copy the locks that other threads hold, and is safe only on Linux."""
-    import_module("knndist.pipeline.run")  # once, for all of them
     can_fork = sys.platform == "linux" and threading.active_count() == 1
     context: Any = multiprocessing.get_context("fork" if can_fork else "spawn")
     process: BaseProcess = context.Process(target=target, args=arguments)
@@ -80,14 +85,26 @@ def _spawned(target: Any, *arguments: object) -> BaseProcess:
 def _await_order(lifeline: Connection, clients_end: Connection) -> None:
     clients_end.close()
     _leave_signals_to_the_client()
+    _get_ready()
     with suppress(EOFError):
         order, workers = lifeline.recv()
         supervise(order, workers, lifeline.fileno())
 
 
+def _get_ready() -> None:
+    """Numba takes long over its first call, even from its cache. One call here serves all."""
+    from knndist.kernels.jit import cache_folder
+    from knndist.kernels.leaders import leaders
+
+    if (cache_folder() / "complete").exists():
+        leaders(np.zeros((1, 1), np.int32), np.ones((1, 1)), 1)
+    gc.freeze()
+
+
 def supervise(order: Order, workers: Workers, lifeline: int) -> None:
     """A worker that is killed is replaced. One that fails by itself would only fail again."""
     _leave_signals_to_the_client()
+    import_module("knndist.pipeline.run")  # once, for all of them
     running: dict[Any, BaseProcess] = {}
     with tempfile.TemporaryDirectory(prefix="knndist-") as scratch:
         wanted = workers.count
