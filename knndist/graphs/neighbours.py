@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import dask.array as da
 import numpy as np
@@ -15,7 +15,7 @@ from knndist.graphs.rows import Source, chunked, row_spans, unique
 from knndist.methods.folds import Folded, search_by_fold
 from knndist.methods.nearest import CANDIDATE, merge
 from knndist.methods.search import Question, Roster, Watcher, search
-from knndist.rows import Array
+from knndist.rows import Array, LazyRows, spans
 
 
 @dataclass(frozen=True)
@@ -46,27 +46,43 @@ def neighbours(
     watcher: Watcher | None = None,
 ) -> DaskArray:
     """Candidates, test rows × k. `bound` is each row's k-th distance among other training rows."""
-    queries = chunked(test.rows, plan.test_chunk, "test")
-    rows = chunked(train.rows, plan.train_chunk, "train")
+    queries, rows = (
+        _chunks(test, plan.test_chunk, "test"),
+        _chunks(train, plan.train_chunk, "train"),
+    )
     pair_task = search_by_fold if isinstance(test.rows, Folded) else search
     top_k = partial(pair_task, question=question, block_rows=plan.block_rows, watcher=watcher)
-    name = unique("search")
-    tasks = {
-        (name, i, j): Task(
-            (name, i, j),
-            top_k,
-            TaskRef((queries.name, i, 0)),
-            DataNode(None, test.roster[test_span]),
-            TaskRef((rows.name, j, 0)),
-            DataNode(None, train.roster[train_span]),
-            DataNode(None, None if bound is None else bound[test_span]),
-        )
-        for i, test_span in enumerate(row_spans(queries))
-        for j, train_span in enumerate(row_spans(rows))
-    }
-    graph = HighLevelGraph.from_collections(name, tasks, [queries, rows])
-    chunks = queries.chunks[0], (question.k,) * rows.numblocks[0]
+    name, tasks = unique("search"), dict[Any, Any]()
+    for i, (span, *asking) in enumerate(queries.each):
+        within = DataNode(None, None if bound is None else bound[span])
+        for j, (_, *asked) in enumerate(rows.each):
+            tasks[name, i, j] = Task((name, i, j), top_k, *asking, *asked, within)
+    graph = HighLevelGraph.from_collections(name, tasks, queries.arrays + rows.arrays)
+    heights = tuple(span.stop - span.start for span, *_ in queries.each)
+    chunks = heights, (question.k,) * len(rows.each)
     return _merged(DaskArray(graph, name, chunks, meta=np.empty((0, 0), CANDIDATE)), question.k)
+
+
+class _Chunks(NamedTuple):
+    each: list[tuple[slice, Any, DataNode]]
+    """Its span, and as a task's arguments its rows and their roster."""
+
+    arrays: list[Any]
+
+
+def _chunks(side: Side, height: int, name: str) -> _Chunks:
+    """A handle on stored rows is so small that it rides in each task, and is no task itself."""
+    if isinstance(side.rows, LazyRows):
+        cuts, arrays = list(spans(len(side), height)) or [slice(0, 0)], []
+        rows: list[Any] = [DataNode(None, side.rows[cut]) for cut in cuts]
+    else:
+        arrays = [array := chunked(side.rows, height, name)]
+        cuts, rows = (
+            row_spans(array),
+            [TaskRef((array.name, at, 0)) for at in range(array.npartitions)],
+        )
+    rosters = (DataNode(None, side.roster[cut]) for cut in cuts)
+    return _Chunks(list(zip(cuts, rows, rosters, strict=True)), arrays)
 
 
 def _merged(candidates: DaskArray, k: int) -> DaskArray:

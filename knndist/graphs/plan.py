@@ -1,90 +1,29 @@
 """Shapes, k and the workers' memory, turned into chunk sizes and a figure for peak memory."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
-
-import numpy as np
-from dask.array.core import Array as DaskArray
-from dask.utils import format_bytes
 
 from knndist.errors import InputError
+from knndist.graphs.costs import Costs
+from knndist.graphs.memory import BRINK, MIB, Footprint, Shape
+from knndist.graphs.memory import Workers as Workers
 from knndist.graphs.rows import Source
 from knndist.job import Chunks
-from knndist.rows import LazyRows, values_per_row, working_type
+from knndist.rows import working_type
 
 FAN_IN = 4
 """How many candidate lists one task merges."""
 
-MIB = 1 << 20
-PROCESS_BYTES = 330 * MIB
-"""Python with Dask, Zarr, Numba and the dashboard loaded."""
+WINDOW_SECONDS = 60
+"""Between two checkpoints."""
 
-COMFORT, BRINK = 0.6, 0.9
-"""Shares of a worker's memory. Dask spills above the first, and restarts it near the second."""
+FEWEST_QUERIES = 96
+"""With fewer, a task's time goes to reading."""
 
-_SCREEN_BYTES = 36 * MIB
-_BLOCK_BYTES, _LEAST_BLOCK_BYTES = 64 * MIB, 4 * MIB
-_QUERY_BYTES, _MOST_QUERIES, _FEWEST_QUERIES = 256 * MIB, 32_768, 96
-_CANDIDATE_BYTES = 24
-_TASK_SECONDS = 30
-
-
-@dataclass(frozen=True)
-class Workers:
-    count: int
-    threads: int
-    memory: int
-    """Bytes, for each worker."""
-
-    @property
-    def cores(self) -> int:
-        return self.count * self.threads
-
-    @property
-    def task_memory(self) -> int:
-        """What a task of any stage may use."""
-        return max(int(COMFORT * self.memory - PROCESS_BYTES) // self.threads, 32 * MIB)
-
-
-@dataclass(frozen=True)
-class Shape:
-    """What planning needs to know of a set of rows."""
-
-    rows: int
-    width: int
-    dtype: np.dtype[Any]
-    stored_chunk: tuple[int, ...] = (1, 1)
-    streamed: bool = True
-    """A task takes a block at a time. Otherwise it is handed its whole chunk."""
-
-    kept_chunk: int | None = None
-    """The rows in a chunk of a search that has begun. A task may take fewer, but not more."""
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @classmethod
-    def of(cls, rows: Source) -> Self:
-        stored = rows.stored_chunk if isinstance(rows, LazyRows) else (1, 1)
-        count, width = rows.shape
-        if (values := values_per_row(rows)) is not None:
-            # Planned for as dense float64 rows that take as much memory, with all their indices.
-            width = math.ceil(3 * values) + 1
-            return cls(
-                count, width, np.dtype(float), (stored[0], width), not isinstance(rows, DaskArray)
-            )
-        return cls(count, width, rows.dtype, stored, not isinstance(rows, DaskArray))
-
-    def read_bytes(self, rows: int, float_size: int) -> int:
-        """The rows as stored, as floats and as flags, and the stored chunks being decoded."""
-        converted = float_size if float_size != self.itemsize else 0
-        height, width = self.stored_chunk[0], self.stored_chunk[-1]
-        decoding = min(10, math.ceil(rows / height) * math.ceil(self.width / width))
-        held = rows * (self.width * (self.itemsize + converted + 1) + 64)
-        return held + decoding * 2 * height * width * self.itemsize
+_MOST_QUERIES, _MOST_QUERY_BYTES = 32_768, 512 * MIB
+_MOST_BLOCK_BYTES, _LEAST_BYTES = 80 * MIB, 4 * MIB
+_TRIVIAL_CELLS = 1 << 20
+"""Pairs × columns that no metric needs a second core for."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +32,7 @@ class Plan:
     train: Shape
     k: int
     workers: Workers
-    float_size: int
+    asked: Chunks
     test_chunk: int
     train_chunk: int
     block_rows: int
@@ -107,125 +46,124 @@ class Plan:
         return math.ceil(self.train.rows / self.train_chunk)
 
     @property
-    def window_chunks(self) -> int:
-        """The training chunks between two checkpoints: a minute's worth, and work for all cores."""
-        share = math.ceil(self.workers.cores / max(self.test_chunks, 1))
-        waves = int(2 * _TASK_SECONDS / self.task_seconds)
-        affordable = 16 * MIB // (share * self.test_chunk * self.k * _CANDIDATE_BYTES)
-        return min(self.train_chunks, share * max(1, min(waves, affordable, 64)))
+    def lanes(self) -> int:
+        """The cores that work on one test chunk."""
+        return min(math.ceil(self.workers.cores / max(self.test_chunks, 1)), self.train_chunks)
 
     @property
-    def windows_at_once(self) -> int:
-        """Enough for a task to be waiting whenever a core comes free."""
-        return min(self.test_chunks, math.ceil(self.workers.cores / self.window_chunks) + 1)
-
-    @property
-    def merge_levels(self) -> int:
-        return math.ceil(round(math.log(self.window_chunks, FAN_IN), 9))
+    def is_trivial(self) -> bool:
+        return _is_trivial(self.test, self.train)
 
     @property
     def task_bytes(self) -> int:
-        queries = self.test.read_bytes(self.test_chunk, self.float_size)
-        rounded = self.test_chunk * self.test.width * 6
-        strip = 3 * 64 * 4 * self.train.width  # the least that the screen takes at once
-        lists = self.test_chunk * self.k * (16 + _CANDIDATE_BYTES + 24)
-        block = self.train.read_bytes(self.block_rows, self.float_size)
-        handed = 0 if self.train.streamed else 2 * self.train.read_bytes(self.train_chunk, 0)
-        return queries + rounded + strip + lists + block + handed + _SCREEN_BYTES
+        footprint = _footprint(self.test, self.train, self.k)
+        return footprint.total(self.test_chunk, min(self.block_rows, self.train_chunk))
 
     @property
     def peak_bytes(self) -> int:
-        """Of one worker: its process, its tasks, and its share of the lists awaiting a merge."""
-        waiting = math.ceil((self.window_chunks + 1) * self.windows_at_once / self.workers.count)
-        lists = waiting * self.test_chunk * self.k * _CANDIDATE_BYTES
-        return PROCESS_BYTES + self.workers.threads * self.task_bytes + lists
+        """Of one worker."""
+        return self.workers.peak_bytes(self.task_bytes)
 
-    @property
-    def task_seconds(self) -> float:
-        """A model of one pair task, on a core with AVX2."""
-        queries, rows, width = self.test_chunk, self.train_chunk, self.train.width
-        reading = (queries + rows) * width * (self.train.itemsize + 1) * 0.5e-9
-        screening = queries * rows * (width + 24) / 135e9
-        entrants = min(rows, self.k * (1 + 1.5 * math.log(max(rows / self.k, 1))))
-        return 0.005 + reading + screening + queries * entrants * (150 + width / 2) * 1e-9
+    def seconds(self, costs: Costs) -> float:
+        waves = math.ceil(self.test_chunks * self.lanes / self.workers.cores)
+        return waves * costs.seconds(self.test_chunk, self.train.rows / self.lanes, self.k)
 
-    @property
-    def seconds(self) -> float:
-        waves = math.ceil(self.test_chunks * self.train_chunks / self.workers.cores)
-        return waves * self.task_seconds
+    def paced(self, costs: Costs) -> "Plan":
+        """With training chunks that take a window's time at most, and fill the lanes evenly."""
+        if self.asked.train or self.is_trivial:
+            return replace(
+                self, train_chunk=min(self.asked.train or self.train.rows, self.train.rows)
+            )
+        lanes = math.ceil(self.workers.cores / max(self.test_chunks, 1))
+        lane = self.train.rows / lanes
+        windows = costs.seconds(self.test_chunk, lane, self.k) / WINDOW_SECONDS
+        if not self.train.streamed:
+            windows = max(windows, lane / (2 * self.block_rows))
+        return replace(self, train_chunk=math.ceil(lane / math.ceil(windows)))
 
 
 def plan_search(test: Source, train: Source, k: int, workers: Workers, asked: Chunks) -> Plan:
-    return plan_shapes(Shape.of(test), Shape.of(train), k, workers, asked)
+    plan = plan_shapes(Shape.of(test), Shape.of(train), k, workers, asked)
+    refuse_unless_fits(plan.peak_bytes, plan)
+    return plan
 
 
-def plan_shapes(queries: Shape, rows: Shape, k: int, workers: Workers, asked: Chunks) -> Plan:
-    """The quickest plan that fits in memory."""
-    float_size = working_type(queries.dtype, rows.dtype).itemsize
-    row_bytes = rows.width * float_size + 64
-    most_queries = min(_MOST_QUERIES, max(1, _QUERY_BYTES // (row_bytes + 64 * k)))
-    block_bytes = _BLOCK_BYTES
+def plan_shapes(test: Shape, train: Shape, k: int, workers: Workers, asked: Chunks) -> Plan:
+    """The quickest plan that fits in memory or, if none does, the smallest."""
+    most_queries, block_rows = _largest_that_fit(_footprint(test, train, k), workers, asked)
+    heights = [most_queries]
+    if not (asked.test or most_queries == test.kept_chunk or _is_trivial(test, train)):
+        counts = _even_counts(math.ceil(test.rows / most_queries), workers.cores)
+        heights = [min(_storable(math.ceil(test.rows / n), k), most_queries) for n in counts]
+    costs = Costs.guessed(train)
+    plans = (Plan(test, train, k, workers, asked, rows, 1, block_rows) for rows in heights)
+    return min((plan.paced(costs) for plan in plans), key=lambda plan: plan.seconds(costs))
+
+
+def refuse_unless_fits(peak_bytes: int, plan: Plan) -> None:
+    if peak_bytes <= BRINK * plan.workers.memory:
+        return
+    needed = math.ceil(peak_bytes / BRINK / 1e7) * 10
+    ways = [f"Use --memory {needed}MB or more"]
+    ways += ["fewer --threads"] * (plan.workers.threads > 1)
+    ways += ["a smaller --test-chunk"] * bool(plan.asked.test)
+    if max(plan.test.stored_chunk_bytes, plan.train.stored_chunk_bytes) > 16 * MIB:
+        ways.append("smaller stored chunks, as knndist ingest writes them")
+    raise InputError(
+        f"each worker has {plan.workers.memory / 1e6:.0f}MB of memory, but this job needs "
+        f"{needed}MB. {', or '.join(ways)}."
+    )
+
+
+def _footprint(test: Shape, train: Shape, k: int) -> Footprint:
+    return Footprint(test, train, k, working_type(test.dtype, train.dtype).itemsize)
+
+
+def _is_trivial(test: Shape, train: Shape) -> bool:
+    return test.rows * train.rows * train.width <= _TRIVIAL_CELLS
+
+
+def _largest_that_fit(footprint: Footprint, workers: Workers, asked: Chunks) -> tuple[int, int]:
+    """Queries for a task and rows for a block; if none fit, the least that are worth running.
+
+    Blocks give way first, since fewer queries mean more passes over the training set.
+    """
+    test, train = footprint.test, footprint.train
+    query_bytes = replace(footprint, test=replace(test, kept_chunk=None)).of_queries(1)
+    usual = _storable(min(_MOST_QUERIES, _MOST_QUERY_BYTES // query_bytes), footprint.k)
+    queries = max(1, min(asked.test or usual, test.kept_chunk or test.rows, test.rows))
+    fewest = queries if asked.test else max(1, min(FEWEST_QUERIES, 32 * MIB // query_bytes))
+    block_bytes = min(_MOST_BLOCK_BYTES, footprint.of_block(train.rows))
     while True:
-        limits = Plan(
-            queries, rows, k, workers, float_size,
-            test_chunk=max(1, min(asked.test or most_queries, queries.kept_chunk or queries.rows, queries.rows)),
-            train_chunk=min(asked.train or rows.rows, rows.rows),
-            block_rows=_block_rows(rows, block_bytes // row_bytes),
-        )  # fmt: skip
-        plan = min(_cuts(limits, asked), key=lambda cut: cut.seconds)
-        query_bytes = plan.test_chunk * (3 * row_bytes + 128 * k)
-        fewer_queries = not asked.test and (
-            plan.test_chunk > _FEWEST_QUERIES or (plan.test_chunk > 1 and query_bytes > 32 * MIB)
-        )
-        smaller_blocks = block_bytes > _LEAST_BLOCK_BYTES
-        if plan.peak_bytes <= COMFORT * workers.memory:
-            return plan
-        if fewer_queries and (query_bytes > 2 * block_bytes or not smaller_blocks):
-            if query_bytes < 4 * MIB and plan.peak_bytes <= BRINK * workers.memory:
-                return plan  # still smaller chunks would cost much time and save little
-            most_queries = plan.test_chunk // 2
-        elif smaller_blocks:
-            block_bytes //= 2
+        block = _block_rows(train, block_bytes // footprint.of_block(1))
+        if footprint.total(queries, block) <= workers.task_memory:
+            return queries, block
+        can_shrink = queries > fewest
+        if block_bytes > _LEAST_BYTES and (
+            4 * block_bytes > queries * query_bytes or not can_shrink
+        ):
+            block_bytes = block_bytes * 3 // 4
+        elif can_shrink:
+            queries = max(fewest, min(_storable(queries * 3 // 4, footprint.k), queries - 1))
         else:
-            return _if_it_fits(plan, asked)
+            return queries, block
 
 
 def _block_rows(train: Shape, most: int) -> int:
     """Whole stored chunks if possible, so that none is decoded twice."""
-    stored = train.stored_chunk[0]
+    stored = min(train.stored_chunk[0], train.rows)
     parts = math.ceil(stored / max(most, 1))
+    if most >= train.rows:
+        return train.rows
     return most // stored * stored if parts == 1 else math.ceil(stored / parts)
 
 
-def _cuts(limits: Plan, asked: Chunks) -> Iterator[Plan]:
-    """Ways to give every core a task, by cutting the test set further or the training set."""
-    cores, fewest = limits.workers.cores, max(limits.test_chunks, 1)
-    fixed = asked.test or limits.test_chunk == limits.test.kept_chunk
-    for test_chunks in range(fewest, fewest + (1 if fixed else cores)):
-        cut = limits if fixed else replace(limits, test_chunk=_part(limits.test, test_chunks))
-        least = math.ceil(cut.task_seconds / _TASK_SECONDS)
-        if not cut.train.streamed:
-            least = max(least, cut.train.rows // (2 * cut.block_rows))
-        share = math.ceil(cores / test_chunks)
-        for train_chunks in (least, max(least, share - 1), math.ceil(least / share) * share):
-            rows = cut.train_chunk if asked.train else _part(cut.train, train_chunks)
-            yield replace(cut, train_chunk=rows)
+def _even_counts(fewest: int, cores: int) -> list[int]:
+    """Numbers of test chunks that leave no core without a task."""
+    sharing = [count for count in range(fewest, cores) if cores % count == 0]
+    return [*sharing, math.ceil(fewest / cores) * cores]
 
 
-def _part(shape: Shape, parts: int) -> int:
-    return max(1, math.ceil(shape.rows / parts))
-
-
-def _if_it_fits(plan: Plan, asked: Chunks) -> Plan:
-    if plan.peak_bytes <= BRINK * plan.workers.memory:
-        return plan
-    needed = math.ceil(plan.peak_bytes / BRINK / 1e7) * 10
-    ways = [f"Use --memory {needed}MB or more"]
-    ways += ["fewer --threads"] * (plan.workers.threads > 1)
-    ways += ["a smaller --test-chunk"] * bool(asked.test)
-    if math.prod(plan.train.stored_chunk) * plan.train.itemsize > _BLOCK_BYTES:
-        ways.append("a store with smaller chunks")
-    raise InputError(
-        f"each worker has {format_bytes(plan.workers.memory)} of memory, but this job needs "
-        f"{needed}MB. {', or '.join(ways)}."
-    )
+def _storable(queries: int, k: int) -> int:
+    """Long lists are stored in up to 16 equal parts, which voting can read one by one."""
+    return math.ceil(queries / 16) * 16 if queries * k > 1 << 19 and queries > 16 else queries

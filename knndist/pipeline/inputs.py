@@ -1,16 +1,19 @@
 """A job's inputs, read and checked, with the settings that depend on them filled in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from knndist.errors import InputError, redacted
+from knndist.graphs.neighbours import Side
 from knndist.job import Job
+from knndist.methods.search import Question
 from knndist.pipeline import ingest
 from knndist.pipeline.features import Features, default_metric, prepare_features
 from knndist.pipeline.labels import Labels, read_labels
 from knndist.pipeline.runner import Runner
 from knndist.readers.batch import Request
+from knndist.rows import LazyRows
 from knndist.storage import files
 from knndist.storage.datasets import Dataset
 
@@ -31,6 +34,30 @@ class Inputs:
     def queries(self) -> Dataset:
         return self.test or self.train
 
+    @property
+    def sets(self) -> list[LazyRows]:
+        """The training features, and the test features if there are any."""
+        return [rows for rows in (self.features.train, self.features.test) if rows is not None]
+
+    def among_training_rows(self) -> tuple[Side, Question]:
+        search, labels, features = self.job.search, self.labels, self.features
+        train = Side.whole(
+            features.held_out, self.train.name, labelled=labels.labelled, groups=labels.train_groups
+        )
+        return train, Question(self.k, features.metric, search.ties or "first", search.seed, True)
+
+    def search(self) -> tuple[Side, Side, Question]:
+        """The job's own: its queries, its training rows, and what is asked of them."""
+        train, question = self.among_training_rows()
+        if self.features.test is None:
+            return train, train, question
+        test = Side.whole(self.features.test, self.queries.name, groups=self.labels.test_groups)
+        return (
+            test,
+            replace(train, rows=self.features.train),
+            replace(question, leave_one_out=False),
+        )
+
     def summary(self) -> dict[str, Any]:
         """How the input was understood."""
         sets = {"train": self.train, "test": self.test}
@@ -44,16 +71,16 @@ def read_inputs(job: Job, work: str, runner: Runner) -> Inputs:
     """What is not Zarr yet is ingested into `work`, and kept there for a rerun."""
     with runner.observer.stage("read"):
         train = ingest.dataset(
-            _request(job.train, job, runner), f"{work}/train.zarr", job.input.train_labels
+            request_for(job.train, job, runner), f"{work}/train.zarr", job.input.train_labels
         )
         test = None
         if job.test:
-            asked = _request(job.test, job, runner, like=train)
+            asked = request_for(job.test, job, runner, like=train)
             test = ingest.dataset(asked, f"{work}/test.zarr", job.input.test_labels)
         files.remove(f"{work}/labels.zarr")
         labels = read_labels(job, train, test, f"{work}/labels.zarr")
-        job = _filled_in(job, train, labels)
-        k = _neighbours_needed(job, train, labels)
+        job = filled_in(job, train, labels)
+        k = neighbours_needed(job, train, labels)
         features = prepare_features(job, train, test, labels, f"{work}/learnt.zarr", runner)
     return Inputs(job, train, test, labels, features, k)
 
@@ -61,17 +88,19 @@ def read_inputs(job: Job, work: str, runner: Runner) -> Inputs:
 def ingest_source(job: Job, runner: Runner) -> dict[str, Any]:
     """Write `job.train` to the store `job.out`, and say how it was understood."""
     with runner.observer.stage("read"):
-        written = ingest.ingest(_request(job.train, job, runner), job.out, job.input.train_labels)
+        written = ingest.ingest(
+            request_for(job.train, job, runner), job.out, job.input.train_labels
+        )
     return _described(written)
 
 
-def _request(source: str, job: Job, runner: Runner, like: Dataset | None = None) -> Request:
+def request_for(source: str, job: Job, runner: Runner, like: Dataset | None = None) -> Request:
     return Request(
         source, job, like.schema if like else None, partial(runner.map_in_processes, "parse")
     )
 
 
-def _filled_in(job: Job, train: Dataset, labels: Labels) -> Job:
+def filled_in(job: Job, train: Dataset, labels: Labels) -> Job:
     """Files are often sorted by class, so whatever votes does not let the first row win a tie."""
     search = {
         "metric": job.search.metric or default_metric(job, train),
@@ -84,7 +113,7 @@ def _filled_in(job: Job, train: Dataset, labels: Labels) -> Job:
     return job.model_copy(update=filled)
 
 
-def _neighbours_needed(job: Job, train: Dataset, labels: Labels) -> int:
+def neighbours_needed(job: Job, train: Dataset, labels: Labels) -> int:
     k, among_themselves = job.search.k, job.test is None or job.is_tuned
     left_out = max(labels.largest_group, among_themselves)
     most = labels.usable - left_out

@@ -8,6 +8,7 @@ from dask.delayed import Delayed
 
 from knndist.errors import InputError
 from knndist.graphs.distortion import distortion
+from knndist.graphs.memory import Workers
 from knndist.graphs.projection import project
 from knndist.graphs.projection_layout import Layout, layout
 from knndist.graphs.rows import row_spans, task
@@ -39,12 +40,12 @@ def projector_of(inputs: Inputs) -> Projector | None:
             f"a projection keeps only {', '.join(PROJECTABLE)} distances, not {metric}. "
             "Use one of those, or drop [projection]."
         )
-    dtypes = [rows.dtype for rows in (features.train, features.test) if rows is not None]
+    dtypes = [rows.dtype for rows in inputs.sets]
     return Projector.of(settings, inputs.train.rows, features.train.shape[1], *dtypes)
 
 
-def layout_of(rows: LazyRows, projector: Projector, runner: Runner) -> Layout:
-    return layout(rows, projector, memory=runner.workers.task_memory, cores=runner.workers.cores)
+def layout_of(rows: LazyRows, projector: Projector, workers: Workers) -> Layout:
+    return layout(rows, projector, memory=workers.task_memory, cores=workers.cores)
 
 
 def projected(
@@ -84,7 +85,7 @@ def _written(
     else:
         files.remove(url)
         group, shape = create_group(url, recipe=recipe), (rows.shape[0], projector.dimensions)
-        chunks = (layout_of(rows, projector, runner).row_chunk, projector.dimensions)
+        chunks = (layout_of(rows, projector, runner.workers).row_chunk, projector.dimensions)
         target = create_array(group, "X", shape, projector.dtype, chunks=chunks)
 
     workers, height = runner.workers, target.stored_chunk[0]

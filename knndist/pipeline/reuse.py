@@ -1,15 +1,16 @@
 """Search once: what shaped a run's neighbours, and whether they still serve."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from knndist.errors import InputError
+from knndist.graphs.plan import Plan
 from knndist.job import Job
 from knndist.pipeline import ingest
 from knndist.pipeline.inputs import Inputs
 from knndist.pipeline.labels import digest
 from knndist.storage import files
 from knndist.storage.neighbours import NeighbourStore
-from knndist.storage.run_folder import NEIGHBOURS, RunFolder
+from knndist.storage.run_folder import NEIGHBOURS, WORK, RunFolder
 
 Fingerprint = dict[str, Any]
 """Its keys are what a refusal names. A dotted one is a setting, whose values are worth showing."""
@@ -46,10 +47,33 @@ def of_search(inputs: Inputs, features: Fingerprint) -> Fingerprint:
     }
 
 
+class Place(NamedTuple):
+    """Where in a run's folder a search is kept, and its key in the ledger."""
+
+    key: str
+    store: str
+    checkpoints: str
+
+    def open(self, folder: RunFolder) -> NeighbourStore | None:
+        if not folder.recall(self.key):
+            return None
+        return NeighbourStore.open(folder.place(self.store), folder.place(self.checkpoints))
+
+    def begin(self, folder: RunFolder, fingerprint: object, plan: Plan) -> NeighbourStore:
+        """The ledger vouches for neither search while the one makes way for the other."""
+        folder.note(**{self.key: None})
+        places = folder.place(self.store), folder.place(self.checkpoints)
+        store = NeighbourStore.create(*places, plan.test.rows, plan.k - 1, plan.test_chunk)
+        folder.note(**{self.key: fingerprint})
+        return store
+
+
+MAIN = Place("search", NEIGHBOURS, f"{WORK}/checkpoints")
+TUNING = Place("tuning", f"{WORK}/tuning.zarr", f"{WORK}/tuning-checkpoints")
+
+
 def stored_neighbours(folder: RunFolder) -> NeighbourStore | None:
-    if not folder.recall("search"):
-        return None
-    return NeighbourStore.open(folder.place(NEIGHBOURS), f"{folder.work}/checkpoints")
+    return MAIN.open(folder)
 
 
 def reusable(
@@ -59,7 +83,7 @@ def reusable(
     store = stored_neighbours(folder)
     if store is None or not store.has_work():
         return None
-    was = folder.recall("search")
+    was = folder.recall(MAIN.key)
     changes = [_change(key, was.get(key), now) for key, now in fingerprint.items()]
     if k and (k != store.k if overwrite else k > store.k):
         changes.append(f"k = {k}, but it has only {store.k} for each row")

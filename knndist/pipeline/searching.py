@@ -1,16 +1,21 @@
 """The search, in windows of training rows, each saved as it ends."""
 
+import math
+import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
+from dask.array.core import Array as DaskArray
 from dask.delayed import Delayed
+from dask.task_spec import Task, TaskRef
 
 from knndist.errors import InputError
 from knndist.graphs.neighbours import Side, neighbours
-from knndist.graphs.plan import Plan
-from knndist.graphs.rows import task
+from knndist.graphs.plan import Plan, Workers
+from knndist.graphs.rows import unique
+from knndist.graphs.windows import Pace, next_window
 from knndist.methods.nearest import NOBODY, candidates, merge, tie_salts
 from knndist.methods.search import Question, Roster, Watcher
 from knndist.pipeline.runner import Chain, Runner
@@ -23,6 +28,29 @@ class Searched:
     chunks_searched: int = 0
     chunks_reused: int = 0
     pairs_by_kernel: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass
+class _Crew:
+    """The cores, as the unfinished test chunks share them."""
+
+    runner: Runner
+    planned: Workers
+    unfinished: int
+    pace: Pace = field(default_factory=Pace)
+
+    @property
+    def cores(self) -> int:
+        """Workers may join and leave."""
+        return self.runner.present(self.planned).cores
+
+    @property
+    def lanes(self) -> int:
+        return math.ceil(self.cores / self.unfinished)
+
+    def chunks_at_once(self) -> int:
+        """Enough for a task to be waiting whenever a core comes free."""
+        return self.cores * 9 // 8 + 1
 
 
 @dataclass(frozen=True)
@@ -45,13 +73,14 @@ class Search:
 
         if lacking:
             self.store.mark(complete=False)
+            crew = _Crew(runner, self.plan.workers, len(lacking))
             pairs = len(self.test) * len(self.train)
             left = sum(_length(chunk) * (len(self.train) - done) for chunk, done in lacking)
             with runner.listening(hear) as watcher:
                 whole = len(self.test) - sum(_length(chunk) for chunk, _ in lacking)
                 observer.expect(pairs, "pairs", pairs - left, rows=len(self.test), rows_done=whole)
-                chains = (self._windows(chunk, done, watcher, runner) for chunk, done in lacking)
-                runner.run_chains(chains, lambda: self._plan_now(runner).windows_at_once)
+                chains = (self._windows(chunk, done, crew, watcher) for chunk, done in lacking)
+                runner.run_chains(chains, crew.chunks_at_once)
         self.store.mark(complete=True)
         return outcome
 
@@ -65,17 +94,19 @@ class Search:
             (chunk, done) for chunk, done in zip(chunks, found, strict=True) if done is not None
         ]
 
-    def _plan_now(self, runner: Runner) -> Plan:
-        """The chunks stay as they are, but the windows follow the workers that join and leave."""
-        return replace(self.plan, workers=runner.present(self.plan.workers))
-
-    def _windows(self, chunk: slice, start: int, watcher: Watcher, runner: Runner) -> Chain:
-        bound = None
-        while start < len(self.train):
-            rows = self._plan_now(runner).window_chunks * self.plan.train_chunk
-            window = slice(start, min(start + rows, len(self.train)))
-            bound, start = (yield self.window(chunk, window, bound, watcher)), window.stop
-        runner.observer.advance(rows=_length(chunk))
+    def _windows(self, chunk: slice, done: int, crew: _Crew, watcher: Watcher) -> Chain:
+        bound, queries = None, _length(chunk)
+        while left := len(self.train) - done:
+            lanes, started = crew.lanes, time.perf_counter()
+            rows, plan = next_window(
+                self.plan, queries, left, lanes, crew.pace, bounded=bound is not None
+            )
+            span = slice(done, done + rows)
+            bound = yield replace(self, plan=plan).window(chunk, span, bound, watcher)
+            crew.pace.note(queries * rows / lanes, time.perf_counter() - started)
+            done += rows
+        crew.unfinished -= 1
+        crew.runner.observer.advance(rows=queries)
 
     def window(
         self,
@@ -90,8 +121,20 @@ class Search:
             test, self.train[window], question, self.plan, bound=bound, watcher=watcher
         )
         is_last = window.stop == len(self.train)
-        save = partial(_save, self.store, chunk, window, is_last, question, test.roster)
-        return task("save", save, *found.to_delayed(optimize_graph=False).ravel())
+        return _ending_in(
+            partial(_save, self.store, chunk, window, is_last, question, test.roster), found
+        )
+
+
+def _ending_in(save: partial[Array | None], found: DaskArray) -> Delayed:
+    """A lone pair task saves its own result, which would otherwise queue behind the next one."""
+    graph = dict(found.dask)
+    if len(graph) == 1:
+        key, *parts = unique("search"), graph.popitem()[1]
+    else:
+        key = unique("save")
+        parts = [TaskRef((found.name, at, 0)) for at in range(found.npartitions)]
+    return Delayed(key, graph | {key: Task(key, save, *parts)})
 
 
 def _length(span: slice) -> int:
@@ -115,25 +158,28 @@ def _save(
     *parts: Array,
 ) -> Array | None:
     """Dask may run a task twice, so a window that is saved already is not merged again."""
-    found = np.concatenate(parts)
+    found, earlier = parts[0] if len(parts) == 1 else np.concatenate(parts), store.saved(chunk)
+    if earlier and earlier.rows_done >= window.stop:
+        return earlier.distances[:, -1].copy()
     if window.start:
-        earlier = store.saved(chunk)
         if earlier is None and is_last and store.is_done(chunk):
             return None
-        if earlier is None or earlier.rows_done < window.start:
+        if earlier is None or earlier.rows_done != window.start:
             raise store.lost_checkpoint(chunk)
-        if earlier.rows_done >= window.stop:
-            return earlier.distances[:, -1].copy()
         salts = tie_salts(question.ties, question.seed, roster.listed())
         found = merge(found, candidates(earlier.distances, earlier.indices, salts))
     if not is_last:
         store.save(chunk, Progress(window.stop, found["distance"], found["row"]))
         return found["distance"][:, -1].copy()
-    for query in np.flatnonzero(found["row"][:, store.k - 1] == NOBODY)[:1]:
-        allowed = int((found["row"][query] != NOBODY).sum())
-        raise InputError(
-            f"k = {store.k}, but row {roster.numbers[query]} of {roster.source} may have only "
-            f"{allowed:,} neighbours. Use a smaller -k, with --overwrite."
-        )
+    _refuse_short_lists(found, store.k, roster)
     store.finish(chunk, found["distance"], found["row"])
     return None
+
+
+def _refuse_short_lists(found: Array, k: int, roster: Roster) -> None:
+    for query in np.flatnonzero(found["row"][:, k - 1] == NOBODY)[:1]:
+        allowed = int((found["row"][query] != NOBODY).sum())
+        raise InputError(
+            f"k = {k}, but row {roster.numbers[query]} of {roster.source} may have only "
+            f"{allowed:,} neighbours. Use a smaller -k, with --overwrite."
+        )

@@ -19,6 +19,9 @@ from knndist.storage.arrays import (
     reopen,
 )
 
+_VOTED_CELLS = 1 << 18
+"""About what voting reads at once. It would decode a larger chunk again and again."""
+
 
 class Neighbours(NamedTuple):
     distances: Array
@@ -50,11 +53,14 @@ class NeighbourStore:
     def create(cls, url: str, checkpoints: str, rows: int, k: int, chunk_rows: int) -> Self:
         files.remove_store(url)
         files.remove(checkpoints)
-        group, shape, chunks = create_group(url, complete=False), (rows, k), (chunk_rows, k)
+        height = chunk_rows
+        while height * k > _VOTED_CELLS and height % 2 == 0:
+            height //= 2
+        group, shape, chunks = create_group(url, complete=False), (rows, k), (height, k)
         distances = create_array(group, "distances", shape, "f8", chunks=chunks, fill_value=np.nan)
         indices = create_array(group, "indices", shape, "i8", chunks=chunks, fill_value=-1)
         following = create_array(
-            group, "next_distance", shape[:1], "f8", chunks=chunks[:1], fill_value=np.nan
+            group, "next_distance", shape[:1], "f8", chunks=(chunk_rows,), fill_value=np.nan
         )
         return cls(url, checkpoints, group, distances, indices, following, files.permit_for(url))
 
@@ -71,8 +77,13 @@ class NeighbourStore:
         return self.indices.shape[1]
 
     @property
+    def chunk_rows(self) -> int:
+        """Of a test chunk. Its `next_distance` is one file, which is written last."""
+        return self.next_distance.stored_chunk[0]
+
+    @property
     def chunks(self) -> list[slice]:
-        return list(spans(self.indices.shape[0], self.indices.stored_chunk[0]))
+        return list(spans(self.indices.shape[0], self.chunk_rows))
 
     def has_work(self) -> bool:
         return bool(self.next_distance.has_chunks() or files.contents(self.checkpoints))

@@ -14,7 +14,7 @@ JOB, NEIGHBOURS, METRICS = "job.toml", "neighbors.zarr", "metrics.json"
 PREDICTIONS = "predictions.zarr"
 TABLES = {"csv": "predictions.csv", "parquet": "predictions.parquet"}
 _VERDICTS = (METRICS, PREDICTIONS, *TABLES.values())
-_WORK = "knndist-work"
+WORK = "knndist-work"
 
 
 class RunFolder:
@@ -22,7 +22,7 @@ class RunFolder:
 
     def __init__(self, name: str) -> None:
         self.name, self.url = name, files.absolute(name)
-        self.work = f"{self.url}/{_WORK}"
+        self.work = f"{self.url}/{WORK}"
         self.leases = f"{self.work}/leases"
         self._ledger = self._read_ledger()
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from knndist.graphs import windows
 from knndist.graphs.neighbours import Side
-from knndist.graphs.plan import Plan, Workers, plan_search
+from knndist.graphs.plan import Workers, plan_search
 from knndist.job import Chunks
 from knndist.methods.metrics import EUCLIDEAN
 from knndist.methods.search import Question
@@ -21,9 +22,9 @@ EVERYONE = slice(0, 20)
 @pytest.fixture
 def search(tmp_path, monkeypatch):
     """One test chunk, and four windows of 120 training rows."""
-    monkeypatch.setattr(Plan, "window_chunks", 3)
+    monkeypatch.setattr(windows, "_MOST_WAVES", 3)
     test, train = Side.whole(ROWS[:20], "test"), Side.whole(ROWS[20:], "train")
-    plan = plan_search(test.rows, train.rows, 8, Workers(1, 2, 10**10), Chunks(train=40, test=20))
+    plan = plan_search(test.rows, train.rows, 8, Workers(1, 1, 10**10), Chunks(train=40, test=20))
     store = NeighbourStore.create(str(tmp_path / "n.zarr"), str(tmp_path / "saved"), 20, 7, 20)
     return Search(test, train, Question(7, EUCLIDEAN), plan, store)
 
@@ -61,3 +62,16 @@ def test_a_damaged_checkpoint_is_done_again(search, tmp_path):
     content[len(content) // 2] ^= 1
     saved.write_bytes(content)
     assert finish(search) == 480
+
+
+def test_a_short_first_window_and_then_several_lanes_give_the_whole_answer(search, monkeypatch):
+    monkeypatch.setattr(windows, "_BLIND_CELLS", 5000)
+    monkeypatch.setattr(windows, "FEWEST_QUERIES", 6)
+    plan = replace(search.plan, asked=Chunks(), workers=Workers(5, 1, 10**10))
+    assert finish(replace(search, plan=plan)) == 480
+
+
+def test_a_first_window_that_is_run_again_late_keeps_the_progress(search):
+    for window in (slice(0, 120), slice(120, 240), slice(0, 120)):
+        search.window(EVERYONE, window).compute()
+    assert finish(search) == 240
