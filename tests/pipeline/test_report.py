@@ -63,7 +63,7 @@ KINDS = {
     "unlabelled regression": (NUMBERS, UNLABELLED, REGRESSION, "cases", "Least supported"),
     "unlabelled": (TEN, UNLABELLED, {"search": {"k": "auto"}}, "predictions k cases", "no labels"),
     "abstaining": (
-        TEN, None, {"vote": {"abstain_below": 0.4}}, "confusion k cases labels", "Abstained"
+        TEN, None, {"vote": {"abstain_below": 0.4}}, "confusion k cases labels", "it answers, k"
     ),
     "always abstaining": (TEN, None, {"vote": {"abstain_beyond": 0}}, "", "on every row"),
     "search": (TEN, None, {"command": "search"}, "distances", "its 5 nearest neighbours"),
