@@ -16,7 +16,7 @@ GROUP, PANEL = 6, 64
 
 _LANES = 8
 INT8_ROWS = 2 * _LANES  # with GROUP, 12 accumulators of the 16 registers
-UNROLL = 4
+UNROLL = 2
 WORD_ROWS = 8
 _SHORTS, _INTS = ir.VectorType(I16, 2 * _LANES), ir.VectorType(I32, _LANES)
 

@@ -10,6 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from knndist.kernels.hashing import scrambled
 from knndist.kernels.jit import compiled, inlined
 from knndist.kernels.vectors import I16, I32, I64, Memory, Value, emitted
 from knndist.rows import Array
@@ -27,10 +28,7 @@ PANEL = 80
 @inlined
 def _random(key: np.uint64, counter: int) -> np.uint64:
     """Output number `counter` of SplitMix64."""
-    z = key + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    return scrambled(key + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15))
 
 
 @inlined

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 
 from knndist.kernels.jit import compiled, compiled_in_any_order
-from knndist.kernels.vectors import F32, I32, I64, Memory, Value, emitted, multiply_add
+from knndist.kernels.vectors import F32, I32, I64, Memory, Value, emitted, multiply_add, picked
 from knndist.rows import Array
 
 LEVELS = 90
@@ -20,7 +20,7 @@ HALF_NORM = 181
 GRID_STEP = 2.0**-7
 
 WILD = 2.0**80
-"""A larger squared norm could overflow float32 in the screen. It becomes NaN, which is never ruled out."""
+"""A larger squared norm could overflow float32. It becomes NaN, which is never ruled out."""
 
 
 @compiled
@@ -38,9 +38,9 @@ def place(rows: Array, chosen: Array, weights: Array, centre: Array, unit: float
 def squares(placed: Array) -> Array:
     norms = np.empty(len(placed))
     for at in range(len(placed)):
-        row, norm = placed[at], np.float32(0)
+        row, norm = placed[at], 0.0
         for j in range(len(row)):
-            norm += row[j] * row[j]
+            norm += np.float64(row[j]) * row[j]
         norms[at] = norm
     return norms
 
@@ -71,8 +71,7 @@ def _half_dots(builder: ir.IRBuilder, left: Memory, right: Memory) -> Value:
         builder.store(multiply_add(builder, *terms), parts)
     sums = builder.load(parts)
     for partner in (4, 1):
-        swap = ir.VectorType(I32, 8)([lane ^ partner for lane in range(8)])
-        sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, swap))
+        sums = builder.fadd(sums, picked(builder, sums, [lane ^ partner for lane in range(8)]))
     return cgutils.pack_array(builder, [builder.extract_element(sums, I32(at)) for at in (0, 2)])
 
 
@@ -105,7 +104,7 @@ def quantise(placed: Array, raised: int, packed: Array, facts: Array) -> None:
             low, high = _half_dots(value_segments[segment], value_segments[segment])
             longest = max(longest, low, high)
         largest = np.int32(top).view(np.float32)
-        scale = np.float32(max(largest / LEVELS, math.sqrt(longest) / half_room, 2.0**-50))
+        scale = np.float32(max(float(largest) / LEVELS, math.sqrt(longest) / half_room, 2.0**-50))
 
         inverse, norm, lost = np.float32(1) / scale, np.float32(0), np.float32(0)
         for j in range(len(values)):

@@ -14,10 +14,26 @@ from numba import types
 from numba.core import cgutils
 
 from knndist.kernels.jit import compiled
-from knndist.kernels.vectors import F32, F64, I8, I32, I64, Memory, Value, call, emitted, splat
+from knndist.kernels.vectors import (
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    Memory,
+    Value,
+    call,
+    emitted,
+    picked,
+    splat,
+)
 from knndist.rows import Array
 
 PARTS = 8
+_MOST_BYTES = 2**19
+"""In a row whose squares are summed in uint32."""
+
 _DOUBLES = ir.VectorType(F64, PARTS)
 _TINY, _RESCUE = 2.0**-1000, 2.0**600
 
@@ -38,18 +54,32 @@ def _larger(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
-def _reduced(term: Callable[..., Value], add: Any = ir.IRBuilder.fadd) -> Callable[..., Any]:
+def _walk(
+    builder: ir.IRBuilder, operands: Operands, pair: Value, lanes: int, take: Callable[..., None]
+) -> None:
+    """Hand `take` a pair's values, `lanes` at a time, and fetch the next pair's meanwhile."""
+    left, right, left_starts, right_starts, lengths = operands
+
+    def rows(at: Value) -> tuple[Memory, Memory]:
+        return left + left_starts[at].scalar(), right + right_starts[at].scalar()
+
+    (a, b), length = rows(pair), lengths[pair].scalar()
+    is_last = builder.icmp_signed("==", builder.add(pair, I64(1)), lengths.shape[0])
+    upcoming = rows(builder.select(is_last, pair, builder.add(pair, I64(1))))
+    rest = builder.and_(length, I64(lanes - 1))
+    whole = builder.sub(length, rest)
+    with cgutils.for_range_slice(builder, I64(0), whole, I64(lanes)) as (at, _):
+        for row in upcoming:
+            (row + at).prefetch()
+        take((a + at).load(lanes), (b + at).load(lanes))
+    with builder.if_then(builder.icmp_signed(">", rest, I64(0))):
+        take((a + whole).load_first(rest, lanes), (b + whole).load_first(rest, lanes))
+
+
+def _reduced(term: Callable[..., Value], add: Any = ir.IRBuilder.fadd) -> Any:
     """Σ term(q[j], x[j], *constants) for one pair. The term of two zeros must be zero."""
 
     def emit(builder: ir.IRBuilder, operands: Operands, pair: Value, *more: Value) -> Value:
-        left, right, left_starts, right_starts, lengths = operands
-
-        def rows(at: Value) -> tuple[Memory, Memory]:
-            return left + left_starts[at].scalar(), right + right_starts[at].scalar()
-
-        (a, b), length = rows(pair), lengths[pair].scalar()
-        is_last = builder.icmp_signed("==", builder.add(pair, I64(1)), lengths.shape[0])
-        upcoming = rows(builder.select(is_last, pair, builder.add(pair, I64(1))))
         parts = cgutils.alloca_once_value(builder, _DOUBLES(None))
         constants = [splat(builder, constant, PARTS) for constant in more]
 
@@ -57,15 +87,7 @@ def _reduced(term: Callable[..., Value], add: Any = ir.IRBuilder.fadd) -> Callab
             terms = term(builder, *(_widened(builder, values) for values in columns), *constants)
             builder.store(add(builder, builder.load(parts), terms), parts)
 
-        rest = builder.and_(length, I64(PARTS - 1))
-        whole = builder.sub(length, rest)
-        with cgutils.for_range_slice(builder, I64(0), whole, I64(PARTS)) as (at, _):
-            for row in upcoming:
-                (row + at).prefetch()
-            take((a + at).load(PARTS), (b + at).load(PARTS))
-        with builder.if_then(builder.icmp_signed(">", rest, I64(0))):
-            take((a + whole).load_first(rest, PARTS), (b + whole).load_first(rest, PARTS))
-
+        _walk(builder, operands, pair, PARTS, take)
         sums = [builder.extract_element(builder.load(parts), I32(at)) for at in range(PARTS)]
         while len(sums) > 1:
             sums = [add(builder, *two) for two in zip(sums[::2], sums[1::2], strict=True)]
@@ -114,12 +136,33 @@ def _mismatches(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
     return builder.uitofp(builder.fcmp_ordered("!=", a, b), _DOUBLES)
 
 
+@emitted(types.uint64)
+def _byte_squares(builder: ir.IRBuilder, operands: Operands, pair: Value) -> Value:
+    """Bytes have whole sums, the same in any order and any type. Integers are far quicker."""
+    if operands.left.element != I8:
+        return I64(0)
+    shorts, ints = ir.VectorType(I16, 2 * PARTS), ir.VectorType(I32, 2 * PARTS)
+    parts = cgutils.alloca_once_value(builder, ir.VectorType(I32, PARTS)(None))
+
+    def take(a: Value, b: Value) -> None:
+        gaps = builder.sext(builder.sub(builder.zext(a, shorts), builder.zext(b, shorts)), ints)
+        squares = builder.mul(gaps, gaps)
+        twos = builder.add(*(picked(builder, squares, range(at, 2 * PARTS, 2)) for at in (0, 1)))
+        builder.store(builder.add(builder.load(parts), twos), parts)
+
+    _walk(builder, operands, pair, 2 * PARTS, take)
+    wide = builder.zext(builder.load(parts), ir.VectorType(I64, PARTS))
+    return call(builder, "llvm.vector.reduce.add.v8i64", I64, wide)
+
+
 @compiled
 def per_pair(operands: Operands, kind: int, p: float) -> Array:
     """One loop for every metric. A sum that leaves float64's range is done again, rescaled."""
     results = np.empty(len(operands.lengths))
     for at in range(len(results)):
-        if kind == EUCLIDEAN:
+        if kind == EUCLIDEAN and operands.left.itemsize == 1 and operands.lengths[at] < _MOST_BYTES:
+            results[at] = math.sqrt(_byte_squares(operands, at))
+        elif kind == EUCLIDEAN:
             total, scale = _squares(operands, at, 1.0), 1.0
             if not _TINY < total < math.inf:
                 scale = _RESCUE if total < 1 else 1 / _RESCUE

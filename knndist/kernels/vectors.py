@@ -1,7 +1,7 @@
 """LLVM vector code, written from Python."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
@@ -79,6 +79,10 @@ class Memory:
 def splat(builder: ir.IRBuilder, value: Value, lanes: int) -> Value:
     one = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, I32(0))
     return builder.shuffle_vector(one, one, ir.VectorType(I32, lanes)(None))
+
+
+def picked(builder: ir.IRBuilder, vector: Value, lanes: Sequence[int]) -> Value:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, len(lanes))(list(lanes)))
 
 
 def recast(builder: ir.IRBuilder, vector: Value, element: Any) -> Value:

@@ -22,8 +22,8 @@ _TYPICAL_ERROR = 2.0**-6
 
 
 def slack_of(width: int) -> float:
-    """Exceeds the relative error of float32 in a norm, a dot product and the test together."""
-    return (width + 16) * 2.0**-22
+    """Exceeds float32's relative error in one sum of `width` terms, and in the test itself."""
+    return (width * 9 / 8 + 24) * 2.0**-24
 
 
 class Facts(NamedTuple):
@@ -32,6 +32,8 @@ class Facts(NamedTuple):
     scale: Array
     norm: Array
     lost: Array
+    unseen: Array | float = 0.0
+    """The squared length in directions that the kernel leaves out. It only sharpens LIKELY."""
 
     def error(self, slack: float) -> Array:
         """With what rounding to float32 lost before."""
@@ -62,7 +64,7 @@ def _l2_queries(q: Facts, slack: float) -> Callable[[Array], Terms]:
 
     def aims(reach: Array) -> Terms:
         radius = (reach + error) * (1 + slack)
-        return factor, -2 * radius, radius**2 - norm, reach**2 - norm
+        return factor, -2 * radius, radius**2 - norm, reach**2 - 1.5 * q.unseen - norm
 
     return aims
 

@@ -13,8 +13,8 @@ def pair_sums(kind: int, queries: Block, rows: Block, pairs: Pairs, p: float = 0
     """`kind` is one of the sums in kernels/sums.py."""
     if isinstance(queries, np.ndarray):
         width = np.int64(queries.shape[1])
-        lengths = np.full(pairs.shape[1], width)
-        operands = sums.Operands(queries.ravel(), rows.ravel(), *(pairs * width), lengths)
+        starts, lengths = pairs * width, np.full(pairs.shape[1], width)
+        operands = sums.Operands(queries.ravel(), rows.ravel(), starts[0], starts[1], lengths)
         return sums.per_pair(operands, kind, p)
     left, right = sparse.Compressed.of(queries), sparse.Compressed.of(rows)
     if kind == sums.PRODUCTS:  # only the columns of one row matter, which is much quicker

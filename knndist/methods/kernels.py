@@ -8,10 +8,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from knndist.errors import InputError, listing
-from knndist.kernels import dots, rounding, sparse
+from knndist.kernels import dots, rounding
 from knndist.kernels.dots import GROUP, PANEL
 from knndist.kernels.jit import cpu_features
 from knndist.methods.bounds import Facts
@@ -23,9 +22,6 @@ SEGMENT_WORDS = 32
 
 SLAB_ROWS = 64 * GROUP
 """BLAS multiplies this many queries at once: enough for its full speed."""
-
-FREQUENT = 1 / 8
-"""A sparse column that this share of the queries have is quicker through BLAS."""
 
 
 class Rounded(NamedTuple):
@@ -67,7 +63,7 @@ def _placed(points: Points, chosen: Array, frame: Frame) -> Array:
     return rounding.place(points.rows, chosen, points.weights, *frame)
 
 
-def _unrounded(norm: Array) -> Facts:
+def unrounded(norm: Array) -> Facts:
     return Facts(
         np.ones(len(norm)), np.where(norm < rounding.WILD, norm, np.nan), np.zeros(len(norm))
     )
@@ -114,15 +110,15 @@ def _bits(tile: int, group: int, points: Points, chosen: Array, frame: Frame) ->
         np.packbits(rows if rows.dtype.kind == "u" else rows != 0, axis=1), tile, group
     )
     ones = np.bitwise_count(packed.view(np.uint64)).sum(axis=1, dtype=float).ravel()
-    return Rounded(packed, _unrounded(ones[: len(chosen)]))
+    return Rounded(packed, unrounded(ones[: len(chosen)]))
 
 
 def _floats(points: Points, chosen: Array, frame: Frame) -> Rounded:
     placed = _placed(points, chosen, frame)
-    return Rounded(placed, _unrounded(rounding.squares(placed)))
+    return Rounded(placed, unrounded(rounding.squares(placed)))
 
 
-def _multiplied(left: Array, right: Array) -> Iterator[tuple[slice, Array]]:
+def multiplied(left: Array, right: Array) -> Iterator[tuple[slice, Array]]:
     """left · rightᵀ through BLAS, a slab at a time in one buffer, with rows padded to panels."""
     products = aligned_zeros((min(len(left), SLAB_ROWS), padded(len(right), PANEL)), np.float32)
     for slab in spans(len(left), SLAB_ROWS):
@@ -132,54 +128,7 @@ def _multiplied(left: Array, right: Array) -> Iterator[tuple[slice, Array]]:
 
 
 def _float_products(queries: Rounded, rows: Rounded) -> Slabs:
-    return ((slab, dots.Multiplied(out)) for slab, out in _multiplied(queries.codes, rows.codes))
-
-
-class _SparseQueries(NamedTuple):
-    places: Array
-    """For each column, its place among those that the queries have, from 1, the frequent first."""
-
-    frequent: Array
-    rare: csr_array
-
-
-def _sparse_rows(points: Points, chosen: Array, frame: Frame) -> Rounded:
-    rows = points.rows[chosen]
-    owners = np.repeat(np.arange(len(chosen)), np.diff(rows.indptr))
-    with np.errstate(all="ignore"):
-        rows.data = (rows.data * points.weights[chosen][owners] * frame.unit).astype(np.float32)
-        return Rounded(
-            rows, _unrounded(np.bincount(owners, rows.data.astype(float) ** 2, len(chosen)))
-        )
-
-
-def _renumbered(rows: csr_array, places: Array, width: int) -> csr_array:
-    return csr_array((rows.data, places[rows.indices], rows.indptr), shape=(rows.shape[0], width))
-
-
-def _sparse_queries(points: Points, chosen: Array, frame: Frame) -> Rounded:
-    rows, facts = _sparse_rows(points, chosen, frame)
-    columns, holders = np.unique(rows.indices, return_counts=True)
-    places = np.zeros(rows.shape[1], np.int32)
-    places[columns[np.argsort(-holders, kind="stable")]] = 1 + np.arange(len(columns))
-    rows, split = (
-        _renumbered(rows, places, 1 + len(columns)),
-        1 + (holders > FREQUENT * len(chosen)).sum(),
-    )
-    return Rounded(_SparseQueries(places, rows[:, 1:split].toarray(), rows[:, split:]), facts)
-
-
-def _sparse_products(queries: Rounded, rows: Rounded) -> Slabs:
-    places, frequent, rare = queries.codes
-    split = 1 + frequent.shape[1]
-    by_column = _renumbered(rows.codes, places, split + rare.shape[1]).tocsc()
-    postings = sparse.Compressed.of(by_column)._replace(
-        starts=by_column.indptr[split:].astype(np.int64)
-    )
-    asked = sparse.Compressed.of(rare)
-    for slab, products in _multiplied(frequent, by_column[:, 1:split].toarray()):
-        sparse.add_products(asked, slab.start, slab.stop, postings, products)
-        yield slab, dots.Multiplied(products)
+    return ((slab, dots.Multiplied(out)) for slab, out in multiplied(queries.codes, rows.codes))
 
 
 _AVX2 = frozenset({"avx2"})
@@ -209,7 +158,6 @@ BITS = Kernel(
     framed=False,
 )
 FLOAT = Kernel("float", _floats, _floats, _float_products, strip_cells=1 << 20)
-SPARSE = Kernel("sparse", _sparse_queries, _sparse_rows, _sparse_products, strip_cells=1 << 30)
 
 
 def available() -> list[str]:

@@ -12,9 +12,13 @@ from knndist.methods import bounds, kernels
 from knndist.methods.exact import pair_sums, row_sums
 from knndist.methods.kernels import Kernel
 from knndist.methods.points import Pairs, Points
+from knndist.methods.principal import with_shortcut
+from knndist.methods.sparse_kernel import SPARSE
 from knndist.rows import Array, Block
 
 _SAFE = 2.0**400
+_FEW_QUERIES = 24
+"""For fewer, rounding the training rows to int8 takes longer than it saves."""
 
 
 def _as_they_are(rows: Block) -> Points:
@@ -22,9 +26,14 @@ def _as_they_are(rows: Block) -> Points:
 
 
 def _product_kernels(queries: Points) -> list[Kernel]:
-    return (
-        [kernels.SPARSE] if queries.is_sparse else kernels.usable(kernels.INT8_AVX2, kernels.FLOAT)
-    )
+    if queries.is_sparse:
+        return [SPARSE]
+    usable = kernels.usable(kernels.INT8_AVX2, kernels.FLOAT)
+    return usable[-1:] if len(queries.weights) < _FEW_QUERIES else usable
+
+
+def _l2_kernels(queries: Points) -> list[Kernel]:
+    return with_shortcut(_product_kernels(queries), queries)
 
 
 def _widened(width: int, distances: Array) -> Array:
@@ -39,8 +48,11 @@ class Metric:
     reach: Callable[[int, Array], Array] = _widened
     """For rows of a given width: the most that the bound's quantity can be at these distances."""
 
-    kernels: Callable[[Points], list[Kernel]] = _product_kernels
+    kernels: Callable[[Points], list[Kernel]] = _l2_kernels
     """What can screen these queries, fastest first. With none, every pair is scored."""
+
+    fits_tree: bool = True
+    """No row within reach is farther than that in a straight line."""
 
 
 def _summed(kind: int, queries: Points, block: Points, pairs: Pairs, p: float = 0.0) -> Array:
@@ -139,7 +151,7 @@ def _hamming_reach(width: int, distances: Array) -> Array:
 
 
 def _set_kernels(queries: Points) -> list[Kernel]:
-    return [kernels.SPARSE if queries.is_sparse else kernels.BITS]
+    return [SPARSE if queries.is_sparse else kernels.BITS]
 
 
 def _hamming_kernels(queries: Points) -> list[Kernel]:
@@ -169,7 +181,14 @@ def manhattan(columns: int = 1) -> Metric:
 def less_product(start: float) -> Metric:
     """start − q·x, so that the largest product is the nearest."""
     reach = partial(_product_reach, start)
-    return Metric(partial(_less_product, start), _moderate, bounds.NEGATIVE_PRODUCT, reach)
+    return Metric(
+        partial(_less_product, start),
+        _moderate,
+        bounds.NEGATIVE_PRODUCT,
+        reach,
+        _product_kernels,
+        fits_tree=False,
+    )
 
 
 def minkowski(p: float) -> Metric:
@@ -190,8 +209,10 @@ PLAIN = {
     "inner_product": less_product(0.0),
     "manhattan": manhattan(),
     "chebyshev": minkowski(np.inf),
-    "hamming": Metric(_hamming, reach=_hamming_reach, kernels=_hamming_kernels),
-    "jaccard": Metric(_jaccard, _memberships, bounds.JACCARD, kernels=_set_kernels),
+    "hamming": Metric(_hamming, reach=_hamming_reach, kernels=_hamming_kernels, fits_tree=False),
+    "jaccard": Metric(
+        _jaccard, _memberships, bounds.JACCARD, kernels=_set_kernels, fits_tree=False
+    ),
 }
 """The metrics that learn nothing and take no parameter."""
 

@@ -30,7 +30,7 @@ def candidates(distances: Array, rows: Array, salts: Array) -> Array:
 class Nearest:
     def __init__(self, distances: Array, rows: Array, salts: Array) -> None:
         """Takes over lists that run from farthest to nearest, which makes them heaps."""
-        self._distances, self._rows, self._salts = distances, rows, salts
+        self._heaps = selection.Heaps(distances, rows, salts, (rows == NOBODY).sum(axis=1))
 
     @classmethod
     def within(cls, bound: Array | float, k: int, salts: Array) -> Self:
@@ -40,15 +40,25 @@ class Nearest:
         return cls(distances, np.full(distances.shape, NOBODY, np.int64), salts)
 
     def worst(self) -> Array:
-        return self._distances[:, 0]
+        worst: Array = self._heaps.distances[:, 0]
+        return worst
+
+    def unfilled(self) -> Array:
+        """The queries that have fewer than k rows."""
+        return np.flatnonzero(self._heaps.vacant)
+
+    def adopt(self, queries: Array, other: Self) -> None:
+        for own, theirs in zip(self._heaps, other._heaps, strict=True):
+            own[queries] = theirs
 
     def offer(self, queries: Array, rows: Array, distances: Array) -> None:
-        selection.offer(self._distances, self._rows, self._salts, queries, rows, distances)
+        selection.offer(self._heaps, queries, rows, distances)
 
     def finish(self) -> Array:
-        selection.sort_heaps(self._distances, self._rows, self._salts)
-        self._distances[self._rows == NOBODY] = np.inf
-        return candidates(self._distances, self._rows, self._salts)
+        distances, rows, salts, _ = self._heaps
+        selection.sort_heaps(distances, rows, salts)
+        distances[rows == NOBODY] = np.inf
+        return candidates(distances, rows, salts)
 
 
 def merge(first: Array, *others: Array) -> Array:

@@ -1,10 +1,10 @@
 """Rows as a metric has prepared them, and the frame in which a screen looks at them."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from knndist.rows import Array, Block
+from knndist.rows import Array
 
 Pairs = Array
 """int32, 2 × count: each pair's query, and its row of the block."""
@@ -15,10 +15,16 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 256, 1 << 17
 class Points(NamedTuple):
     """In the screen's space, row i is weights[i] · rows[i]."""
 
-    rows: Block
+    rows: Any
+    """A Block."""
+
     weights: Array
     squares: Array = np.empty(0)
     """Each row's Σ x², if the metric needs it."""
+
+    def taken(self, chosen: Array) -> "Points":
+        squares = self.squares[chosen] if len(self.squares) else self.squares
+        return Points(self.rows[chosen], self.weights[chosen], squares)
 
     @property
     def is_sparse(self) -> bool:

@@ -50,13 +50,15 @@ class BoundScreen:
         bound: Bound,
         kernels: Sequence[Kernel],
         reach: Callable[[], Array],
+        seen: int,
     ) -> None:
+        """`seen` is how many rows the reach has come from so far, at the least."""
         self._queries, self._k, self._bound, self._reach = queries, k, bound, reach
         self._kernel, *self._fallbacks = kernels
         self._count, self._terms = len(queries.weights), queries.terms
         self._slack = slack_of(self._terms)
         self._frame: Frame | None = None
-        self._seen = 0 if np.isinf(reach()).any() else MOST_STRIP_ROWS * k
+        self._seen = seen
         room = min(MOST_PAIRS, self._count * (16 * k + 256)) + 4 * GROUP * MOST_STRIP_ROWS
         self._pairs, self._parked = np.empty((2, room), np.int32), np.empty((room, 3), np.float32)
         self._ends = np.array([0, room])
@@ -71,9 +73,9 @@ class BoundScreen:
         while len(waiting):
             length = self._strip_rows()
             strip, waiting = waiting[:length], waiting[length:]
-            doubts = yield from self._sift(block, strip, frame)
+            kept = yield from self._sift(block, strip, frame)
             self._seen += len(strip)
-            if self._fallbacks and self._is_too_slack(doubts / len(strip) / self._count):
+            if self._fallbacks and self._is_too_slack(kept / len(strip) / self._count):
                 yield from self._settle(frame, down_to=0)
                 frame = self._take_up(self._fallbacks.pop(0), block)
         yield from self._settle(frame, down_to=0)
@@ -92,9 +94,9 @@ class BoundScreen:
         rows = min(max(self._k, self._seen // 2, RUN_ROWS), max(most, PANEL))
         return rows // PANEL * PANEL or rows
 
-    def _is_too_slack(self, doubtful_share: float) -> bool:
+    def _is_too_slack(self, share_kept: float) -> bool:
         """Scoring one pair in 20 costs what int8 saves. Early on, a wide reach excuses more."""
-        return doubtful_share > 0.05 + 50 * self._k / self._seen
+        return share_kept > 0.05 + (4 * self._k + 500) / self._seen
 
     def _aims(self, frame: Frame) -> Array:
         aims = np.empty((self._count, 4), np.float32)
@@ -107,31 +109,31 @@ class BoundScreen:
         return aims
 
     def _sift(self, block: Points, strip: Array, frame: Frame) -> Generator[Pairs, None, int]:
-        """Yields the likely pairs, parks the doubtful ones, and returns how many those were."""
+        """Yields the likely pairs, parks the doubtful ones, and returns how many both were."""
         rows = self._kernel.round_rows(block, strip, frame)
         terms = aligned_zeros((3, padded(len(strip), PANEL)), np.float32)
         terms[BASE] = np.inf
         with np.errstate(all="ignore"):
             for at, term in enumerate(self._bound.rows(rows.facts, self._slack)):
                 terms[at, : len(strip)] = term
-        aims, ends, room, doubts = self._aims(frame), self._ends, len(self._parked), 0
+        aims, ends, room, kept = self._aims(frame), self._ends, len(self._parked), 0
         for slab, operands in self._kernel.operands(self._rounded, rows):
             group = 0
             while group * GROUP < len(aims[slab]):
-                doubts -= ends[0]
+                kept += ends[1] - ends[0]
                 group = sift(
                     operands, slab.start, group, aims[slab], terms, strip,
                     self._pairs, self._parked, ends,
                 )  # fmt: skip
-                doubts += ends[0]
+                kept -= ends[1] - ends[0]
                 yield self._pairs[:, ends[1] :]
                 ends[1] = room
                 if ends[0] > room * 3 // 4:
                     yield from self._settle(frame, down_to=room // 2)
-        return int(doubts)
+        return int(kept)
 
     def _settle(self, frame: Frame, down_to: int) -> Iterator[Pairs]:
-        """Drop the parked pairs that are now out of reach, and yield the rest if too many remain."""
+        """Drop the parked pairs that are now out of reach; yield the rest if they are too many."""
         left = sift_again(self._pairs, self._parked, self._ends[0], self._aims(frame))
         if left > down_to:
             yield self._pairs[:, :left]

@@ -1,32 +1,37 @@
-"""Compiles the common kernels in the first run on a CPU, so that no later run or worker has to."""
+"""Compiles the kernels for dense rows in the first run on a CPU, so that no later run has to."""
 
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_array
 
+from knndist.graphs.projection import project
+from knndist.job import Projection
 from knndist.kernels.jit import cache_folder
 from knndist.kernels.leaders import leaders
 from knndist.methods import kernels, metrics
+from knndist.methods.projection import Projector
 from knndist.methods.search import Question, Roster, search
-from knndist.rows import Block
+from knndist.rows import Array
 
 
 def compile_kernels() -> None:
+    """Each kernel is compiled by a tiny job that needs it."""
     done = cache_folder() / "complete"
     if done.exists():
         return
     for dtype in (np.uint8, np.float32, np.float64):
-        _try(metrics.EUCLIDEAN, np.eye(2, dtype=dtype))
-    rows = np.eye(2, dtype=np.float32)
-    _try(replace(metrics.EUCLIDEAN, kernels=lambda _: [kernels.FLOAT]), rows)
-    _try(metrics.COSINE, csr_array(rows))
+        rows = np.eye(32, dtype=dtype)
+        _search(rows, metrics.EUCLIDEAN)
+        projector = Projector.of(Projection(dimensions=1), *rows.shape, rows.dtype)
+        project(rows, projector, source="", memory=1 << 26, cores=1).compute(scheduler="sync")
+    _search(rows, replace(metrics.EUCLIDEAN, kernels=lambda _: [kernels.FLOAT]))
+    _search(np.arange(1024.0)[:, None] // 64, metrics.EUCLIDEAN)  # narrow, and full of copies
     leaders(np.zeros((1, 1), np.int32), np.ones((1, 1)), 1)
     with suppress(OSError):  # then they are compiled wherever they are needed
         done.touch()
 
 
-def _try(metric: metrics.Metric, rows: Block) -> None:
-    roster = Roster("", range(rows.shape[0]))
-    search(rows, roster, rows, roster, None, question=Question(1, metric, "shuffled"), block_rows=2)
+def _search(rows: Array, metric: metrics.Metric) -> None:
+    roster, question = Roster("", range(len(rows))), Question(1, metric, "shuffled")
+    search(rows, roster, rows, roster, None, question=question, block_rows=len(rows))

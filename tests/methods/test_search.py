@@ -11,6 +11,7 @@ from knndist.errors import InputError
 from knndist.methods import kernels, metrics
 from knndist.methods.nearest import merge
 from knndist.methods.search import Question, Roster, search
+from knndist.methods.tree_screen import TreeScreen
 from tests import oracle
 from tests.strategies import searches
 
@@ -103,6 +104,59 @@ def test_more_survivors_than_the_screen_has_room_for(kernel):
     random = np.random.default_rng(0)
     rows = random.integers(0, 2, (30_060, 2)) + 1e-7 * random.standard_normal((30_060, 2))
     assert_same(candidates(rows[60:], rows[:60], 3), oracle.neighbours(rows[60:], rows[:60], 3))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "chebyshev"])
+@given(searches(), st.sampled_from([150, 10**6]), st.booleans())
+def test_the_tree_gives_the_oracles_bits(monkeypatch, metric, case, block_rows, alone):
+    monkeypatch.setattr(TreeScreen, "suits", staticmethod(lambda *_: True))
+    train, test, k = case
+    if alone and k < len(train) < 150:
+        found = candidates(train, train, k, metric, block_rows, leave_one_out=True)
+        assert_same(found, oracle.neighbours(train, None, k, metric))
+    else:
+        expected = oracle.neighbours(train, test, k, metric)
+        assert_same(candidates(train, test, k, metric, block_rows), expected)
+
+
+def test_narrow_rows_go_to_the_tree():
+    rows = np.random.default_rng(0).random((20_300, 2))
+    share, name = scored_share(rows[300:], rows[:300], "euclidean")
+    assert name == "tree"
+    assert share < 0.001
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_the_principal_directions_lose_no_neighbour(kernel, metric, dtype):
+    random = np.random.default_rng(0)
+    rows = random.standard_normal((1500, 8)) @ random.standard_normal((8, 96))
+    rows = np.clip(128 + 10 * rows + random.standard_normal(rows.shape), 0, 255).astype(dtype)
+    rows[::50] = random.integers(0, 256, rows[::50].shape)  # far from those directions
+    chosen = metrics.named(metric)
+    assert len(chosen.kernels(chosen.prepare(rows[400:]))) == 2
+    expected = oracle.neighbours(rows[:400], rows[400:], 4, metric)
+    assert_same(candidates(rows[:400], rows[400:], 4, metric), expected)
+    assert_same(candidates(rows[:400], rows[400:], 4, metric, bound=expected[0][:, -1]), expected)
+
+
+@pytest.mark.parametrize("ties", ["first", "shuffled"])
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+def test_surplus_copies_are_dropped_unseen(ties, form):
+    random = np.random.default_rng(0)
+    rows = random.integers(0, 2, (40, 6)).astype(float)[random.integers(0, 40, 3000) // 5]
+    options = {"ties": ties, "leave_one_out": True}
+    few_at_a_time = candidates(rows, rows[:60], 7, block_rows=500, **options)
+    np.testing.assert_array_equal(candidates(form(rows), rows[:60], 7, **options), few_at_a_time)
+    assert scored_share(form(rows), rows[:60], "euclidean")[0] < 0.02
+
+
+@pytest.mark.parametrize("misleading", [False, True])
+def test_a_large_k_is_exact_even_if_the_sample_misleads(kernel, misleading):
+    rows = np.random.default_rng(0).standard_normal((4020, 5))
+    rows[20::16] *= 0.1 if misleading else 1
+    expected = oracle.neighbours(rows[20:], rows[:20], 180)
+    assert_same(candidates(rows[20:], rows[:20], 180, block_rows=3000), expected)
 
 
 def scored_share(train, test, metric):
