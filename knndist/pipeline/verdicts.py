@@ -32,7 +32,7 @@ def write_verdicts(
         inputs.queries.rows,
         poll.block_rows,
         float if names is None else names.dtype if names.dtype.kind in "biuf" else str,
-        labels.classes and labels.classes.names,
+        labels.classes.names if labels.classes else None,
     )
     tally = poll.run(runner, store, names)
     store.mark_complete()
@@ -45,7 +45,7 @@ def write_verdicts(
 
 
 def _stored_names(inputs: Inputs) -> Array | None:
-    """Each class as it was given, then the blank for no class. Integers stay so if none is blank."""
+    """Each class as it was given, then a blank for none. Integers stay so if no row is blank."""
     classes, vote = inputs.labels.classes, inputs.job.vote
     if classes is None:
         return None
@@ -62,7 +62,7 @@ def _stored_names(inputs: Inputs) -> Array | None:
 
 def _table(inputs: Inputs, store: PredictionStore, names: Array | None) -> Iterator[Table]:
     labels, ids = inputs.labels, inputs.queries.columns.get("id")
-    texts = labels.classes and np.array([*labels.classes.names, ""], object)
+    texts = np.array([*labels.classes.names, ""], object) if labels.classes else None
     for rows in spans(inputs.queries.rows, _TABLE_ROWS):
         table = {"row": np.arange(rows.start, rows.stop)}
         if ids is not None:

@@ -29,7 +29,7 @@ class Tally:
     """ClassCounts or Residuals; None if the rows have no labels."""
 
     counts: Array
-    """Rows that abstained, that have a tie for the k-th place, and that have a row at distance 0."""
+    """Rows that abstained, that tie for the k-th place, and that have a row at distance 0."""
 
     predicted: Array
     """Rows given each class."""
@@ -122,4 +122,6 @@ def _rows_within(cells_per_row: int) -> int:
 
 def contest_of(labels: Labels, threshold: float) -> Contest | None:
     classes = labels.classes
-    return classes and Contest(len(classes.names), classes.positive, classes.negative, threshold)
+    if classes is None:
+        return None
+    return Contest(len(classes.names), classes.positive, classes.negative, threshold)
