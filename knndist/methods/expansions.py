@@ -143,6 +143,6 @@ def _squared_distances(left: Block, right: Block) -> Array:
 
 
 def _bell(squares: Array, bandwidth: float) -> Array:
-    """The floor keeps clear of subnormal numbers, which are slow."""
-    exponents = squares * (-0.5 / bandwidth**2)
-    return np.asarray(np.exp(exponents.clip(-100, 0, out=exponents), out=exponents))
+    """In place. The floor keeps clear of subnormal numbers, which are slow."""
+    squares *= -0.5 / bandwidth**2
+    return np.asarray(np.exp(squares.clip(-100, 0, out=squares), out=squares))

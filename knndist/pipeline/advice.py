@@ -15,7 +15,7 @@ FEW_COLUMNS = 64
 """Up to here a search is so quick that a projection has little to save."""
 
 FAITHFUL = 0.8
-"""The share of neighbours to keep, where there are no errors to go by."""
+"""The share of neighbours to keep, where the errors are nothing to go by."""
 
 
 def advice(findings: Result) -> list[str]:
@@ -56,7 +56,7 @@ def _on_errors(findings: Result) -> Iterator[str]:
         f"under {findings['curse']['metric']} they are wrong for {errors:.1%} of the rows, "
         f"against {guessing:.1%} for always answering the largest class"
     )
-    if errors >= guessing - _chance(guessing, findings["sample"]):
+    if not _beats_guessing(errors, findings):
         yield f"The neighbours add little or nothing: {rates}."
     elif (findings["curse"]["ratio"] or 0) >= CLEAR:
         yield f"The neighbours still tell the classes apart: {rates}."
@@ -73,7 +73,7 @@ def _on_projection(findings: Result) -> Iterator[str]:
         return
 
     def is_harmless(size: Result) -> bool:
-        if errors is None:
+        if errors is None or not _beats_guessing(errors, findings):
             return bool(size["neighbors_kept"] >= FAITHFUL)
         return bool(size["error_rate"] <= errors + _chance(errors, findings["sample"]))
 
@@ -107,6 +107,11 @@ def _on_containment(findings: Result) -> Iterator[str]:
             "No column alone shows one class inside another, so a linear model may do as well as "
             "k-NN; knndist compare will tell."
         )
+
+
+def _beats_guessing(error_rate: float, findings: Result) -> bool:
+    guessing: float = findings["projection"]["majority_error_rate"]
+    return error_rate < guessing - _chance(guessing, findings["sample"])
 
 
 def _chance(rate: float, rows: int) -> float:
