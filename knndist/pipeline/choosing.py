@@ -1,5 +1,7 @@
 """The k and the threshold to vote with: as given, or tuned on a search among the training rows."""
 
+from dataclasses import replace
+
 from knndist.pipeline import reuse
 from knndist.pipeline.inputs import Inputs
 from knndist.pipeline.planning import plan_of
@@ -38,7 +40,8 @@ def _search_training_rows(
     store = reuse.TUNING.open(folder) if folder.recall(reuse.TUNING.key) == recipe else None
     if store and store.k < inputs.k:
         store = None
-    plan = plan_of(inputs, runner.workers, store, queries.rows)
+    job = inputs.job.model_copy(update={"projection": None})  # the rows are projected already
+    plan = plan_of(replace(inputs, job=job), runner.workers, store, queries.rows)
     store = store or reuse.TUNING.begin(folder, recipe, plan)
     Search(queries, train, question, plan, store).run(runner)
     return store, truth
