@@ -36,7 +36,7 @@ METRICS = [
     *({"p": p} for p in (1, 1.5, 2, 3, np.inf)),
     {"metric": "sqeuclidean"},
     {"metric": "p", "p": None, "metric_params": {"p": 3}},
-    {"p": None, "metric_params": {"p": 3, "w": np.arange(WIDTH) / 2}},
+    {"p": 3, "metric_params": {"w": np.arange(WIDTH) / 2}},
     {"metric": "seuclidean", "metric_params": {"V": TRAIN.var(axis=0)}},
     {"metric": "mahalanobis", "metric_params": {"VI": np.linalg.inv(COVARIANCE)}},
     {"metric": "mahalanobis", "metric_params": {"V": COVARIANCE}, "algorithm": "ball_tree"},
@@ -80,6 +80,7 @@ def test_checks_the_names_of_columns(estimator):
 
 @pytest.mark.parametrize("weights", ["uniform", "distance", falling])
 @pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.filterwarnings("ignore:Parameter p is found")  # scikit-learn puts it there itself
 def test_answers_as_scikit_learn_does(metric, weights):
     ours, theirs = both("KNeighborsClassifier", TRAIN, LABELS, weights=weights, **metric)
     ours = pickle.loads(pickle.dumps(ours))
