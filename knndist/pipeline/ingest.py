@@ -64,7 +64,7 @@ def source_stamp(source: str) -> str:
     """Changes when the files behind the features do. It reads no data, and refuses a wrong path."""
     places = [files.absolute(match) for match in sources.matches(source)]
     stamps = [features_stamp(url) if trees.is_zarr(url) else files.stamp(url) for url in places]
-    return files.digest([[redacted(url) for url in places], stamps])
+    return files.digest([redacted(files.absolute(source)), stamps])
 
 
 def _refuse_wrong_paths(*paths: str | None) -> None:

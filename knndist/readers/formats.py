@@ -69,7 +69,11 @@ def _format(parts: Sequence[str], request: Request) -> str:
 
     from knndist.readers import documents
 
-    if request.job.input.separator is None and documents.claims(request.source):
+    if (
+        request.job.input.separator is None
+        and request.job.input.text is None
+        and documents.claims(request.source)
+    ):
         return "documents"
     if len({re.sub(r"\d+", "", suffix) for suffix in suffixes}) > 1:
         raise InputError(

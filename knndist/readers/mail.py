@@ -1,17 +1,20 @@
 """A mail's text and telling headers. Anything without headers is plain text.
 
-The standard library does the decoding. The cutting into headers and parts is done here, on whole
-byte strings: `email.parser` goes line by line, which would take longer than the rest of the job,
-and its time on nested parts and long parameters is not linear.
+`email` does the parsing. It goes line by line, so it is spared what it need not see: the headers
+that are not read, and the body of a mail that has no parts.
 """
 
-import binascii
 import codecs
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from email import message_from_bytes
+from email.errors import HeaderParseError
+from email.header import decode_header
+from email.message import Message
+from email.policy import Compat32
 from itertools import count
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import charset_normalizer
 
@@ -29,7 +32,7 @@ TELLING_HEADERS = (
 )
 """Not dates, Received, Newsgroups or a spam filter's verdict: those give the label away."""
 
-_READ = (*TELLING_HEADERS, "subject", "content-transfer-encoding", "content-disposition")
+_READ = (*TELLING_HEADERS, "subject", "content-transfer-encoding")
 _NAME = rb"[\w.-]{1,80}+:(?!//)"
 _FIELD = re.compile(rb"\n(%b):" % "|".join(_READ).encode(), re.IGNORECASE)
 _FIELD_END = re.compile(rb"\n(?![ \t])")
@@ -39,13 +42,35 @@ _MAIL_FIELD = re.compile(
 )
 _MBOX_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,9}From ")
 _NEXT_IN_MBOX = re.compile(rb"\nFrom (?:(?=.{0,200}\d:\d\d).{0,250}+|\S{0,200}+ ?\r?)\n" + _NAME)
-_MEDIA_TYPE = re.compile(rb"\s*([\w-]+/[\w.+-]+)")
-_ENCODED_WORD = re.compile(rb"=\?([\w-]+)[^?\s]{0,12}\?([bq])\?([^?]*)\?=(?:\s+(?==\?))?", re.I)
-_NOT_BASE64 = re.sub(rb"[A-Za-z0-9+/]", b"", bytes(range(256)))
 _NOT_CHARSETS = {"ascii", "idna", "punycode", "undefined", "unicode-escape", "raw-unicode-escape"}
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
-Fields = dict[str, bytes]
+
+class _Policy(Compat32):
+    """Headers stay the text that they were, cut short: `email` is quadratic in their length."""
+
+    def header_source_parse(self, sourcelines: list[str]) -> tuple[str, str]:
+        name, value = super().header_source_parse(sourcelines)
+        return name, value[:LONGEST_HEADER]
+
+    def header_fetch_parse(self, name: str, value: str) -> str:
+        return value
+
+
+class _Part(Message):
+    """Stops the parser at the limits."""
+
+    def __init__(self, policy: Any = _Policy()) -> None:  # noqa: B008
+        super().__init__(policy)
+        self.depth, self.parts = 0, count(2)
+
+    def attach(self, payload: Any) -> None:
+        payload.depth, payload.parts = self.depth + 1, self.parts
+        if payload.depth > MOST_DEPTH:
+            raise InputError(f"its parts are nested more than {MOST_DEPTH} deep")
+        if next(self.parts) > MOST_PARTS:
+            raise InputError(f"it has more than {MOST_PARTS:,} parts")
+        super().attach(payload)
 
 
 def parse(content: bytes) -> tuple[str, dict[str, str]]:
@@ -63,8 +88,7 @@ def parse(content: bytes) -> tuple[str, dict[str, str]]:
     if not has_headers(content):
         return decoded(content), {}
     fields, body = _split(content)
-    subject = _header(fields.get("subject", b""))
-    text = "\n".join([subject, *_texts(fields, body, depth=0, parts=count(1))])
+    text = "\n".join([_header(fields.get("subject", b"")), *_texts(_message(fields, body))])
     return text, {name: _header(fields[name]) for name in TELLING_HEADERS if name in fields}
 
 
@@ -98,11 +122,11 @@ def messages(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
     yield bytes(held)
 
 
-def decoded(data: bytes, charset: bytes = b"") -> str:
+def decoded(data: bytes, charset: str | None = None) -> str:
     """Text in the charset that a mail declares; if it declares no real one, in a common one."""
     if charset:
         with suppress(LookupError, ValueError):
-            if (codec := codecs.lookup(charset.decode()).name) not in _NOT_CHARSETS:
+            if (codec := codecs.lookup(charset).name) not in _NOT_CHARSETS:
                 return data.decode(codec, errors="replace")
     if data.isascii():
         return data.decode()
@@ -110,10 +134,10 @@ def decoded(data: bytes, charset: bytes = b"") -> str:
     return str(charset_normalizer.from_bytes(data, cp_isolation=common, threshold=1e9).best())
 
 
-def _split(part: bytes) -> tuple[Fields, bytes]:
+def _split(part: bytes) -> tuple[dict[str, bytes], bytes]:
     """The first header of each name that is read, and the body."""
     head, _, body = (b"\n" + part).partition(b"\n\n")
-    fields: Fields = {}
+    fields: dict[str, bytes] = {}
     for found in _FIELD.finditer(head):
         if (name := found[1].lower().decode()) not in fields:
             value = head[found.end() : found.end() + LONGEST_HEADER]
@@ -124,66 +148,36 @@ def _split(part: bytes) -> tuple[Fields, bytes]:
     return fields, body
 
 
-def _texts(fields: Fields, body: bytes, depth: int, parts: Iterator[int]) -> Iterator[str]:
-    if depth > MOST_DEPTH:
-        raise InputError(f"its parts are nested more than {MOST_DEPTH} deep")
-    if next(parts) > MOST_PARTS:
-        raise InputError(f"it has more than {MOST_PARTS:,} parts")
-    if depth and fields.get("content-disposition", b"").lower().startswith(b"attachment"):
+def _message(fields: dict[str, bytes], body: bytes) -> Message:
+    message = _Part()
+    for name in ("content-type", "content-transfer-encoding"):
+        if name in fields:
+            message.set_raw(name, fields[name].decode("ascii", "surrogateescape"))
+    if message.get_content_maintype() in ("multipart", "message"):
+        head = b"".join(b"%b: %b\n" % (name.encode(), fields[name]) for name in message)
+        return message_from_bytes(head + b"\n" + body, _Part, policy=message.policy)
+    message.set_payload(body.decode("ascii", "surrogateescape"))
+    return message
+
+
+def _texts(part: Any) -> Iterator[str]:
+    """A multipart whose boundary never comes is read as text."""
+    if part.get_content_disposition() == "attachment":
         return
-    content_type = fields.get("content-type", b"")
-    found = _MEDIA_TYPE.match(content_type)
-    kind = found[1].lower() if found else b"text/plain"
-    inner = []
-    if kind == b"message/rfc822":
-        inner = [body]
-    elif kind.startswith(b"multipart/"):
-        inner = _parts(body, _parameter(content_type, b"boundary"))
-    for part in inner:
-        yield from _texts(*_split(part), depth + 1, parts)
-    if not inner and kind.startswith((b"text/", b"multipart/")):
-        data = _transferred(body, fields.get("content-transfer-encoding", b"").lower())
-        yield decoded(data, _parameter(content_type, b"charset"))
-
-
-def _parts(body: bytes, boundary: bytes) -> list[bytes]:
-    """No parts if the boundary never comes; the body is then read as text."""
-    parts: list[list[bytes]] = []
-    delimiter = b"\n--" + boundary
-    for piece in (b"\n" + body).split(delimiter, MOST_PARTS + 1)[1:] if boundary else ():
-        rest_of_line, _, part = piece.partition(b"\n")
-        if rest_of_line.rstrip() == b"--":
-            break
-        if not rest_of_line.strip():
-            parts.append([part])
-        elif parts:  # a longer boundary that begins like this one
-            parts[-1].append(piece)
-    return [delimiter.join(pieces) for pieces in parts]
-
-
-def _parameter(header: bytes, name: bytes) -> bytes:
-    found = re.search(name + rb'\s*=\s*(?:"([^"]*)"|([^\s;"]+))', header, re.IGNORECASE)
-    return (found[1] or found[2] or b"").strip() if found else b""
-
-
-def _transferred(data: bytes, encoding: bytes) -> bytes:
-    if encoding == b"quoted-printable":
-        return binascii.a2b_qp(data)
-    if encoding == b"base64":
-        # Mailing lists add plain footers after the padding, and mails get cut off anywhere.
-        digits = data.partition(b"=")[0].translate(None, _NOT_BASE64)
-        return binascii.a2b_base64((digits[:-1] if len(digits) % 4 == 1 else digits) + b"==")
-    return data
+    if part.is_multipart():
+        for inner in part.get_payload():
+            yield from _texts(inner)
+    elif part.get_content_maintype() in ("text", "multipart"):
+        yield decoded(part.get_payload(decode=True), part.get_content_charset())
 
 
 def _header(value: bytes) -> str:
     """With its `=?charset?b?…?=` words decoded."""
-    if b"=?" not in value:
-        return decoded(value)
-    plain, *rest = _ENCODED_WORD.split(value)
-    text = decoded(plain)
-    for charset, encoding, word, plain in zip(*[iter(rest)] * 4, strict=True):
-        is_base64 = encoding in b"bB"
-        data = _transferred(word, b"base64") if is_base64 else binascii.a2b_qp(word, header=True)
-        text += decoded(data, charset) + decoded(plain)
-    return text
+    with suppress(HeaderParseError):
+        if b"=?" in value:
+            words = decode_header(value.decode("latin-1"))
+            return " ".join(
+                decoded(w, charset) if isinstance(w, bytes) else decoded(value)
+                for w, charset in words
+            )
+    return decoded(value)

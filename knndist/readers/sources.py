@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from knndist.errors import InputError, listing
+from knndist.readers.archives import file_behind
 from knndist.remote import locate
 
 DIGITS = "example:digits"
@@ -40,7 +41,7 @@ def resolved(source: str) -> str:
 
 def matches(source: str) -> list[str]:
     """The file or folder that a source names, or all that its pattern matches."""
-    place = resolved(source)
+    place = file_behind(resolved(source))
     filesystem, path = locate(place)
     if filesystem.exists(path):
         return [place]

@@ -108,10 +108,9 @@ def test_sms_spam(run, public_data):
     assert ran.result["error_rate"] < 0.04
 
 
-def test_newsgroups(run, tmp_path, public_data):
-    with tarfile.open(public_data / "newsgroups20" / "20news-bydate.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    ran = run(tmp_path / "20news-bydate-train", tmp_path / "20news-bydate-test")
+def test_newsgroups(run, public_data):
+    archive = public_data / "newsgroups20" / "20news-bydate.tar.xz"
+    ran = run(archive / "20news-bydate-train", archive / "20news-bydate-test")
     ran.assert_nearest(word_distances(ran), atol=1e-6)
     assert ran.result["rows"] == 7532
     assert ran.result["error_rate"] < 0.35
