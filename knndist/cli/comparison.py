@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from knndist.cli.figures import counted, duration, table
+from knndist.cli.figures import duration, table
 from knndist.job import Job
+from knndist.report.text import counted
 
 Result = dict[str, Any]
 

@@ -3,8 +3,9 @@
 import textwrap
 from typing import Any
 
-from knndist.cli.figures import counted, decimal, duration, percent, table
+from knndist.cli.figures import decimal, duration, percent, table
 from knndist.job import Job
+from knndist.report.text import counted
 
 Result = dict[str, Any]
 

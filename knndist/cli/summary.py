@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from knndist.cli.figures import counted, decimal, duration, percent, size, table
+from knndist.cli.figures import decimal, duration, percent, size, table
 from knndist.errors import listing
 from knndist.job import Job
+from knndist.report.text import counted
 
 Result = dict[str, Any]
 Line = tuple[str, str]

@@ -18,9 +18,7 @@ from knndist.report.region_plots import Regions
 from knndist.rows import Array
 from knndist.storage import files
 from knndist.storage.arrays import FORMAT
-from knndist.storage.run_folder import JOB, METRICS, RunFolder
-
-REPORT = "report.html"
+from knndist.storage.run_folder import JOB, METRICS, REPORT, RunFolder
 
 Facts = dict[str, Any]
 

@@ -13,7 +13,8 @@ from knndist.storage.lease import Holder, lease
 JOB, NEIGHBOURS, METRICS = "job.toml", "neighbors.zarr", "metrics.json"
 PREDICTIONS = "predictions.zarr"
 TABLES = {"csv": "predictions.csv", "parquet": "predictions.parquet"}
-_VERDICTS = (METRICS, PREDICTIONS, *TABLES.values())
+REPORT = "report.html"
+_VERDICTS = (METRICS, REPORT, PREDICTIONS, *TABLES.values())
 WORK = "knndist-work"
 
 
