@@ -8,6 +8,7 @@ from typing import Any
 
 from distributed import Client, performance_report
 
+from knndist.errors import InputError
 from knndist.graphs.plan import Workers
 from knndist.job import Job
 from knndist.pipeline import cluster, dashboard, settings, slurm
@@ -17,6 +18,7 @@ from knndist.pipeline.preflight import Needs
 from knndist.pipeline.resources import LOOPBACK, OFF, Resources
 from knndist.pipeline.supervisor import Order, Standby
 from knndist.readers.archives import is_archive
+from knndist.storage import files
 from knndist.storage.trees import is_zarr
 
 
@@ -27,6 +29,8 @@ class Launcher:
         self.directions: str | None = None
         self._report: performance_report | None = None
         self._slurm = _from_slurm(resources)
+        if resources.performance_report:
+            _make_room_for(resources.performance_report)
 
     def stand_by(self, job: Job) -> None:
         """A wrong guess costs only time."""
@@ -84,6 +88,14 @@ class Launcher:
             self._slurm.launch(order) if self._slurm else self._standby.launch(order, self.workers)
         )
         return client, enter(starting)
+
+
+def _make_room_for(report: str) -> None:
+    """It is written last, which would be late to find out."""
+    try:
+        files.make_folder(files.absolute(report).rpartition("/")[0] or "/")
+    except OSError as error:
+        raise InputError(f"{report} cannot be written: {error.strerror}. Name another.") from None
 
 
 def _scheduler_of(client: Any) -> Any:

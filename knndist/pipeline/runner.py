@@ -63,7 +63,6 @@ class Runner:
         self._cleanup = ExitStack()
         self._launcher = resources and Launcher(resources, self._cleanup)
         self._needs = preflight.Needs()
-        self._facts: dict[str, Any] = {}
 
     def close(self) -> None:
         self._cleanup.close()
@@ -76,7 +75,7 @@ class Runner:
     @contextmanager
     def working_in(self, folder: RunFolder, *sources: str | None) -> Iterator[None]:
         """Keeps the run's status in `folder`, and has workers checked for reaching these places."""
-        with status.recorded(folder, self.observer, self._facts), ExitStack() as stack:
+        with status.recorded(folder, self._facts), ExitStack() as stack:
             asked = self._launcher and self._launcher.resources
             if not asked.is_local if asked else self.client:
                 places = preflight.Needs.of([*filter(None, sources)], folder.url, folder.work)
@@ -111,7 +110,6 @@ class Runner:
     def _link(self) -> Link | None:
         if self._launcher:
             link = self._launcher.link(self.observer, lambda: self._needs)
-            self._facts["dashboard"] = self._launcher.directions
         elif client := current_client():
             link = Link(client, needs=lambda: self._needs)
         else:
@@ -136,9 +134,7 @@ class Runner:
     def submit(self, graph: Delayed) -> Future[Any]:
         if self._link is None:
             return self._on_threads(graph)
-        future = self._link.submit(graph, self.observer.current)
-        self._facts["cores"] = self.present(self.workers).cores
-        return future
+        return self._link.submit(graph, self.observer.current)
 
     def compute(self, graph: Delayed) -> Any:
         return next(self.in_order([graph], at_once=1))
@@ -215,6 +211,12 @@ class Runner:
         client.subscribe_topic(topic, lambda event: listener(*event[1]))
         yield Messenger(topic, preflight.build() if self._link.needs else None)
         client.unsubscribe_topic(topic)
+
+    def _facts(self) -> dict[str, Any]:
+        """For the run's status. Asking must not start a cluster."""
+        link = self.__dict__.get("_link")
+        directions = self._launcher and self._launcher.directions
+        return self.observer.progress() | {"cores": link and link.cores, "dashboard": directions}
 
     def _look(self) -> None:
         if self._link:

@@ -4,12 +4,11 @@ import json
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from knndist.errors import InputError, KnndistError, redacted
-from knndist.pipeline.observer import Observer
 from knndist.storage import files
 from knndist.storage.lease import EXPIRY_SECONDS, Holder
 from knndist.storage.run_folder import METRICS, RunFolder
@@ -19,15 +18,15 @@ _PARTING_SECONDS = 5
 
 
 @contextmanager
-def recorded(folder: RunFolder, observer: Observer, facts: dict[str, Any]) -> Iterator[None]:
-    """`facts` may grow meanwhile. A record that cannot be written is no reason to stop."""
+def recorded(folder: RunFolder, facts: Callable[[], dict[str, Any]]) -> Iterator[None]:
+    """A record that cannot be written is no reason to stop."""
     url = _place(folder)
     permit, ended = files.permit_for(url), threading.Event()
     record: dict[str, Any] = {"state": "running", "reason": None, "started": time.time()}
     record |= {"holder": Holder.me(), "slurm_job": os.environ.get("SLURM_JOB_ID")}
 
     def write() -> None:
-        content = json.dumps(record | facts | observer.progress() | {"updated": time.time()})
+        content = json.dumps(record | facts() | {"updated": time.time()})
         with suppress(OSError, KnndistError):
             files.write(url, content.encode(), permit, flush=False)
 

@@ -1,0 +1,109 @@
+# A DaskJob for the Dask Kubernetes operator. Set the image, the job's arguments and the sizes,
+# then run submit.sh, which makes the keys. What is shared is written once, at its & anchor.
+apiVersion: kubernetes.dask.org/v1
+kind: DaskJob
+metadata:
+  name: knndist
+spec:
+  job:
+    spec:
+      restartPolicy: OnFailure  # a rerun goes on from the last checkpoint
+      automountServiceAccountToken: false
+      securityContext: &unprivileged
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      volumes: &scratch
+        - {name: scratch, emptyDir: {}}
+      containers:
+        - name: job
+          image: &image registry.example.com/knndist:0.1.0
+          command: [knndist]
+          args:
+            - classify
+            - s3://bucket/train.zarr
+            - s3://bucket/test.zarr
+            - --out=s3://bucket/run
+            - --workers=4  # as many as the replicas below: the plan is made before all have joined
+            - --scheduler=$(DASK_SCHEDULER_ADDRESS)
+            - --dashboard=off  # its link would be of no use outside the scheduler's pod
+          env:
+            - &scheduler {name: DASK_SCHEDULER_ADDRESS, value: "tls://knndist-scheduler:8786"}
+          envFrom: &secrets
+            - secretRef: {name: knndist-tls}
+            - secretRef: {name: knndist-storage, optional: true}  # AWS_ACCESS_KEY_ID and the like
+          resources:
+            requests: {cpu: "1", memory: 4Gi}
+            limits: {memory: 4Gi}
+          securityContext: &locked
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts: &tmp
+            - {name: scratch, mountPath: /tmp}
+  cluster:
+    spec:
+      worker:
+        replicas: 4
+        spec:
+          automountServiceAccountToken: false
+          securityContext: *unprivileged
+          volumes: *scratch
+          containers:
+            - name: worker
+              image: *image
+              command: [dask, worker]
+              args:
+                - $(DASK_SCHEDULER_ADDRESS)
+                - --name=$(DASK_WORKER_NAME)
+                - --host=$(POD_IP)
+                - --nthreads=4
+                - --memory-limit=8GiB
+                - --no-nanny  # Kubernetes restarts it
+                - --no-dashboard
+                - --dashboard-address=127.0.0.1:0
+              env:
+                - *scheduler
+                - &own-address {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+                # The plan keeps within the limit, and Dask could free nothing by pausing.
+                - {name: DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE, value: "False"}
+              envFrom: *secrets
+              resources:
+                limits: {cpu: "4", memory: 8Gi}
+              securityContext: *locked
+              volumeMounts: *tmp
+      scheduler:
+        spec:
+          automountServiceAccountToken: false
+          securityContext: *unprivileged
+          volumes: *scratch
+          containers:
+            - name: scheduler
+              image: *image
+              command: [dask, scheduler]
+              args:
+                - --protocol=tls
+                - --host=$(POD_IP)
+                - --port=8786
+                - --dashboard-address=127.0.0.1:8787  # reached by kubectl port-forward
+              env:
+                - *own-address
+              envFrom:
+                - secretRef: {name: knndist-tls}
+              ports:
+                - {name: tcp-comm, containerPort: 8786, protocol: TCP}
+              readinessProbe:
+                tcpSocket: {port: tcp-comm}
+              resources:
+                requests: {cpu: "1", memory: 2Gi}
+                limits: {memory: 2Gi}
+              securityContext: *locked
+              volumeMounts: *tmp
+        service:
+          type: ClusterIP
+          selector:
+            dask.org/cluster-name: knndist
+            dask.org/component: scheduler
+          ports:
+            - {name: tcp-comm, protocol: TCP, port: 8786, targetPort: tcp-comm}

@@ -1,0 +1,117 @@
+"""A local run is closed to others, says how it is doing, and stops cleanly."""
+
+import json
+import os
+import re
+import signal
+import time
+from http.client import HTTPConnection
+
+import dask
+import pytest
+from distributed import Client
+
+from knndist.pipeline.settings import throw_away_tls
+from tests.clusters.trial import eventually
+
+RESUME = "The same command goes on from the last checkpoint."
+
+
+def get(port, path):
+    connection = HTTPConnection("127.0.0.1", port, timeout=120)
+    connection.request("GET", path)
+    answer = connection.getresponse()
+    return answer.status, answer.read().decode()
+
+
+def dashboard_port(process):
+    return int(re.search(r"Dashboard: http://127.0.0.1:(\d+)/status", process.log.read_text())[1])
+
+
+def test_one_worker_has_only_read_only_pages_and_stops_on_ctrl_c(trial, cli):
+    process = trial.start_held("--workers=1", "--dashboard=0")
+    page = dashboard_port(process)
+    (pageless,) = trial.listening() - {("127.0.0.1", page)}
+    assert pageless.ip == "127.0.0.1"
+    assert json.loads(get(pageless.port, "/sitemap.json")[1]) == {"paths": ["/sitemap.json"]}
+    assert "embed_items" in get(page, "/status")[1]
+    for acting in ("/hardware", "/api/v1/retire_workers", f"/proxy/{page}/127.0.0.1/status"):
+        assert get(page, acting)[0] == 404
+
+    eventually(lambda: trial.status().get("rows_done"), process)
+    seen = cli("status", "run", "--json").json
+    assert (seen["state"], seen["stage"], seen["pid"]) == ("running", "search", process.pid)
+    assert 0 < seen["rows_done"] < seen["rows"] == 480
+
+    os.killpg(process.pid, signal.SIGINT)
+    assert trial.ended(process, 1).endswith(f"error: interrupted by Ctrl-C. {RESUME}\n")
+    assert (trial.processes(), list(trial.temporary.iterdir())) == ([], [])
+    assert re.search(r"State +stopped\nReason +Ctrl-C\n", cli("status", "run").stdout)
+
+    trial.open_gate()
+    log = trial.ended(trial.start("knndist", *trial.job, "--performance-report=report.html"))
+    stamp = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
+    assert re.search(rf"{stamp} search: 100%, 480 of 480 rows done, .* pairs/s, .* left", log)
+    assert trial.has_local_bits()
+    report = (trial.folder / "report.html").read_text()
+    assert "Dask Performance Report" in report
+    assert not re.search(r"<(script|link)[^>]*(src|href)=\"https?:", report)
+
+
+def test_a_killed_worker_is_replaced_and_strangers_are_refused(trial):
+    process = trial.start_held("--workers=2", "--threads=1", "--dashboard=off", workers=2)
+    assert {address.ip for address in trial.listening()} == {"127.0.0.1"}
+    assert trial.exposed_keys() == []
+    for _, port in trial.listening():
+        for protocol, settings in (("tcp", {}), ("tls", throw_away_tls())):
+            with (
+                dask.config.set(settings),
+                pytest.raises(OSError, match=r"(?i)timed out|TLS|SSL|closed"),
+            ):
+                Client(f"{protocol}://127.0.0.1:{port}", timeout=0.1, set_as_default=False)
+
+    os.kill(trial.held()[0], signal.SIGKILL)
+    eventually(lambda: len(trial.held()) == 3 and "has left" in process.log.read_text(), process)
+    trial.open_gate()
+    trial.ended(process)
+    assert trial.has_local_bits()
+    assert trial.processes() == []
+
+
+def test_sigterm_and_then_kill_9_leave_nothing_behind_and_lose_nothing(trial, monkeypatch):
+    flags = "--workers=2", "--threads=1", "--dashboard=off"
+    process = trial.start_held(*flags, workers=2)
+    process.terminate()
+    assert trial.ended(process, 1).endswith(f"error: interrupted by SIGTERM. {RESUME}\n")
+    assert (trial.processes(), list(trial.temporary.iterdir())) == ([], [])
+    assert (trial.status()["state"], trial.status()["has_result"]) == ("stopped", False)
+
+    process = trial.start_held(*flags, workers=4)
+    with monkeypatch.context() as later:
+        later.setattr(time, "time", lambda now=time.time: now() + 3600)
+        assert trial.status()["state"] == "dead"  # silence is all that another host can go by
+    process.kill()
+    eventually(lambda: not trial.processes())
+    assert trial.exposed_keys() == []
+    assert (trial.status()["state"], trial.status()["has_result"]) == ("dead", False)
+
+    trial.open_gate()
+    trial.ended(trial.start("knndist", *trial.job, *flags))
+    assert trial.has_local_bits()
+    assert json.loads((trial.run / "metrics.json").read_text())["chunks_reused"] > 0
+
+
+def test_a_task_that_kills_every_worker_is_named(trial):
+    process, killed = trial.start_held("--workers=2", "--threads=1", "--dashboard=off"), set()
+
+    def kill_the_held():
+        for worker in trial.processes():
+            if worker.pid in set(trial.held()) - killed:
+                killed.add(worker.pid)
+                worker.kill()
+        return process.poll() is not None
+
+    eventually(kill_the_held)
+    assert re.search(r"error: 4 workers in turn died while running \w+", trial.ended(process, 1))
+    assert trial.status()["state"] == "failed"
+    assert trial.processes() == []
