@@ -11,7 +11,6 @@ from knndist.graphs.neighbours import Side
 from knndist.methods.search import Roster
 from knndist.pipeline.columns import blocks
 from knndist.pipeline.inputs import Inputs
-from knndist.pipeline.labels import Labels
 from knndist.pipeline.runner import Runner
 from knndist.pipeline.voting import Poll, contest_of
 from knndist.rows import Array, Block, LazyRows, Mapped, Rows, gather, load, spans
@@ -39,22 +38,21 @@ def tuning_queries(
     assert labels.train is not None
     if len(train) <= MOST_QUERIES:
         return train, labels.train
-    numbers = _drawn(labels, inputs.job.search.seed)
+    numbers = drawn(labels.labelled, labels.usable, MOST_QUERIES, inputs.job.search.seed)
     groups = None if labels.train_groups is None else gather(labels.train_groups, numbers)
     rows = _sampled(inputs.features.held_out, numbers, recipe, url, runner)
     roster = Roster(train.roster.source, numbers, groups=groups)
     return Side(rows, roster), gather(labels.train, numbers)
 
 
-def _drawn(labels: Labels, seed: int) -> Array:
-    """Row numbers, rising."""
-    size = min(labels.usable, MOST_QUERIES)
-    ranks = np.sort(np.random.default_rng(seed).choice(labels.usable, size, replace=False))
-    if labels.labelled is None:
+def drawn(flags: LazyRows | None, count: int, size: int, seed: int) -> Array:
+    """The rising numbers of up to `size` of the `count` flagged rows. None flags them all."""
+    ranks = np.sort(np.random.default_rng(seed).choice(count, min(size, count), replace=False))
+    if flags is None:
         return ranks
     numbers = []
-    for span, flags in blocks(labels.labelled):
-        held = span.start + np.flatnonzero(flags)
+    for span, block in blocks(flags):
+        held = span.start + np.flatnonzero(block)
         numbers.append(held[_within(ranks, slice(0, len(held)))])
         ranks -= len(held)
     return np.concatenate(numbers)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import cycle
 
 import dask
 import dask.array as da
@@ -53,9 +54,9 @@ def never(*_, **__):
     raise AssertionError("something was computed")
 
 
-@pytest.mark.parametrize("lazy", LAZY.values(), ids=LAZY)
-@pytest.mark.parametrize(("model", "y", "method"), CALLS)
-def test_dask_input_gives_the_same_answers_as_dask_arrays(model, y, method, lazy):
+@pytest.mark.parametrize(("call", "kind"), list(zip(CALLS * 2, cycle(LAZY))))
+def test_dask_input_gives_the_same_answers_as_dask_arrays(call, kind):
+    (model, y, method), lazy = call, LAZY[kind]
     expected = [getattr(model.fit(TRAIN, y), method)(rows) for rows in (TEST, None)]
     model.fit(lazy(TRAIN), da.from_array(y, 50))
     for rows, wanted in zip((lazy(TEST), None), expected, strict=True):

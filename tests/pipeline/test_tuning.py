@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 from knndist import InputError
 from knndist.pipeline import tuning
+from knndist.storage.arrays import StoredArray
 from tests import oracle
 from tests.voting import Jobs, blobs, findings, stored
 
@@ -107,6 +108,17 @@ def test_above_20000_rows_a_sample_of_them_is_tried(jobs):
     assert result["tuning"]["queries"] == len(numbers) == 20_000
     said = labels[KDTree(rows).query(rows[numbers], 4)[1][:, 1:]]
     assert tried(result)[:3] == errors_by_k(said, labels[numbers])
+
+
+def test_a_draw_takes_flagged_rows_from_every_chunk(tmp_path):
+    flags = np.random.default_rng(0).random(200) < 0.2
+    column = StoredArray.of(zarr.create_array(tmp_path / "flags", data=flags, chunks=(7,)))
+    ranks = tuning.drawn(None, flags.sum(), 25, seed=1)
+    assert len(set(ranks)) == 25
+    assert (
+        tuning.drawn(column, flags.sum(), 25, seed=1).tolist()
+        == np.flatnonzero(flags)[ranks].tolist()
+    )
 
 
 def test_the_sample_is_seeded_and_holds_only_labelled_rows(jobs, monkeypatch):
