@@ -1,5 +1,6 @@
 """The file system behind a path or URL. A remote one is waited for when it fails to answer."""
 
+import errno
 import logging
 import time
 from collections.abc import Callable
@@ -85,9 +86,9 @@ class _Patient:
         while True:
             try:
                 return call(*arguments, **options)
-            except _ANSWERS:
-                raise
             except Exception as error:  # each library has its own kinds
+                if isinstance(error, _ANSWERS) or getattr(error, "errno", 0) == errno.EINVAL:
+                    raise
                 cause = redacted(str(error) or type(error).__name__).rstrip(".")
                 if _is_refusal(error):
                     raise InputError(

@@ -158,6 +158,17 @@ def remove_store(url: str) -> None:
         remove(place)
 
 
+def move_store(old: str, new: str) -> None:
+    """Where there is no renaming a folder, the group's own metadata is copied last."""
+    (filesystem, source), target = locate(old), locate(new)[1]
+    if is_local(old):
+        filesystem.mv(source, target)
+        return
+    for name in sorted(contents(old), key=lambda name: name == "zarr.json"):
+        filesystem.cp_file(f"{source}/{name}", f"{target}/{name}")
+    remove(old)
+
+
 def contents(url: str) -> dict[str, dict[str, Any]]:
     """Every file at or below `url`, by its path from there."""
     filesystem, path = locate(url)

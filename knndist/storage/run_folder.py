@@ -65,7 +65,7 @@ class RunFolder:
         """Make these names ours, before anything is written under them."""
         new = [name for name in names if name not in self._ledger["owned"]]
         for name in new:
-            if files.exists(self.place(name)):
+            if files.contents(self.place(name)):
                 raise InputError(
                     f"{self.name}/{name} is in the way, and knndist did not write it. "
                     "Move it, or give another --out."
@@ -85,8 +85,9 @@ class RunFolder:
 
     def _read_ledger(self) -> dict[str, Any]:
         url = f"{self.work}/run.json"
+        content = files.read(url)
         try:
-            ledger: dict[str, Any] = json.loads(files.read(url) or "{}")
+            ledger: dict[str, Any] = json.loads("{}" if content is None else content)
         except ValueError:
             raise InputError(
                 f"{url} is damaged. Remove {self.name}, or give another --out."

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from knndist.errors import InputError, listing
+from knndist.job import is_local
 from knndist.rows import Rows
 from knndist.schema import Role, Schema
 from knndist.storage import files
@@ -70,8 +71,9 @@ def new_dataset(store: str) -> Iterator[DatasetWriter]:
         raise
     if draft != url:
         _remove(url)
-        filesystem, path = files.locate(url)
-        filesystem.mv(path + files.PARTIAL, path, recursive=True)
+        if not is_local(url):  # a kill would leave a part of the files, which must pass for ours
+            create_group(url, complete=False)
+        files.move_store(draft, url)
 
 
 def finished_facts(url: str) -> dict[str, Any]:
