@@ -61,6 +61,9 @@ class Schema(BaseModel, frozen=True):
     blank_columns: int = 0
     """How many more it had with no name and no value. They do not count as places."""
 
+    decimal: Literal[".", ","] | None = None
+    """The table's decimal mark, if it showed one. Labels stay text, but may be read as numbers."""
+
     notes: tuple[str, ...] = ()
     """What the user should know about the reading, such as a mail that was unreadable."""
 

@@ -10,7 +10,8 @@ from knndist.methods.encoded import dense, rows_in
 from knndist.pipeline.examples import Streamed
 from knndist.pipeline.inputs import Inputs
 from knndist.pipeline.learning import checked
-from knndist.pipeline.study import Result, Study, drawn
+from knndist.pipeline.sampling import drawn
+from knndist.pipeline.study import Result, Study
 from knndist.rows import Array, Block, LazyRows, is_sparse, load
 
 MOST_COLUMNS, MOST_CLASSES, MOST_SHOWN = 10_000, 32, 48

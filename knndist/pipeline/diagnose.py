@@ -16,7 +16,8 @@ from knndist.pipeline.learning import checked
 from knndist.pipeline.probes import Probe
 from knndist.pipeline.projecting import projector_of
 from knndist.pipeline.runner import Runner
-from knndist.pipeline.study import DIAGNOSIS, Result, drawn, studying
+from knndist.pipeline.sampling import drawn
+from knndist.pipeline.study import DIAGNOSIS, Result, studying
 from knndist.pipeline.warm_up import compile_kernels
 
 SAMPLE_ROWS = (256, 5000)

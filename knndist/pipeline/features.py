@@ -18,6 +18,7 @@ from knndist.pipeline.labels import Labels
 from knndist.pipeline.learning import Learner, checked
 from knndist.pipeline.runner import Runner
 from knndist.readers.cells import number
+from knndist.report.text import counted
 from knndist.rows import LazyRows
 from knndist.storage import files
 from knndist.storage.datasets import Dataset
@@ -102,7 +103,7 @@ def _of_words(learner: Learner, test: Dataset | None) -> Features:
             rows[name] = checked(dataset).then(encode, np.float32, size, sparse=True)
             empty[name] = learner.empty_rows(name, rows[name], dataset.stamp, words)
     origin = "as listed" if job.text.vocabulary else "from the training set"
-    lines = [f"{_counted(size, 'word')} {origin}, with {job.text.weighting} weights"]
+    lines = [f"{counted(size, 'word')} {origin}, with {job.text.weighting} weights"]
     if any(empty.values()):
         lines.append(f"no features, for want of a known word: {_by_set(empty, 'row')}")
     return Features(
@@ -199,10 +200,6 @@ def _alignment_lines(alignment: Alignment, test: Dataset) -> list[str]:
     return lines
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _by_set(counts: dict[str, int], noun: str) -> str:
     titles = {"train": "training", "test": "test"}
-    return " and ".join(_counted(n, f"{titles[name]} {noun}") for name, n in counts.items() if n)
+    return " and ".join(counted(n, f"{titles[name]} {noun}") for name, n in counts.items() if n)

@@ -12,7 +12,8 @@ from knndist.methods.expansions import KERNEL, LANDMARKS, coefficients
 from knndist.methods.models import NAMES, Held, Model, column_moments, fitted_models, refitted
 from knndist.pipeline.examples import Streamed
 from knndist.pipeline.inputs import Inputs
-from knndist.pipeline.study import Study, drawn
+from knndist.pipeline.sampling import drawn
+from knndist.pipeline.study import Study
 from knndist.rows import Array, LazyRows, Mapped, gather, load
 
 log = logging.getLogger(__name__)

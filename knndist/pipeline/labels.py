@@ -111,7 +111,8 @@ def _classes(job: Job, train: Dataset, test: Dataset | None, group: Group) -> La
 def _targets(job: Job, train: Dataset, test: Dataset | None, group: Group) -> Labels:
     def stored(dataset: Dataset, name: str) -> LazyRows:
         place = f"{dataset.name}: the target"
-        return store_numbers(_column(dataset, "label"), group, name, place, job.input.decimal)
+        decimal = job.input.decimal or dataset.schema.decimal
+        return store_numbers(_column(dataset, "label"), group, name, place, decimal)
 
     known = stored(train, "train")
     asked = stored(test, "test") if test and "label" in test.columns else None

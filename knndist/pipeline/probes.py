@@ -19,7 +19,8 @@ from knndist.methods import curse, metrics, votes
 from knndist.methods.projection import Projector
 from knndist.methods.search import Question, Roster
 from knndist.pipeline.inputs import Inputs
-from knndist.pipeline.study import Result, Study, drawn
+from knndist.pipeline.sampling import drawn
+from knndist.pipeline.study import Result, Study
 from knndist.pipeline.voting import contest_of
 from knndist.rows import Array, LazyRows, gather
 

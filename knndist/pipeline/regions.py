@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from knndist.errors import InputError, listing
 from knndist.methods.models import predictors
 from knndist.methods.votes import class_votes
-from knndist.pipeline.sample import Sample
+from knndist.pipeline.region_sample import Sample
 from knndist.report.model_plots import column_title
 from knndist.report.region_plots import MOST_CLASSES, Regions
 from knndist.rows import Array

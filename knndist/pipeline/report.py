@@ -10,9 +10,9 @@ import numpy as np
 from knndist.errors import InputError, redacted
 from knndist.pipeline import reuse
 from knndist.pipeline.exhibits import EXHIBITS
+from knndist.pipeline.region_sample import SAMPLE, Sample, windows
 from knndist.pipeline.regions import feature_places, regions_of
-from knndist.pipeline.sample import SAMPLE, Sample, windows
-from knndist.pipeline.study import COMPARISON, DIAGNOSIS
+from knndist.pipeline.study import COMPARISON, DIAGNOSIS, inner_run
 from knndist.report.page import Content, render
 from knndist.report.region_plots import Regions
 from knndist.rows import Array
@@ -130,7 +130,7 @@ def _regions(
     if "task" in results.get(METRICS, {}):
         voted, metrics = run, results[METRICS]
     elif COMPARISON in results:
-        voted = RunFolder(f"{run.work}/study")
+        voted = RunFolder(inner_run(run))
         metrics = results[COMPARISON] | results[COMPARISON]["models"][-1]
     elif asked:
         raise InputError(

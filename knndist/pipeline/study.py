@@ -9,16 +9,14 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
-
 from knndist.job import Job
 from knndist.pipeline import reuse
 from knndist.pipeline.features import prepare_features
 from knndist.pipeline.inputs import Inputs, read_inputs
 from knndist.pipeline.projecting import PROJECTABLE
 from knndist.pipeline.runner import Runner
-from knndist.pipeline.tuning import _sampled
-from knndist.rows import Array, LazyRows, spans
+from knndist.pipeline.sampling import sampled
+from knndist.rows import Array, LazyRows
 from knndist.storage import files
 from knndist.storage.arrays import FORMAT
 from knndist.storage.run_folder import RunFolder
@@ -26,6 +24,11 @@ from knndist.storage.run_folder import RunFolder
 COMPARISON, DIAGNOSIS = "compare.json", "diagnose.json"
 
 Result = dict[str, Any]
+
+
+def inner_run(folder: RunFolder) -> str:
+    """A run's folder of its own, so that a search in the outer one is left as it is."""
+    return f"{folder.work}/study"
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,7 @@ class Study:
 
     @property
     def inner_run(self) -> str:
-        """A run's folder of its own, so that a search in the outer one is left as it is."""
-        return f"{self.folder.work}/study"
+        return inner_run(self.folder)
 
     @property
     def work(self) -> str:
@@ -71,7 +73,7 @@ class Study:
         if len(numbers) == rows.shape[0]:
             return rows
         recipe = files.digest([origin, hashlib.sha256(numbers.tobytes()).hexdigest()])
-        return _sampled(rows, numbers, recipe, f"{self.work}/{name}-sample.zarr", self.runner)
+        return sampled(rows, numbers, recipe, f"{self.work}/{name}-sample.zarr", self.runner)
 
     def publish(self, inputs: Inputs, findings: Result) -> Result:
         result = {
@@ -94,17 +96,3 @@ def studying(job: Job, name: str, runner: Runner) -> Iterator[Study]:
     with RunFolder(job.out).held() as folder:
         folder.claim(name)
         yield Study(folder, name, sources, runner, started)
-
-
-def drawn(flags: LazyRows | None, count: int, size: int, seed: int) -> Array:
-    """The numbers, in order, of up to `size` of the `count` flagged rows. None flags them all."""
-    ranks = np.sort(np.random.default_rng(seed).choice(count, min(size, count), replace=False))
-    if flags is None:
-        return ranks
-    numbers, passed = [], 0
-    for span in spans(flags.shape[0], flags.stored_chunk[0]):
-        flagged = span.start + np.flatnonzero(flags[span].read())
-        first, last = np.searchsorted(ranks, [passed, passed + len(flagged)])
-        numbers.append(flagged[ranks[first:last] - passed])
-        passed += len(flagged)
-    return np.concatenate(numbers)

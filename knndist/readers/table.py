@@ -89,6 +89,7 @@ class _Table:
         self._layout = Schema()
         self._features: Features | None = None
         self._notes: dict[str, None] = {}
+        self._decimal: Decimal = None
         self.roles = Roles()
 
     def read(
@@ -112,6 +113,7 @@ class _Table:
                 f"{sheet.url} differs from the parts before it in the columns {differing}. "
                 "Give all parts the same columns, or a pattern that matches only the parts."
             )
+        self._decimal = self._decimal or sheet.decimal
         self._notes |= dict.fromkeys(sheet.notes + layout.notes)
         places = {name: place for place, name in enumerate(layout.heading)}
         features = self._layout.names or ()
@@ -147,7 +149,8 @@ class _Table:
     def described(self) -> Schema:
         assert self._features is not None
         notes = (*list(self._notes)[:20], *self.roles.notes())
-        return self._features.described(self._layout).model_copy(update={"notes": notes})
+        found = {"notes": notes, "decimal": self._decimal}
+        return self._features.described(self._layout).model_copy(update=found)
 
 
 def _differences(part: Schema, table: Schema) -> list[str]:

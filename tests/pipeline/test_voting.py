@@ -346,6 +346,12 @@ def test_a_target_with_a_doubtful_comma_needs_the_decimal_mark(jobs):
         assert stored(result, "predicted").tolist() == [target, 2]
 
 
+def test_targets_are_read_with_the_decimal_mark_that_the_features_show(jobs):
+    (jobs.folder / "german.csv").write_text("x;target\n0,5;1.500\n1,5;2.500\n")
+    result = jobs.run(jobs.folder / "german.csv", k=1, vote={"task": "regression"})
+    assert stored(result, "predicted").tolist() == [2500, 1500]
+
+
 def test_quantities_are_not_taken_for_classes(jobs):
     with pytest.raises(InputError, match=r"5,001 different labels.*vote.task=regression"):
         jobs.run(jobs.store(np.zeros(5001), np.arange(5001) / 7))
