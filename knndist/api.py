@@ -17,7 +17,7 @@ from knndist.job import Chunks, Job, Projection, ProjectionKind, Search, Ties
 from knndist.methods import metrics
 from knndist.methods.projection import Projector
 from knndist.methods.search import Question
-from knndist.pipeline.arrays import as_rows
+from knndist.pipeline.arrays import as_rows, columns_of, matched
 from knndist.pipeline.run import run_job
 from knndist.pipeline.runner import Runner
 
@@ -65,13 +65,16 @@ def kneighbors(
 
     Both are lazy; compute them together, as `dask.compute(distances, indices)`, to search once.
     Inputs are NumPy, SciPy sparse, Zarr or Dask arrays, or a store's path. Without `test`, each
-    training row's neighbours are found among the others.
+    training row's neighbours are found among the others. Named columns are matched by name.
     """
     search = Search.checked({"k": k, "metric": metric, "p": p, "ties": ties, "seed": seed})
     chunks = Chunks.checked({"train": train_chunk, "test": test_chunk})
-    rows = Side.whole(*as_rows(train, "train"))
-    queries = rows if test is None else Side.whole(*as_rows(test, "test"))
-    _check_shapes(queries, rows, search.k, leave_one_out=test is None)
+    queries = rows = Side.whole(*as_rows(train, "train"))
+    if test is not None:
+        asked, name = as_rows(test, "test")
+        known = columns_of(train, rows.rows, rows.roster.source)
+        queries = Side.whole(matched(asked, columns_of(test, asked, name), known), name)
+    _check_k(rows, search.k, leave_one_out=test is None)
     k = int(search.k)
     question = Question(k, metrics.named(metric, p), ties, seed, leave_one_out=test is None)
     plan = plan_search(queries.rows, rows.rows, k, Runner().workers, chunks)
@@ -101,14 +104,8 @@ def project(
     )
 
 
-def _check_shapes(test: Side, train: Side, k: int | str, *, leave_one_out: bool) -> None:
-    widths, name = (test.rows.shape[1], train.rows.shape[1]), train.roster.source
-    most = len(train) - leave_one_out
-    if widths[0] != widths[1]:
-        raise InputError(
-            f"{test.roster.source} has {widths[0]:,} columns, but {name} has {widths[1]:,}. "
-            "Give both the same features."
-        )
+def _check_k(train: Side, k: int | str, *, leave_one_out: bool) -> None:
+    name, most = train.roster.source, len(train) - leave_one_out
     if most < 1:
         raise InputError(f"{name} has no rows that could be neighbours. Give more rows.")
     if isinstance(k, str):

@@ -2,8 +2,10 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -31,11 +33,15 @@ ProjectionKind = Literal["sparse", "gaussian"]
 
 def _as_text(value: object) -> object:
     """`positive = 8` means the class named "8"."""
-    return str(value).lower() if isinstance(value, bool | int | float) else value
+    return str(value).lower() if isinstance(value, Real) else value
 
 
 def _as_path(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_tab(value: object) -> object:
+    return "\t" if value in ("\\t", "tab") else value
 
 
 def _as_list(value: object) -> object:
@@ -54,7 +60,7 @@ def _either(choices: str) -> WrapValidator:
     return WrapValidator(validate)
 
 
-Location = Annotated[str, BeforeValidator(_as_path), Field(min_length=1)]
+Location = Annotated[str, Field(min_length=1), BeforeValidator(_as_path)]
 Name = Annotated[str, BeforeValidator(_as_text)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
 Count = Annotated[int, Field(ge=1)]
@@ -88,7 +94,9 @@ class Input(Section, frozen=True):
     features: Name | None = None
     """In AnnData or an .npz: the array to use in place of X."""
     header: bool | None = None
-    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    separator: (
+        Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_as_tab)] | None
+    ) = None
     decimal: Literal[".", ","] | None = None
     classes: dict[str, Names] = {}
     train_labels: Location | None = None
@@ -294,7 +302,10 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
         return f"unknown key {key}. Did you mean {nearest[0]}?"
     if error["type"] == "missing":
         return f"the key {key} is required."
-    cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if error["type"] == "model_type":
+        return f"{key} is a section. Set one of its keys, as {key}.KEY = VALUE."
+    cause = error["msg"].removeprefix("Value error, ")
+    cause = re.sub(r"^(Input|String|Value) should", "it should", cause)
     if isinstance(error["input"], dict):
         return f"{key + ': ' if key else ''}{cause}."
     return f"{key} = {error['input']!r}, but {cause}."

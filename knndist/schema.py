@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
+from unicodedata import normalize
 
 from pydantic import BaseModel
 
@@ -80,7 +81,7 @@ def asked_roles(job: "Job") -> dict[Role, str]:
 
 def folded(name: str) -> str:
     """What two spellings of one column's name have in common."""
-    return " ".join(name.casefold().split())
+    return " ".join(normalize("NFC", name).casefold().split())
 
 
 def find_column(asked: str, names: Sequence[str]) -> int | None:

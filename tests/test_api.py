@@ -2,6 +2,7 @@ import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 from distributed import Client
@@ -163,3 +164,15 @@ def test_the_current_client_is_used(rows, local_cluster):
 def test_wrong_input_is_refused_before_computing(train, test, options, message):
     with pytest.raises(knndist.InputError, match=message):
         knndist.kneighbors(train, test, **options)
+
+
+def test_named_columns_are_matched_by_name(tmp_path, cli):
+    train, test = pd.DataFrame({"a": [1, 2], "b": [10, 20]}), pd.DataFrame({"B": [10], "a": [1]})
+    assert found(train, test) == ([[0]], [[0]])
+    for name, table in (("train", train), ("test", test)):
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+        cli("ingest", f"{name}.csv", f"{name}.zarr")
+    stores = tmp_path / "train.zarr", tmp_path / "test.zarr"
+    assert found(*stores) == ([[0]], [[0]])
+    model = knndist.KNeighborsClassifier(1).fit(stores[0], [0, 1])
+    assert model.kneighbors(stores[1])[0].tolist() == [[0]]

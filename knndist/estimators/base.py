@@ -23,7 +23,7 @@ from knndist.graphs.plan import plan_search
 from knndist.job import Chunks
 from knndist.methods.nearest import CANDIDATE, candidates
 from knndist.methods.search import Question
-from knndist.pipeline.arrays import as_rows
+from knndist.pipeline.arrays import as_rows, columns_of, matched
 from knndist.pipeline.runner import Runner
 from knndist.rows import Array
 from knndist.storage.arrays import is_zarr_array
@@ -74,13 +74,16 @@ class Searcher(BaseEstimator):  # type: ignore[misc]
     def _rows(self, X: Any, *, reset: bool) -> Any:
         """Rows that are not in memory are checked as they are searched."""
         is_stored = isinstance(X, str | os.PathLike) or is_zarr_array(X)
-        if not (is_stored or is_dask_collection(X)):
-            return as_rows(validate_data(self, X, accept_sparse="csr", reset=reset), "X")[0]
-        is_frame = hasattr(X, "to_dask_array")
-        rows, _ = as_rows(X.to_dask_array() if is_frame else X, "X")
-        columns = X._meta if is_frame else np.empty((0, rows.shape[1]))
-        validate_data(self, columns, skip_check_array=True, reset=reset)
-        return rows
+        if is_stored or is_dask_collection(X):
+            is_frame = hasattr(X, "to_dask_array")
+            rows, _ = as_rows(X.to_dask_array() if is_frame else X, "X")
+            columns = X._meta if is_frame else np.empty((0, rows.shape[1]))
+            validate_data(self, columns, skip_check_array=True, reset=reset)
+        else:
+            rows, _ = as_rows(validate_data(self, X, accept_sparse="csr", reset=reset), "X")
+        if reset:
+            self._columns = columns_of(X, rows, "the training X")
+        return rows if reset else matched(rows, columns_of(X, rows, "X"), self._columns)
 
     def _nearest(self, X: Any, k: int | None = None, **others: Any) -> Any:
         """Candidates, rows × k: lazy if the rows are a Dask collection."""

@@ -9,6 +9,7 @@ from typing import Self
 
 from knndist.errors import InputError, listing
 from knndist.job import Job
+from knndist.schema import folded
 
 MOST_CLASSES = 5000
 """The confusion matrix grows with its square."""
@@ -45,7 +46,7 @@ def _loosely(name: str) -> str:
     """Equal for spellings of one label: Spam and spam, or +1, 1.0 and 1, but not 007 and 7."""
     number = as_number(name)
     respelt = number is not None and ("." in name or "+" in name)
-    return as_text(number) if respelt else name.strip().casefold()
+    return as_text(number) if respelt else folded(name)
 
 
 def _spelt_as(name: str, known: Iterable[str]) -> str:

@@ -9,7 +9,10 @@ from scipy import sparse
 
 from knndist.errors import InputError
 from knndist.graphs.rows import Source, as_blocks, as_csr
-from knndist.rows import Block
+from knndist.methods.alignment import Alignment, Columns
+from knndist.readers.cells import number
+from knndist.rows import Block, LazyRows, Mapped
+from knndist.schema import Schema
 from knndist.storage.arrays import StoredArray, is_zarr_array
 from knndist.storage.datasets import open_dataset
 from knndist.storage.views import Flattened
@@ -31,6 +34,25 @@ def as_rows(given: Any, name: str) -> tuple[Source, str]:
     if rows.dtype.kind not in "biuf":
         raise InputError(f"{name} holds {rows.dtype}. Give real numbers or booleans.")
     return rows, name
+
+
+def columns_of(given: Any, rows: Source, name: str) -> Columns:
+    """A data frame names them, and so does a store that was ingested from a table with a header."""
+    names = tuple(getattr(given, "columns", ()))
+    if isinstance(given, str | os.PathLike) and (dataset := open_dataset(os.fspath(given))):
+        return Columns(name, dataset.schema, rows.shape[1])
+    headed = bool(names) and all(isinstance(column, str) for column in names)
+    return Columns(name, Schema(names=names if headed else None, headed=headed), rows.shape[1])
+
+
+def matched(rows: Source, test: Columns, train: Columns) -> Source:
+    """The test rows with the training set's columns, found as a job finds them."""
+    alignment = Alignment.of(test, train, number)
+    if alignment.places is None and alignment.width == test.width:
+        return rows
+    if isinstance(rows, LazyRows):
+        return Mapped(rows, alignment, rows.dtype, (alignment.width,), rows.values_per_row)
+    return rows[:, alignment.places]
 
 
 def _stored(url: str) -> Source:

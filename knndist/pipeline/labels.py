@@ -8,7 +8,7 @@ import numpy as np
 
 from knndist.errors import InputError, listing
 from knndist.job import Job
-from knndist.methods.classes import MOST_CLASSES, Classes
+from knndist.methods.classes import MOST_CLASSES, Classes, as_number
 from knndist.pipeline.columns import NONE, Dictionary, blocks, store_codes, store_numbers
 from knndist.rows import Array, LazyRows, Mapped
 from knndist.schema import ROLE_KEYS, Role
@@ -69,13 +69,15 @@ def _column(dataset: Dataset, role: Role) -> LazyRows:
     if role in dataset.columns:
         return dataset.columns[role]
     if role != "label":
-        raise InputError(f"{dataset.name} lacks the column that {ROLE_KEYS[role]} names. Add it.")
+        raise InputError(
+            f"{dataset.name} lacks the {role} column of {ROLE_KEYS[role]}. Add it, or drop that key."
+        )
     if dataset.schema.kind == "words":
         way = "Give one folder or mbox for each class, or for a table name the column with --label"
     elif dataset.schema.heading:
         way = 'Say which column holds them with --label: a name, a number, "first" or "last"'
     else:
-        way = "Give them with --set input.train_labels=FILE"
+        way = "Name their array or obs column with --label, or give --set input.train_labels=FILE"
     raise InputError(f"{dataset.name} has no labels. {way}. For neighbours alone, use search.")
 
 
@@ -91,10 +93,12 @@ def _classes(job: Job, train: Dataset, test: Dataset | None, group: Group) -> La
     if test and "label" in test.columns:
         test_codes, test_sizes = store_codes(test.columns["label"], dictionary, group, "test")
     _refuse_unlabelled(len(sizes), train)
-    if len(dictionary.codes) > MOST_CLASSES:
+    too_many = len(dictionary.codes) > MOST_CLASSES
+    if too_many or _are_quantities(sizes, alone=test is None):
+        cause = f"the limit is {MOST_CLASSES:,}" if too_many else "most are numbers that occur once"
         raise InputError(
             f"{train.name} has {len(dictionary.codes):,} different labels ({listing(sizes, 4)}), "
-            f"but the limit is {MOST_CLASSES:,} classes. Check --label; if they are quantities, "
+            f"too many for classes: {cause}. Check --label; if they are quantities, "
             "set vote.task=regression."
         )
     classes = Classes.learn(sizes, test_sizes, job)
@@ -106,6 +110,14 @@ def _classes(job: Job, train: Dataset, test: Dataset | None, group: Group) -> La
         test=Mapped(test_codes, places.take, places.dtype) if test_sizes else None,
         classes=classes,
     )
+
+
+def _are_quantities(sizes: dict[str, int], *, alone: bool) -> bool:
+    """Whole numbers with one row each can be classes, but only with a test set to classify."""
+    numbers = [as_number(label) for label, size in sizes.items() if size == 1]
+    once = [number for number in numbers if number is not None]
+    mostly = len(once) >= 20 and 2 * len(once) > len(sizes)
+    return mostly and (alone or not all(number.is_integer() for number in once))
 
 
 def _targets(job: Job, train: Dataset, test: Dataset | None, group: Group) -> Labels:
@@ -144,8 +156,8 @@ def _groups(
 ) -> dict[str, Any]:
     dictionary = Dictionary()
     train_groups, asked = store_codes(_column(train, "group"), dictionary, group, "train_groups")
-    test_groups = train_groups
-    if test:
+    test_groups = None if test else train_groups
+    if test and ("group" in test.columns or not job.is_tuned):  # choosing k alone needs none
         test_groups, held = store_codes(_column(test, "group"), dictionary, group, "test_groups")
         asked = asked | held if job.is_tuned else held
     sizes, labelled = np.zeros(len(dictionary.codes) + 1, int), labels.labelled  # the last for NONE

@@ -80,6 +80,11 @@ def _values(text: str) -> list[str]:
 def values_by_place(row: Row, width: int, url: str) -> dict[int, str]:
     """A row's values by their place, whether it is written sparse or in full."""
     line, text = row
+    if re.search(r",\s*\{[\d.]+\}\s*$", text[-40:]):
+        raise InputError(
+            f"{url}, line {line}: the row ends in a weight in braces, which is not read. "
+            "Make the weights an attribute, and name it in input.weight."
+        )
     if not text.startswith("{"):
         if len(values := _values(text)) != width:
             raise wrong_width(url, line, len(values), width)

@@ -1,5 +1,6 @@
 """The feature columns of Arrow batches as numbers: categories as codes, and gaps as NaN."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +18,7 @@ from knndist.schema import Schema
 COUNTER_ROWS = 100
 """A column that counts down so many rows is their number, which may give the class away."""
 
+_ID = re.compile(r"[a-z]I[dD]$|[ _.-](?i:id)$")
 _REAL = pa.float64()
 
 
@@ -100,12 +102,25 @@ class Features:
             counts = self._firsts[self._counting] + np.arange(len(rows))[:, None] + self._rows
             self._counting = self._counting[(rows[:, self._counting] == counts).all(axis=0)]
         counters = [self._names[at] for at in self._counting if at not in self._categories]
+        counters += self._ids(values) if not self._rows else []
         if counters and self._rows + len(values) >= COUNTER_ROWS:
             raise InputError(
-                f"{piece.where(0).rpartition(', ')[0]}: column {counters[0]!r} only counts the "
+                f"{piece.where(0).rpartition(', ')[0]}: column {counters[0]!r} only numbers the "
                 "rows, and as a feature it would outweigh the others. Name it in input.id or "
                 "input.ignore, or in input.keep if it is meant as one."
             )
+
+    def _ids(self, values: Array) -> list[str]:
+        """A split file's row numbers are out of order, but still named as ids and all different."""
+        return [
+            name
+            for at, name in enumerate(self._names)
+            if _ID.search(name)
+            and name not in self._kept
+            and at not in self._categories
+            and len(np.unique(values[:, at])) == len(values)
+            and not (values[:, at] % 1).any()
+        ]
 
 
 def _holds_numbers(kind: pa.DataType) -> bool:

@@ -64,6 +64,9 @@ def _format(parts: Sequence[str], request: Request) -> str:
             "Save the data as CSV, Parquet, .npy or Zarr."
         )
 
+    if _follows_documents(request):
+        return "documents"  # as the training set is: any text with commas may look like a table
+
     if len(parts) == 1 and (shown := _format_by_content(parts[0])) != "delimited":
         return shown
 
@@ -81,6 +84,11 @@ def _format(parts: Sequence[str], request: Request) -> str:
             "Name one file, or give a pattern such as folder/*.csv."
         )
     return _format_by_content(parts[0])
+
+
+def _follows_documents(request: Request) -> bool:
+    like = request.like
+    return bool(like and like.kind == "words" and not (like.heading or request.job.input.text))
 
 
 def _format_by_content(url: str) -> str:

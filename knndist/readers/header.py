@@ -176,12 +176,15 @@ def _numbers_are_names(
     """As pandas heads columns 0, 1, 2, and a spectrum 400, 402, 404. None if in doubt."""
     places = [place for place, cell in enumerate(cells) if is_number(cell)]
     head = [cells[place] for place in places]
-    texts_new = texts_new and len(body) >= ENOUGH_ROWS
+    maybe_new, texts_new = texts_new, texts_new and len(body) >= ENOUGH_ROWS
     if len(head) < 2:
         return False
     if head != [str(count) for count in range(len(head))]:
-        rising = all(a < b for a, b in pairwise(number(cell) or 0 for cell in head))
-        return None if texts_new and rising and len(head) > 3 else False
+        values = [number(cell) or 0 for cell in head]
+        rising = all(a < b for a, b in pairwise(values))
+        others = (number(row[place]) or 0 for row in body for place in places)
+        apart = maybe_new and not any(values[0] <= value <= values[-1] for value in others)
+        return None if rising and ((texts_new and len(head) > 3) or apart) else False
     below = [row[place] for row in body for place in places if row[place] not in GAPS]
     if below[: len(head)] == [str(len(head) + count) for count in range(len(head))]:
         return False

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from itertools import count, takewhile
 
 from knndist.errors import InputError, listing
 from knndist.readers.batch import Request
@@ -24,12 +24,18 @@ _INDEX_LEVEL = re.compile(r"__index_level_\d+__")
 
 def lay_out(sheet: Sheet, request: Request) -> Schema:
     """`heading` names the sheet's columns in order, in the training set's spelling if any."""
-    names = [name or f"Unnamed: {place}" for place, name in enumerate(sheet.names)]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
+    names = [name or _unnamed(place, sheet.names) for place, name in enumerate(sheet.names)]
+    if twice := [name for name, times in Counter(names).items() if times > 1]:
         raise InputError(f"{sheet.url} has two columns named {twice[0]!r}. Rename one.")
     if request.like is None or not request.like.heading:
         return _afresh(sheet, names, request)
     return _after(request.like, sheet, names, request)
+
+
+def _unnamed(place: int, taken: Sequence[str]) -> str:
+    """As pandas calls it. A file that pandas saved twice has that name already."""
+    names = (f"Unnamed: {place}{f'.{again}' * bool(again)}" for again in count())
+    return next(name for name in names if name not in taken)
 
 
 def columns_named(asked: Iterable[str], names: Sequence[str]) -> set[str]:
@@ -53,6 +59,8 @@ def _afresh(sheet: Sheet, names: list[str], request: Request) -> Schema:
         held = f"Its columns are {listing(names)}."
         if not sheet.headed:
             held = f'It has no header, so give "first", "last" or a number up to {len(names)}.'
+        if "," in asked:
+            held += ' Write several as ["a", "b"].'
         raise InputError(f"{key} = {asked!r}, but {sheet.url} has no such column. {held}")
 
     def find_all(key: str, asked: Iterable[str]) -> list[str]:

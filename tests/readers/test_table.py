@@ -68,7 +68,7 @@ def test_a_column_that_counts_the_rows_is_refused(read):
     def table(rows):
         return "a,row\n" + "".join(f"{row % 7},{row + 1}\n" for row in range(rows))
 
-    with pytest.raises(InputError, match=r"'row' only counts.*input\.ignore.*input\.keep"):
+    with pytest.raises(InputError, match=r"'row' only numbers.*input\.ignore.*input\.keep"):
         read(table(100))
     assert read(table(100), keep="row").x.shape == (100, 2)
     assert read(table(99)).x.shape == (99, 2)

@@ -1,0 +1,71 @@
+"""Everyday slips that would give a wrong result in silence, or a needless refusal."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import knndist
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(train="train.csv", overwrite=False, **settings):
+        settings = {"out": "run", "search": {"k": 1}} | settings
+        return knndist.run(knndist.Job(train=train, **settings), overwrite=overwrite)
+
+    return run
+
+
+@pytest.fixture
+def table():
+    random = np.random.default_rng(0)
+    return pd.DataFrame({"size": random.random(120), "label": random.choice(["p", "q"], 120)})
+
+
+def test_a_header_of_wavelengths_is_not_taken_for_a_row(run, tmp_path):
+    (tmp_path / "train.csv").write_text("400,410,variety\n.1,.2,a\n.3,.1,b\n.2,.2,a\n.4,.1,b\n")
+    with pytest.raises(knndist.InputError, match="could be a header or a row"):
+        run(input={"label": "last"})
+
+
+def test_measurements_are_not_taken_for_classes(run, table):
+    table.assign(y=table["size"] * 2).rename(columns={"label": "kind"}).to_csv("train.csv")
+    with pytest.raises(knndist.InputError, match=r"120 different labels.*--label.*regression"):
+        run()
+
+
+def test_shuffled_ids_are_not_taken_for_a_feature(run, table):
+    table.assign(PassengerId=range(120)).sample(frac=1, random_state=0).to_csv("train.csv")
+    with pytest.raises(knndist.InputError, match=r"'PassengerId' only numbers the rows"):
+        run()
+
+
+def test_a_table_that_pandas_saved_twice(run, table):
+    table.to_csv("once.csv")
+    pd.read_csv("once.csv").to_csv("train.csv")
+    assert run()["input"]["train"]["columns"] == {"number": 1}
+
+
+def test_accents_typed_in_two_ways_are_one_class(run, tmp_path):
+    (tmp_path / "train.csv").write_text("x,label\n1,K\u00f6ln\n5,Bonn\n")
+    (tmp_path / "test.csv").write_text("x,label\n1,Ko\u0308ln\n")
+    assert run(test="test.csv")["errors"] == 0
+
+
+def test_a_text_with_commas_is_a_document_if_the_training_set_is_text(run, tmp_path):
+    for kind, words in (("ham", "lunch meeting today"), ("spam", "free cash prize")):
+        (tmp_path / "mail" / kind).mkdir(parents=True)
+        for number in range(3):
+            (tmp_path / f"mail/{kind}/{number}").write_text(f"Subject: {words}\n\n{words}")
+    (tmp_path / "new.txt").write_text("Hello, free cash prize\nclick now, winner\n")
+    assert run("mail", test="new.txt")["predicted"] == [0, 1]
+
+
+def test_new_rows_need_no_group_when_it_serves_to_choose_k(run, table):
+    table.assign(patient=np.arange(120) // 4).to_csv("train.csv")
+    table.to_csv("test.csv")
+    assert run(test="test.csv", search={"k": "auto", "exclude": "patient"})["rows"] == 120
+    with pytest.raises(knndist.InputError, match="lacks the group column"):
+        run(test="test.csv", search={"exclude": "patient"}, out="other")
