@@ -1,5 +1,8 @@
 """The search as a Dask array: top-k for each chunk pair, then a tree of merges."""
 
+import time
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -16,6 +19,9 @@ from knndist.methods.folds import Folded, search_by_fold
 from knndist.methods.nearest import CANDIDATE, merge
 from knndist.methods.search import Question, Roster, Watcher, search
 from knndist.rows import Array, LazyRows, spans
+
+_NEWS_A_SECOND = 50
+"""Of progress, from all cores together."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,9 @@ def neighbours(
         _chunks(train, plan.train_chunk, "train"),
     )
     pair_task = search_by_fold if isinstance(test.rows, Folded) else search
-    top_k = partial(pair_task, question=question, block_rows=plan.block_rows, watcher=watcher)
+    top_k = partial(pair_task, question=question, block_rows=plan.block_rows)
+    if watcher:
+        top_k = partial(_watched, top_k, watcher, plan.workers.cores / _NEWS_A_SECOND)
     name, tasks = unique("search"), dict[Any, Any]()
     for i, (span, *asking) in enumerate(queries.each):
         within = DataNode(None, None if bound is None else bound[span])
@@ -61,6 +69,27 @@ def neighbours(
     heights = tuple(span.stop - span.start for span, *_ in queries.each)
     chunks = heights, (question.k,) * len(rows.each)
     return _merged(DaskArray(graph, name, chunks, meta=np.empty((0, 0), CANDIDATE)), question.k)
+
+
+def _watched(top_k: Callable[..., Array], watcher: Watcher, pause: float, *pair: Any) -> Array:
+    """News of every block, from every core, would be most of the scheduler's work."""
+    untold, told = Counter[str](), time.monotonic()
+
+    def tell() -> None:
+        while untold:
+            kernel, pairs = untold.popitem()
+            watcher(pairs, kernel)
+
+    def note(pairs: int, kernel: str) -> None:
+        nonlocal told
+        untold[kernel] += pairs
+        if time.monotonic() - told > pause:
+            told = time.monotonic()
+            tell()
+
+    found = top_k(*pair, watcher=note)
+    tell()
+    return found
 
 
 class _Chunks(NamedTuple):

@@ -58,8 +58,8 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
 
 def _chunks(plan: Plan, costs: Costs) -> dict[str, Any]:
     """If the search keeps the pace that was measured."""
-    pairs = plan.test_chunk * plan.train_chunk
-    pace = Pace(pairs / costs.seconds(plan.test_chunk, plan.train_chunk, plan.k))
+    lane = plan.train.rows / plan.lanes
+    pace = Pace(plan.test_chunk * lane / costs.seconds(plan.test_chunk, lane, plan.k))
     rows, _ = next_window(plan, plan.test_chunk, plan.train.rows, plan.lanes, pace, bounded=True)
     windows = math.ceil(plan.train.rows / rows)
     merged = math.ceil(plan.train_chunks / windows)

@@ -176,6 +176,7 @@ def contents(url: str) -> dict[str, dict[str, Any]]:
     return {
         name.removeprefix(path).lstrip("/"): found[name] or filesystem.info(name)
         for name in sorted(found)
+        if found[name].get("type") != "directory"  # some object stores keep empty ones
     }
 
 

@@ -1,0 +1,56 @@
+"""What a kill can leave behind, and a disk that fills up."""
+
+import os
+import shutil
+import subprocess
+import threading
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+
+def write_tables(folder, train_rows=400, test_rows=120, width=10):
+    random = np.random.default_rng(0)
+    for name, rows in (("train", train_rows), ("test", test_rows)):
+        labels = random.integers(0, 2, (rows, 1))
+        table = np.c_[random.integers(0, 9, (rows, width)) + labels, labels]
+        header = ",".join([*(f"x{at}" for at in range(width)), "label"])
+        np.savetxt(Path(folder) / f"{name}.csv", table, "%d", ",", header=header, comments="")
+
+
+@contextmanager
+def moments(run, copies):
+    """Copies the folder `run` before each file in it is renamed or removed, as a kill would find it."""
+    taken, lock = [], threading.Lock()
+
+    def before(change):
+        def changed(*arguments, **options):
+            with lock:
+                taken.append(Path(copies) / str(len(taken)))
+                shutil.copytree(run, taken[-1], ignore=shutil.ignore_patterns("leases"))
+                return change(*arguments, **options)
+
+        return changed
+
+    with ExitStack() as patches:
+        for name in ("rename", "unlink", "remove"):
+            patches.enter_context(patch.object(os, name, before(getattr(os, name))))
+        yield taken
+
+
+def go_back(run, moment):
+    shutil.rmtree(run)
+    shutil.copytree(moment, run)
+
+
+@contextmanager
+def small_disk(folder, size):
+    """Yields a function that gives it another size. Mounting takes root."""
+    Path(folder).mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder], check=True)
+    try:
+        yield lambda size: subprocess.run(["mount", f"-oremount,size={size}", folder], check=True)
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
