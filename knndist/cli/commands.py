@@ -42,9 +42,7 @@ def main() -> None:
 @options.searching
 @options.voting
 @options.overwriting
-@options.printing
-@options.placing
-@options.chunking
+@options.running
 def classify(**flags: Any) -> None:
     """Classify TEST by its neighbours in TRAIN, and score the result.
 
@@ -58,9 +56,7 @@ def classify(**flags: Any) -> None:
 @options.sources
 @options.searching
 @options.overwriting
-@options.printing
-@options.placing
-@options.chunking
+@options.running
 def search(**flags: Any) -> None:
     """Find the neighbours only. It needs no labels."""
     _run(flags | {"command": "search"})
@@ -72,9 +68,7 @@ def search(**flags: Any) -> None:
 @options.searching
 @options.voting
 @options.overwriting
-@options.printing
-@options.placing
-@options.chunking
+@options.running
 def run(**flags: Any) -> None:
     """Run a job file. Flags overrule its keys."""
     _run(flags)
@@ -83,9 +77,7 @@ def run(**flags: Any) -> None:
 @main.command()
 @click.argument("job_file", metavar="JOB.toml")
 @options.searching
-@options.printing
-@options.placing
-@options.chunking
+@options.running
 def plan(**flags: Any) -> None:
     """Show a job's chunks, tasks, memory, disk and time, without running it."""
     from knndist.cli.session import session
@@ -119,9 +111,7 @@ def ingest(**flags: Any) -> None:
 @options.elsewhere
 @options.searching
 @options.overwriting
-@options.printing
-@options.placing
-@options.chunking
+@options.running
 def compare(**flags: Any) -> None:
     """Set k-NN, with its best k, beside logistic models, and choose among those."""
     from knndist.cli.session import session
@@ -137,9 +127,7 @@ def compare(**flags: Any) -> None:
 @click.argument("job_file", metavar="JOB.toml")
 @options.elsewhere
 @options.searching
-@options.printing
-@options.placing
-@options.chunking
+@options.running
 def diagnose(**flags: Any) -> None:
     """Do distances mean anything here? What would projection cost? Is a class inside another?"""
     from knndist.cli.session import session

@@ -66,6 +66,7 @@ chunking = _together(
     click.option("--train-chunk", type=_COUNT, metavar="ROWS", help="For experts."),
     click.option("--test-chunk", type=_COUNT, metavar="ROWS", help="For experts."),
 )
+running = _together(printing, placing, chunking)
 sources = _together(
     click.argument("train"),
     click.argument("test", required=False),

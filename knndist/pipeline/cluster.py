@@ -1,8 +1,8 @@
 """A client: of a scheduler in this process, which is closed to others, or of one given to us."""
 
+import asyncio
 import json
 import logging
-import ssl
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Client, Scheduler, SpecCluster, Worker
+from dask.utils import parse_timedelta
+from distributed import Client, Scheduler, Security, SpecCluster, Worker, connect
 from distributed.comm import inproc
 
 from knndist.errors import InputError
@@ -75,19 +76,26 @@ def given_client(address: str | None, scheduler_file: str | None) -> Iterator[Cl
     if address.startswith("tls://") and not dask.config.get("distributed.comm.tls.client.cert"):
         raise InputError(f"{address} needs a certificate. Set {_TLS_KEYS}.")
     try:
+        asyncio.run(_knock(address))
         client = Client(address, set_as_default=False)
     except (OSError, ValueError, RuntimeError) as error:
-        cause = error.__cause__ or error
-        is_tls = address.startswith("tls://") or isinstance(cause, ssl.SSLError)
+        cause = str(error.__cause__ or error) or "it is silent, as the dashboard's port would be"
         raise InputError(
             f"no scheduler answers at {address} ({cause}). "
-            f"Check the address{f', and {_TLS_KEYS}' * is_tls}."
+            f"Check the address, and for tls:// also {_TLS_KEYS}."
         ) from None
     try:
         yield client
     finally:
         with suppress(OSError):  # the scheduler may be gone
             client.close(timeout=2)
+
+
+async def _knock(address: str) -> None:
+    """A client would wait for ever at a port that opens but never greets."""
+    seconds = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+    opening = connect(address, **Security().get_connection_args("client"))
+    await (await asyncio.wait_for(opening, seconds + 1)).close()
 
 
 def _address_in(scheduler_file: Path) -> str:

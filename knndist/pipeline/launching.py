@@ -1,6 +1,7 @@
 """Brings up the cluster that the flags ask for, and takes it down again."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing
 from functools import cached_property
@@ -20,6 +21,8 @@ from knndist.pipeline.supervisor import Order, Standby
 from knndist.readers.archives import is_archive
 from knndist.storage import files
 from knndist.storage.trees import is_zarr
+
+_REMOTE_ICON = re.compile(rb'<link rel="shortcut icon"[^>]*>')
 
 
 class Launcher:
@@ -74,6 +77,8 @@ class Launcher:
         if self._report:
             with client.as_current():
                 self._report.__exit__(None, None, None)
+            page = files.read(self._report.filename) or b""
+            files.write(self._report.filename, _REMOTE_ICON.sub(b"", page, count=1))
 
     def _start(self) -> tuple[Client, Crew | None]:
         enter, page = self._cleanup.enter_context, self.resources.dashboard_address

@@ -12,7 +12,7 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, replace
 from typing import Any, Self
@@ -105,7 +105,7 @@ class Jobs:
             raise InputError(
                 "--cluster slurm needs dask-jobqueue. Install knndist with its slurm extra."
             ) from None
-        self._kind: Any = SLURMJob
+        self._kind: Callable[..., Any] = SLURMJob
         self._size = _job_size(resources)
         sample = self._kind("", **self._size)
         self._processes: int = sample.worker_processes

@@ -24,7 +24,9 @@ def local_bits(stores):
 
 
 @pytest.fixture
-def trial(tmp_path, stores, local_bits):
+def trial(tmp_path, stores, local_bits, lacking):
+    if not shutil.which("ss"):
+        lacking("install iproute2")
     trial = Trial(tmp_path, stores, local_bits)
     yield trial
     trial.end_processes()

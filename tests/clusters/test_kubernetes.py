@@ -83,7 +83,7 @@ def pod(trial, hosts, secret):
     return start
 
 
-def test_unlike_workers_join_and_leave_and_the_scheduler_is_killed(trial, pod):
+def test_unlike_workers_join_and_leave_and_the_scheduler_is_killed(trial, pod, hosts):
     if "avx2" not in kernels.available():
         pytest.skip("this CPU has no AVX2")
     trial.shut_gate()
@@ -100,7 +100,7 @@ def test_unlike_workers_join_and_leave_and_the_scheduler_is_killed(trial, pod):
     eventually(lambda: second.pid in trial.held(), job)
     third = pod("worker", 2, KNNDIST_KERNEL="float")
     eventually(lambda: third.pid in trial.held() and trial.status().get("cores") == 5, job)
-    assert {ip for ip, port in trial.listening() if port == 5787} == {"127.0.0.1"}
+    assert {ip for ip, port in trial.listening(hosts) if port == 8787} == {"127.0.0.1"}
     second.kill()
     eventually(lambda: "has left" in job.log.read_text(), job)
     trial.open_gate()

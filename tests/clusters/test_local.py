@@ -4,12 +4,16 @@ import json
 import os
 import re
 import signal
+import socket
+import ssl
 import time
-from http.client import HTTPConnection
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException
+from itertools import product
 
 import dask
 import pytest
-from distributed import Client
+from distributed import Security
 
 from knndist.pipeline.settings import throw_away_tls
 from tests.clusters.trial import eventually
@@ -24,6 +28,20 @@ def get(port, path):
     return answer.status, answer.read().decode()
 
 
+def is_a_site_with_no_pages(port):
+    with suppress(OSError, HTTPException):
+        return json.loads(get(port, "/sitemap.json")[1]) == {"paths": ["/sitemap.json"]}
+    return False
+
+
+def first_answer(port, context):
+    """A stranger trusts anyone, so that a refusal can only be the server's."""
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    plain = socket.create_connection(("127.0.0.1", port), timeout=120)
+    with context.wrap_socket(plain, suppress_ragged_eofs=False) as connection:
+        return connection.recv(1)
+
+
 def dashboard_port(process):
     return int(re.search(r"Dashboard: http://127.0.0.1:(\d+)/status", process.log.read_text())[1])
 
@@ -31,9 +49,9 @@ def dashboard_port(process):
 def test_one_worker_has_only_read_only_pages_and_stops_on_ctrl_c(trial, cli):
     process = trial.start_held("--workers=1", "--dashboard=0")
     page = dashboard_port(process)
-    (pageless,) = trial.listening() - {("127.0.0.1", page)}
-    assert pageless.ip == "127.0.0.1"
-    assert json.loads(get(pageless.port, "/sitemap.json")[1]) == {"paths": ["/sitemap.json"]}
+    ((address, pageless),) = trial.listening() - {("127.0.0.1", page)}
+    assert address == "127.0.0.1"
+    assert is_a_site_with_no_pages(pageless)
     assert "embed_items" in get(page, "/status")[1]
     for acting in ("/hardware", "/api/v1/retire_workers", f"/proxy/{page}/127.0.0.1/status"):
         assert get(page, acting)[0] == 404
@@ -60,15 +78,15 @@ def test_one_worker_has_only_read_only_pages_and_stops_on_ctrl_c(trial, cli):
 
 def test_a_killed_worker_is_replaced_and_strangers_are_refused(trial):
     process = trial.start_held("--workers=2", "--threads=1", "--dashboard=off", workers=2)
-    assert {address.ip for address in trial.listening()} == {"127.0.0.1"}
+    assert {address for address, _ in trial.listening()} == {"127.0.0.1"}
     assert trial.exposed_keys() == []
-    for _, port in trial.listening():
-        for protocol, settings in (("tcp", {}), ("tls", throw_away_tls())):
-            with (
-                dask.config.set(settings),
-                pytest.raises(OSError, match=r"(?i)timed out|TLS|SSL|closed"),
-            ):
-                Client(f"{protocol}://127.0.0.1:{port}", timeout=0.1, set_as_default=False)
+    for_work = [port for _, port in trial.listening() if not is_a_site_with_no_pages(port)]
+    assert len(for_work) == 3
+    with dask.config.set(throw_away_tls()):
+        another_runs = Security().get_connection_args("client")["ssl_context"]
+    for port, context in product(for_work, [ssl.create_default_context(), another_runs]):
+        with pytest.raises((ssl.SSLError, ConnectionResetError)):
+            first_answer(port, context)
 
     os.kill(trial.held()[0], signal.SIGKILL)
     eventually(lambda: len(trial.held()) == 3 and "has left" in process.log.read_text(), process)

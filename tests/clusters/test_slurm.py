@@ -90,7 +90,7 @@ def configure(trial, *lines):
     (trial.folder / "dask/mine.yaml").write_text(f"jobqueue: {{slurm: {{{settings}}}}}")
 
 
-def test_an_allocation_stops_before_its_wall_time_and_a_requeue_resumes_it(slurm, trial):
+def test_an_allocation_stops_before_its_wall_time_and_a_requeue_resumes_it(slurm, trial, hosts):
     trial.shut_gate()
     size = "--cpus-per-task=1", "--mem=1G", "--output=job.log", "--parsable"
     script = ROOT / "deploy/slurm/knndist.sbatch"
@@ -99,7 +99,7 @@ def test_an_allocation_stops_before_its_wall_time_and_a_requeue_resumes_it(slurm
     eventually(lambda: len(trial.held()) == 2 or slurm.is_idle())
     eventually(lambda: "Workers: 2, with 2 threads" in log.read_text() or slurm.is_idle())
     assert "ssh -N -L 8787:127.0.0.1:8787" in log.read_text()
-    assert {ip for ip, _ in trial.listening()} <= {"127.0.0.1", "10.77.0.2", "10.77.0.3"}
+    assert {ip for ip, _ in trial.listening(hosts)} == {"127.0.0.1", "10.77.0.2", "10.77.0.3"}
     assert trial.exposed_keys() == []
 
     slurm("scancel", "--batch", "--signal=USR1", job)
@@ -109,18 +109,21 @@ def test_an_allocation_stops_before_its_wall_time_and_a_requeue_resumes_it(slurm
     assert trial.processes() == []
 
     trial.open_gate()
-    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")  # it would wait two minutes
+    # It would wait two minutes. A node refuses a job in the very second that it last ended.
+    slurm("scontrol", "update", f"JobId={job}", "StartTime=now+2")
     eventually(slurm.is_idle)
-    assert job in slurm.jobs("completed"), log.read_text()
+    assert job in slurm.jobs("completed"), log.read_text() + slurm("scontrol", "show", "job")
     assert trial.has_local_bits()
 
 
-def test_jobs_that_end_are_replaced_and_kill_9_leaves_none_in_the_queue(slurm, trial):
+def test_jobs_that_end_are_replaced_and_kill_9_leaves_none_in_the_queue(slurm, trial, hosts):
     configure(trial, "job-extra-directives: [--exclusive]")  # so the third has to wait
     flags = "--cluster=slurm", "--workers=3"
     process = trial.start_held(*flags, on=slurm.login, workers=2)
     eventually(lambda: "Workers: 2" in process.log.read_text(), process)
-    assert {ip for ip, _ in trial.listening()} <= {"127.0.0.1", *(f"10.77.0.{n}" for n in "123")}
+    sockets = trial.listening(hosts)
+    assert sum(ip == "127.0.0.1" for ip, _ in sockets) == 3  # HTTP: the scheduler's, each worker's
+    assert len({port for ip, port in sockets if ip != "127.0.0.1"}) == 5  # TLS: and each nanny's
     assert trial.exposed_keys() == []
     slurm("scancel", *slurm.jobs("pending"))
     eventually(lambda: "takes its place" in process.log.read_text(), process)

@@ -93,12 +93,15 @@ class Trial:
                     found.append(process)
         return found
 
-    def listening(self):
-        sockets = []
-        for process in self.processes():
-            with suppress(psutil.NoSuchProcess):
-                sockets += process.net_connections("tcp")
-        return {socket.laddr for socket in sockets if socket.status == psutil.CONN_LISTEN}
+    def listening(self, hosts=((),)):
+        """Each (address, port) of these hosts. Slurm's `srun` has ports and guards of its own."""
+        ours, found = {f"pid={process.pid}," for process in self.processes()}, set()
+        for host in hosts:
+            for line in subprocess.check_output([*host, "ss", "-Htulpn"], text=True).splitlines():
+                if any(pid in line for pid in ours) and '"srun"' not in line:
+                    address, _, port = line.split()[4].rpartition(":")
+                    found.add((address, int(port)))
+        return found
 
     def exposed_keys(self):
         """In files, and in command lines, which every user can read."""

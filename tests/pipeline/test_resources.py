@@ -1,9 +1,14 @@
+import socket
+
+import dask
 import pytest
 from click.testing import CliRunner
 
 from knndist.cli import main
+from knndist.errors import InputError
 from knndist.graphs.memory import MIB, Workers
 from knndist.pipeline import slurm
+from knndist.pipeline.cluster import given_client
 from knndist.pipeline.resources import Allowance, Resources, allowance, cgroup_limits, pooled
 
 
@@ -112,3 +117,11 @@ def test_a_folder_without_a_run_has_no_status(tmp_path):
     done = CliRunner().invoke(main, ["status", str(tmp_path)])
     assert (done.exit_code, list(tmp_path.iterdir())) == (2, [])
     assert "holds no run" in done.output
+
+
+def test_a_port_that_never_greets_is_given_up():
+    impatient = dask.config.set({"distributed.comm.timeouts.connect": "0.1s"})
+    with socket.create_server(("127.0.0.1", 0)) as silent, impatient:
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(InputError, match="no scheduler answers"), given_client(address, None):
+            pass
