@@ -12,10 +12,10 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import dask
 from distributed.utils import get_ip, get_ip_interface
@@ -105,7 +105,7 @@ class Jobs:
             raise InputError(
                 "--cluster slurm needs dask-jobqueue. Install knndist with its slurm extra."
             ) from None
-        self._kind: Callable[..., Any] = SLURMJob
+        self._kind = cast("Any", SLURMJob)
         self._size = _job_size(resources)
         sample = self._kind("", **self._size)
         self._processes: int = sample.worker_processes

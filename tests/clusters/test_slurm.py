@@ -76,6 +76,8 @@ def slurm(hosts, lacking):
             start(hosts[2], "slurmd", "-D", "-N", "b")
             eventually(lambda: slurm("sinfo", "--noheader", "--format=%D %T") == "2 idle\n")
             yield slurm
+            slurm("scancel", "--me")  # what a failed test left would outlive the daemons
+            eventually(slurm.is_idle)
         finally:
             for daemon in reversed(daemons):
                 daemon.terminate()
