@@ -58,9 +58,10 @@ class Scan:
     def screen(self) -> Screen:
         queries, metric, k = self._queries.points, self._question.metric, self._question.k
         count, width = queries.rows.shape
+        nearest = self.nearest  # with `self` in it, `reach` would keep all alive until a collection
 
         def reach() -> Array:
-            return metric.reach(width, self.nearest.worst())
+            return metric.reach(width, nearest.worst())
 
         if metric.fits_tree and not kernels.forced() and TreeScreen.suits(queries, self._rows, k):
             return TreeScreen(queries, k, reach)
