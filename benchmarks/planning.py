@@ -8,7 +8,11 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
+from benchmarks import data
 from benchmarks.jobs import job_file, knndist, write_dense, write_sparse
+from tests.runs import write_store
 
 
 def dense(rows, test_rows, width, dtype="f4", chunks=None, **settings):
@@ -25,14 +29,23 @@ def metric(name, **search):
     return {"search": {"metric": name, **search}}
 
 
+def fashion_mnist():
+    def write(at, path, seed=0):
+        images, labels = data.fashion_mnist()[at : at + 2]
+        return write_store(path, np.tile(images, (1 + at * 4, 1)), np.tile(labels, 1 + at * 4))
+
+    return partial(write, 0), partial(write, 2), {}
+
+
 CASES = {
     "tiny": dense(1000, 100, 8),
     "float32": dense(1_000_000, 20_000, 128),
     "float64": dense(100_000, 20_000, 768, "f8"),
     "float16": dense(1_000_000, 20_000, 128, "f2"),
-    "uint8": dense(200_000, 20_000, 784, "u1"),
+    "uint8": dense(200_000, 10_000, 784, "u1"),
+    "fashion-mnist": fashion_mnist(),
     "int64": dense(2_000_000, 20_000, 32, "i8"),
-    "narrow": dense(5_000_000, 10_000, 4),
+    "narrow": dense(10_000_000, 100_000, 4),
     "wide": dense(2000, 2000, 50_000),
     "few-queries": dense(4_000_000, 100, 128),
     "few-rows": dense(1000, 2_000_000, 32),

@@ -37,10 +37,10 @@ def hollow(path, rows):
     group, random = zarr.create_group(path), np.random.default_rng(rows)
     x = group.create_array("X", shape=(rows, WIDTH), dtype="f4", chunks=(CHUNK_ROWS, WIDTH))
     group.create_array("y", shape=(rows,), dtype="u1")
-    for runs in (4, 8):
-        for run in range(runs):
-            start = rows * run // runs // CHUNK_ROWS * CHUNK_ROWS
-            x[start : start + CHUNK_ROWS] = random.standard_normal((CHUNK_ROWS, WIDTH), np.float32)
+    for run in range(8):
+        start = rows * run // 8 // CHUNK_ROWS * CHUNK_ROWS
+        values = random.standard_normal((3 * CHUNK_ROWS, WIDTH), np.float32)
+        x[start : start + len(values)] = values
     return path
 
 

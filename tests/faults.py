@@ -22,7 +22,7 @@ def write_tables(folder, train_rows=400, test_rows=120, width=10):
 
 @contextmanager
 def moments(run, copies):
-    """Copies the folder `run` before each file in it is renamed or removed, as a kill would find it."""
+    """Copies the folder `run` before each rename or removal, as a kill would leave it."""
     taken, lock = [], threading.Lock()
 
     def before(change):

@@ -1,6 +1,8 @@
-"""What a worker may hold, and what a search holds. benchmarks/memory.py checks the figures."""
+"""What a worker may hold, and what a search holds. benchmarks/planning.py checks the figures."""
 
+import ctypes
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,11 +11,12 @@ from dask.array.core import Array as DaskArray
 
 from knndist.graphs.rows import Source
 from knndist.rows import LazyRows, values_per_row
+from knndist.storage.arrays import DECODED_BYTES
 
 MIB = 1 << 20
 
-PROCESS_BYTES = 290 * MIB
-"""Python with Dask, Zarr and Numba loaded."""
+PROCESS_BYTES = 310 * MIB
+"""Python with Dask, Zarr and Numba loaded, after compiling the kernels."""
 
 LEAST_TASK_BYTES = 48 * MIB
 """What the stages take whose blocks have a fixed size: reading, learning and voting."""
@@ -24,7 +27,13 @@ COMFORT, BRINK = 0.6, 0.9
 CANDIDATE_BYTES = 24
 
 _SCREEN_BYTES = 24 * MIB
-_DECODED_AT_ONCE = 10
+_M_ARENA_MAX = -8
+
+
+def share_one_heap() -> None:
+    """glibc gives each of Zarr's threads a heap of its own, and each keeps what it has freed."""
+    with suppress(AttributeError, OSError, TypeError):  # another C library
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 @dataclass(frozen=True)
@@ -92,12 +101,8 @@ class Shape:
     def decoding_bytes(self, rows: int) -> int:
         """The stored chunks that Zarr works on together, each both packed and unpacked."""
         height, width = self.stored_chunk[0], self.stored_chunk[-1]
-        down = min(math.ceil(rows / height), math.ceil(self.rows / height))
-        return (
-            2
-            * min(down * math.ceil(self.width / width), _DECODED_AT_ONCE)
-            * self.stored_chunk_bytes
-        )
+        touched = math.ceil(rows / height) * math.ceil(self.width / width) * self.stored_chunk_bytes
+        return 2 * max(self.stored_chunk_bytes, min(touched, DECODED_BYTES))
 
 
 @dataclass(frozen=True)

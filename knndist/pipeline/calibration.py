@@ -23,7 +23,7 @@ from knndist.rows import Array, Block, LazyRows, is_sparse
 
 T = TypeVar("T")
 
-TRIAL_SECONDS = 0.2
+TRIAL_SECONDS = 0.25
 _MOST_QUERIES, _PROJECTED_CELLS = 8192, 1 << 24
 
 
@@ -34,7 +34,7 @@ def measured(inputs: Inputs, plan: Plan) -> tuple[Costs, float]:
         Costs.guessed,
     )
     sample = partial(_sample, projector_of(inputs), timed)
-    rows = sample(inputs.sets[0], inputs.train.name, plan.block_rows)
+    rows = sample(inputs.sets[0], inputs.train.name, 2 * plan.block_rows)
     queries = sample(inputs.sets[-1], inputs.queries.name, min(plan.test_chunk, _MOST_QUERIES))
     costs = Trials(queries.block, rows.block, inputs.search()[2], plan, timed).costs()
     costs = costs._replace(
@@ -117,7 +117,7 @@ class Trials:
         while (queries, rows) != (most_queries, most_rows):
             if self.timed(partial(self._search, queries, rows), 1)[1] > TRIAL_SECONDS:
                 break
-            if queries == most_queries or rows < min(most_rows, 32 * queries + 4 * self.plan.k):
+            if queries == most_queries or rows < min(most_rows, queries + 4 * self.plan.k):
                 rows = min(2 * rows, most_rows)
             else:
                 queries = min(2 * queries, most_queries)
@@ -132,7 +132,7 @@ class Trials:
         # The bound that the queries have for most of the real search, as near as the sample gets.
         rank = min(k, max(1, round(k * rows / self.plan.train.rows)))
         bound = found["distance"][:, min(k - 1, rank - 1 + self.question.leave_one_out)]
-        few_queries, few_rows = max(1, queries // 16), max(1, rows // 16)
+        few_queries, few_rows = max(1, queries // 4), max(1, rows // 8)
         for asked, seen in ((queries, rows), (few_queries, rows), (queries, few_rows)):
             _, seconds = self.timed(partial(self._search, asked, seen, bound[:asked]))
             yield [asked, seen, asked * seen, asked * rank * seen / rows], seconds

@@ -1,7 +1,7 @@
 """Zarr arrays as lazy rows, and the checksummed arrays that knndist writes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -12,10 +12,11 @@ import zarr
 from zarr.abc.store import ByteRequest, Store
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.core.buffer.cpu import NDBuffer
 from zarr.storage import StorePath, WrapperStore
 
 from knndist.errors import DamageError, InputError, KnndistError
-from knndist.rows import Array, LazyRows
+from knndist.rows import Array, LazyRows, aligned_spans
 from knndist.storage import files
 from knndist.storage.zarr_store import ZarrStore
 
@@ -26,6 +27,8 @@ MARK = "knndist"
 """The attribute that tells our groups and arrays from a user's."""
 
 CHUNK_BYTES = 4 << 20
+DECODED_BYTES = 8 << 20
+"""Of stored chunks, the most that one read works on at once, unless a single one is larger."""
 
 Group = zarr.Group
 ZarrArray = zarr.Array[Any]
@@ -109,7 +112,14 @@ class StoredArray(LazyRows):
         if MARK in array.attrs:
             strict = StorePath(_EveryChunk(array.store), array.path)
             array = zarr.Array(zarr.AsyncArray(array.metadata, strict))
-        return np.asarray(array[_slices(window)])
+        tiles = list(product(*map(_cuts, window, _tile(array.chunks, window, self.dtype.itemsize))))
+        if len(tiles) < 2:
+            return np.asarray(array[_slices(window)])
+        values = np.empty(tuple(map(len, window)), self.dtype)
+        for tile in tiles:
+            within = tuple(axis[cut] for axis, cut in zip(window, tile, strict=True))
+            array.get_basic_selection(_slices(within), out=NDBuffer.from_numpy_array(values[tile]))
+        return values
 
     def _name_the_bad_chunk(self) -> None:
         sizes = self.array.chunks
@@ -133,6 +143,22 @@ class StoredArray(LazyRows):
                     f"{self.url}/{self.array.metadata.encode_chunk_key(place)} is damaged: "
                     f"{cause}. Restore the store, or make it again from its source."
                 ) from None
+
+
+def _tile(chunk: tuple[int, ...], window: tuple[range, ...], itemsize: int) -> list[int]:
+    """Whole chunks, as many as may be decoded at once. Zarr would take ten, of any size."""
+    room, sizes = max(1, DECODED_BYTES // (math.prod(chunk) * itemsize)), list[int]()
+    if room >= 10:
+        return [max(1, axis.stop) for axis in window]
+    for size, axis in zip(chunk[::-1], window[::-1], strict=True):
+        count = max(1, min(room, math.ceil(axis.stop / size)))
+        sizes.insert(0, size * count)
+        room //= count
+    return sizes
+
+
+def _cuts(axis: range, step: int) -> Iterator[slice]:
+    return aligned_spans(len(axis), step, axis.start)
 
 
 def _slices(window: tuple[range, ...]) -> tuple[slice, ...]:
