@@ -42,6 +42,7 @@ def session(
         job = _job(flags)
         with _importing():
             import_module("knndist.pipeline.run")
+            from knndist.graphs.memory import share_one_heap
             from knndist.pipeline.resources import Resources
             from knndist.pipeline.runner import Runner
 
@@ -51,6 +52,7 @@ def session(
                 json.dumps(result) if as_json else printable(redacted(summary(result, job)))
             )
 
+        share_one_heap()
         logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it would repeat our message
         resources = Resources(**{field.name: flags.get(field.name) for field in fields(Resources)})
         with closing(Runner(resources)) as runner:

@@ -10,6 +10,7 @@ from knndist.graphs.rows import Source
 from knndist.kernels.projection import PANEL, TILE_BYTES
 from knndist.methods.projection import Projector, needs_copy, power_of_two_from
 from knndist.rows import LazyRows, values_per_row
+from knndist.storage.arrays import DECODED_BYTES
 
 READ_BYTES = 32 << 20
 """A larger read is no faster."""
@@ -19,9 +20,6 @@ _SUMS_BYTES = 4 << 20
 
 _LEAST_ROWS = 1024
 """Every chunk of rows draws R anew. With this many, that is a small part of its time."""
-
-_DECODED_AT_ONCE = 10
-"""Stored chunks that Zarr works on together, each held both packed and unpacked."""
 
 
 @dataclass(frozen=True)
@@ -126,5 +124,6 @@ def _read_bytes(rows: Source, height: int, width: int) -> int:
         min(math.ceil((length - 1) / size) + 1, math.ceil(whole / size))
         for length, size, whole in zip((height, width), chunk, rows.shape, strict=True)
     )
-    decoded = 2 * min(touched, _DECODED_AT_ONCE) * math.prod(chunk) * itemsize
+    size = math.prod(chunk) * itemsize  # each is held both packed and unpacked
+    decoded = 2 * min(touched * size, max(size, DECODED_BYTES))
     return height * width * (extra + blocks * itemsize) + decoded
