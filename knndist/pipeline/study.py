@@ -93,6 +93,6 @@ class Study:
 @contextmanager
 def studying(job: Job, name: str, runner: Runner) -> Iterator[Study]:
     started, sources = time.perf_counter(), reuse.of_sources(job)
-    with RunFolder(job.out).held() as folder:
+    with RunFolder(job.out).held() as folder, runner.working_in(folder, job.train, job.test):
         folder.claim(name)
         yield Study(folder, name, sources, runner, started)
