@@ -57,11 +57,15 @@ def plan_summary(plan: Result, job: Job) -> str:
         ("Workers", f"{plan['workers']:,} × {counted(plan['threads'], 'thread')}"),
         ("Memory", f"at most {peak} of {limit} for each worker"),
         ("Disk", f"about {size(plan['disk_bytes'])}"),
+        ("Reading", f"{size(plan['read_bytes'])} of training rows, over all passes"),
         ("Time", f"about {duration(plan['search_seconds'])} for the search"),
     ]
     if projection := plan.get("projection"):
         widths = f"{projection['from']:,} to {projection['dimensions']:,} columns"
         lines.insert(0, ("Projection", f"{widths}, in {counted(projection['tasks'], 'task')}"))
+        lines.append(("", f"and {duration(projection['seconds'])} for the projection"))
+    if "tuning_seconds" in plan:
+        lines.append(("", f"and {duration(plan['tuning_seconds'])} to tune on the training set"))
     return table(lines, "<")
 
 
