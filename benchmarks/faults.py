@@ -18,9 +18,9 @@ from unittest.mock import patch
 
 import knndist
 from benchmarks import jobs
-from knndist.graphs import windows
+from knndist.pipeline import searching
 from tests import s3
-from tests.faults import go_back, moments, write_tables
+from tests.faults import go_back, halves, moments, write_tables
 from tests.runs import bits, start, wait_for
 
 FLAGS = ["--set=projection.dimensions=32", "--test-chunk=2000", "--train-chunk=4000", "-k25"]
@@ -62,7 +62,7 @@ def kills(count, chance):
     print(f"The same bits after every kill. They landed in: {dict(landed)}")
 
 
-@patch.object(windows, "_BLIND_CELLS", 100_000)  # so that small sets have checkpoints too
+@patch.object(searching, "next_window", halves)  # so that small sets have checkpoints too
 def every_moment(count, chance):
     def run(dimensions):
         settings = {"projection": {"dimensions": dimensions}, "features": {"scale": "standard"}}

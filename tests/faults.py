@@ -54,3 +54,8 @@ def small_disk(folder, size):
         yield lambda size: subprocess.run(["mount", f"-oremount,size={size}", folder], check=True)
     finally:
         subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def halves(plan, queries, left, lanes, pace, *, bounded):
+    """In place of `next_window`, so that a small search has a checkpoint too."""
+    return min(left, plan.train.rows // 2 + 1), plan

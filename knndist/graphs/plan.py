@@ -36,6 +36,8 @@ class Plan:
     test_chunk: int
     train_chunk: int
     block_rows: int
+    screened: bool = False
+    """The metric is known to have a screen on every CPU, so a first window may be long."""
 
     @property
     def test_chunks(self) -> int:

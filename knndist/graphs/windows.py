@@ -9,6 +9,8 @@ from knndist.graphs.plan import FEWEST_QUERIES, WINDOW_SECONDS, Plan
 _BLIND_CELLS = 1 << 32
 """Pairs × columns for a task whose speed is unknown: about a minute under the slowest metric."""
 
+_SCREEN_GAIN = 512
+
 _MOST_WAVES, _MOST_WAITING_BYTES = 64, 8 * MIB
 
 
@@ -29,15 +31,17 @@ def next_window(
 ) -> tuple[int, Plan]:
     """How many of the `left` training rows come next, and the plan that cuts them into tasks.
 
-    Lanes that each start from nothing repeat each other's work. So a long search begins with a
+    Many lanes that each start from nothing repeat each other's work. So a long search begins with a
     short window that is cut along the queries instead, and gives all later tasks a bound.
     """
     blind = math.ceil(_BLIND_CELLS / ((queries + 16) * (plan.train.width + 24)))
-    reach = blind if pace.pairs is None else math.ceil(pace.pairs * WINDOW_SECONDS / queries)
+    reach = blind * (_SCREEN_GAIN if plan.screened else 1)
+    if pace.pairs is not None:
+        reach = math.ceil(pace.pairs * WINDOW_SECONDS / queries)
     if plan.asked.train:
         chunks = lanes * _waves(plan, reach if bounded else min(reach, blind))
         return min(left, chunks * plan.train_chunk), plan
-    if lanes > 1 and not bounded and left > blind * lanes:
+    if lanes > 2 and not bounded and left > blind * lanes:
         parts = min(lanes, math.ceil(queries / FEWEST_QUERIES))
         rows = min(blind * parts, math.ceil(left / lanes / 16))
         height = min(plan.test_chunk, math.ceil(queries / parts))

@@ -52,13 +52,10 @@ class Stopwatch:
     threads: int
 
     def __call__(self, work: Callable[[], T], repeats: int = 2) -> tuple[T, float]:
-        seconds = []
+        started = time.perf_counter()
         with ThreadPoolExecutor(self.threads) as pool:
-            for _ in range(repeats):
-                started = time.perf_counter()
-                result, *_ = pool.map(lambda _: work(), range(self.threads))
-                seconds.append(time.perf_counter() - started)
-        return result, min(seconds)
+            result, *_ = pool.map(lambda _: work(), range(self.threads * repeats))
+        return result, (time.perf_counter() - started) / repeats
 
 
 class Sample(NamedTuple):

@@ -19,6 +19,9 @@ from knndist.pipeline.runner import Runner
 from knndist.pipeline.tuning import MOST_QUERIES
 from knndist.storage import files
 
+_START_SECONDS = 0.4
+"""For a local cluster, and loading the kernels."""
+
 
 def describe(job: Job, runner: Runner) -> dict[str, Any]:
     """The workers need not exist: all that runs does so on this process's threads."""
@@ -41,7 +44,7 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
         "peak_memory_bytes": peak_bytes(inputs, plan),
         "disk_bytes": ingested + _written_bytes(inputs),
         "read_bytes": plan.test_chunks * plan.train.rows * _row_bytes(inputs, plan),
-        "search_seconds": plan.seconds(costs),
+        "search_seconds": _START_SECONDS + plan.seconds(costs),
     }
     if job.is_tuned and job.test:
         tuning = plan_of(inputs, workers, queries=inputs.features.train[:MOST_QUERIES])

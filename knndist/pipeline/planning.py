@@ -8,10 +8,12 @@ from knndist.graphs.projection_layout import Layout
 from knndist.graphs.rows import Source
 from knndist.pipeline.inputs import Inputs
 from knndist.pipeline.projecting import layout_of, projector_of
-from knndist.rows import LazyRows
+from knndist.rows import LazyRows, is_sparse
 from knndist.storage.neighbours import NeighbourStore
 
 _PREPARED_SIZES = {"correlation": 8, "jaccard": 2}
+_SCREENED = ("euclidean", "cosine", "inner_product", "jaccard")
+_SCREENED_IF_DENSE = ("correlation", "mahalanobis", "hvdm")
 
 
 def plan_of(
@@ -33,7 +35,9 @@ def plan_of(
     k = begun.k if begun else inputs.k
     plan = plan_shapes(test, train, k + 1, workers, inputs.job.chunks)
     refuse_unless_fits(peak_bytes(inputs, plan), plan)
-    return plan
+    is_dense = not any(map(is_sparse, inputs.sets))
+    metrics = _SCREENED + _SCREENED_IF_DENSE * is_dense
+    return replace(plan, screened=inputs.job.search.metric in metrics)
 
 
 def peak_bytes(inputs: Inputs, plan: Plan) -> int:

@@ -9,12 +9,11 @@ import pytest
 
 import knndist
 from knndist.errors import KnndistError
-from knndist.graphs import windows
-from knndist.pipeline import reuse, run
+from knndist.pipeline import reuse, run, searching
 from knndist.storage.arrays import reopen
 from knndist.storage.neighbours import Progress
 from knndist.storage.run_folder import RunFolder
-from tests.faults import go_back, moments, small_disk, write_tables
+from tests.faults import go_back, halves, moments, small_disk, write_tables
 from tests.runs import bits, write_sets
 
 JOB = {
@@ -29,7 +28,7 @@ JOB = {
 @pytest.fixture(autouse=True)
 def tables(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(windows, "_BLIND_CELLS", 100_000)  # so that there are checkpoints
+    monkeypatch.setattr(searching, "next_window", halves)  # so that there are checkpoints
     write_tables(tmp_path)
 
 
