@@ -68,7 +68,7 @@ class Scan:
         usable = metric.kernels(queries) if queries.terms <= bounds.MAX_WIDTH else []
         if not usable:
             return EveryPair(count)
-        seen = 0 if np.isinf(self.nearest.worst()).any() else self._rows
+        seen = 0 if np.isinf(self.nearest.worst()).any() else 1024  # a first bound may be loose
         return BoundScreen(queries, k, metric.bound, usable, reach, seen)
 
     def take(self, block: Part, eligible: Array) -> None:
