@@ -73,14 +73,15 @@ class _Bar(_Lines):
     def __init__(self) -> None:
         from rich import progress
         from rich.console import Console
+        from rich.table import Column
 
         super().__init__()
         self.bar = progress.Progress(
             progress.SpinnerColumn(),
             progress.TextColumn("{task.description}"),
-            progress.BarColumn(bar_width=20),
+            progress.BarColumn(bar_width=20, table_column=Column(min_width=20)),
             progress.TaskProgressColumn(),
-            progress.TextColumn("{task.fields[details]}"),
+            progress.TextColumn("{task.fields[details]}", table_column=Column(overflow="fold")),
             console=Console(stderr=True),
             transient=True,
             auto_refresh=False,

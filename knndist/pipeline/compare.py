@@ -100,7 +100,7 @@ def _two_classes(inputs: Inputs) -> list[str]:
 def _features(inputs: Inputs, study: Study) -> tuple[Inputs, str]:
     """What the logistic models see, and its digest. k-NN has written the projection, if any."""
     plain = study.as_numbers(inputs)
-    origin = files.digest(reuse.of_features(plain, study.sources))
+    origin = files.digest(reuse.of_features(plain))
     if projector := projector_of(plain):
         plain, _ = projected(plain, projector, origin, study.work, study.runner)
     return plain, origin

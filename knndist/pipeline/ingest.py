@@ -51,9 +51,9 @@ def dataset(request: Request, scratch: str, labels: str | None = None) -> Datase
         assert found is not None
         _refuse_column_settings(found, request)
     else:
-        url = files.absolute(scratch)
-        if finished_facts(url).get("recipe") != _recipe(request) or not is_untouched(url):
-            _write(request, scratch, None, labelled=labelled)
+        url, recipe = files.absolute(scratch), _recipe(request)
+        if finished_facts(url).get("recipe") != recipe or not is_untouched(url):
+            _write(request, scratch, None, labelled=labelled, recipe=recipe)
         found = _stored(request, scratch)
     if labels is None:
         return found
@@ -94,9 +94,10 @@ def _stored(request: Request, store: str) -> Dataset:
     return replace(found, name=request.source, stamp=finished_facts(files.absolute(store))["stamp"])
 
 
-def _write(request: Request, store: str, labels: str | None, *, labelled: bool) -> None:
-    stamp, recipe, settings = source_stamp(request.source), _recipe(request), request.job.input
-    if f"{files.absolute(store)}/".startswith(f"{files.absolute(request.source)}/"):
+def _write(
+    request: Request, store: str, labels: str | None, *, labelled: bool, recipe: str | None = None
+) -> None:
+    if files.is_within(store, request.source):
         raise InputError(f"{store} lies within its source, {request.source}. Give another place.")
     with new_dataset(store) as writer, closing(_pieces(request, labelled=labelled)) as pieces:
         schema = _pour(pieces, writer, request.source, skip="label" if labels else None)
@@ -107,11 +108,7 @@ def _write(request: Request, store: str, labels: str | None, *, labelled: bool) 
             column = _label_column(labels, writer.rows)
             check_length(request.source, writer.rows, "label", column)
             writer.append_columns({"label": column})
-        meaning = schema.model_dump(include={"kind", "names", "categories", "text"})
-        shaped_by = [stamp, meaning, writer.rows, settings.features, settings.decimal]
-        writer.finish(
-            schema, recipe=recipe, stamp=files.digest(shaped_by), features=settings.features
-        )
+        writer.finish(schema, recipe=recipe, features=request.job.input.features)
 
 
 def _pour(batches: Pieces, writer: DatasetWriter, name: str, skip: Role | None) -> Schema:

@@ -10,25 +10,36 @@ from knndist.pipeline.inputs import Inputs
 from knndist.pipeline.labels import digest
 from knndist.storage import files
 from knndist.storage.neighbours import NeighbourStore
-from knndist.storage.run_folder import NEIGHBOURS, WORK, RunFolder
+from knndist.storage.run_folder import NEIGHBOURS, OUTPUTS, WORK, RunFolder
 
 Fingerprint = dict[str, Any]
 """Its keys are what a refusal names. A dotted one is a setting, whose values are worth showing."""
 
 
-def of_sources(job: Job) -> Fingerprint:
-    """The part that is known before anything is read. It also refuses a wrong path."""
+def of_sources(job: Job) -> list[str]:
+    """The files, before they are read. It refuses a wrong path, or one that the run would spoil."""
+    sources = [source for source in (job.train, job.test) if source]
+    stamps = [ingest.source_stamp(source) for source in sources]
+    for source in sources:
+        if files.is_within(job.out, source):
+            raise InputError(f"{job.out} lies within the input {source}. Give another --out.")
+        if any(files.is_within(source, f"{job.out}/{name}") for name in OUTPUTS):
+            raise InputError(f"the run would replace its own input, {source}. Give another --out.")
+    return stamps
+
+
+def of_sets(inputs: Inputs) -> Fingerprint:
+    test = inputs.test.stamp if inputs.test else None
+    return {"the training set": inputs.train.stamp, "the test set": test}
+
+
+def of_features(inputs: Inputs) -> Fingerprint:
+    projection, schema = inputs.job.projection, inputs.train.schema
     return {
-        f"the {name} set": source
-        and [source.rstrip("/").rpartition("/")[2], ingest.source_stamp(source)]
-        for name, source in (("training", job.train), ("test", job.test))
-    }
-
-
-def of_features(inputs: Inputs, sources: Fingerprint) -> Fingerprint:
-    projection = inputs.job.projection
-    return sources | {
-        "the choice of feature columns": [inputs.train.stamp, inputs.queries.stamp],
+        "the choice of feature columns": files.digest(
+            schema.heading and schema.kind == "table" and schema.names
+        ),
+        **of_sets(inputs),
         **inputs.features.depends_on,
         "[projection]": projection and projection.model_dump(exclude_none=True),
     }
@@ -77,7 +88,7 @@ def stored_neighbours(folder: RunFolder) -> NeighbourStore | None:
 
 
 def reusable(
-    folder: RunFolder, fingerprint: Fingerprint, k: int | None, *, overwrite: bool
+    folder: RunFolder, fingerprint: Fingerprint, k: int, *, overwrite: bool
 ) -> NeighbourStore | None:
     """The folder's neighbours if they answer this job. Others are given up only on request."""
     store = stored_neighbours(folder)
@@ -85,7 +96,7 @@ def reusable(
         return None
     was = folder.recall(MAIN.key)
     changes = [_change(key, was.get(key), now) for key, now in fingerprint.items()]
-    if k and (k != store.k if overwrite else k > store.k):
+    if k != store.k if overwrite else k > store.k:
         changes.append(f"k = {k}, but it has only {store.k} for each row")
     changed = [change for change in changes if change]
     if changed and not overwrite:
@@ -99,4 +110,8 @@ def reusable(
 def _change(key: str, was: Any, now: Any) -> str | None:
     if files.digest(was) == files.digest(now):
         return None
-    return f"{key} was {was}, and is now {now}" if " " not in key else f"{key} has changed"
+    if " " in key or not key.count("."):
+        return f"{key} has changed"
+    return f"{key} was {was}, and is now {now}" + f" (--set {key}={was} goes back)" * (
+        was is not None
+    )

@@ -58,12 +58,11 @@ class _Run:
     runner: Runner
     overwrite: bool
 
-    def whole(self, job: Job, sources: reuse.Fingerprint) -> dict[str, Any]:
+    def whole(self, job: Job, sources: list[str]) -> dict[str, Any]:
         started, folder, runner = time.perf_counter(), self.folder, self.runner
         stage = runner.observer.stage
-        reuse.reusable(folder, sources, None, overwrite=self.overwrite)
         inputs = read_inputs(job, folder.work, runner)
-        features = reuse.of_features(inputs, sources)
+        features = reuse.of_features(inputs)
         fingerprint = reuse.of_search(inputs, features)
         store = reuse.reusable(folder, fingerprint, inputs.k, overwrite=self.overwrite)
         plan = plan_of(inputs, runner.workers, store)
@@ -98,6 +97,12 @@ class _Run:
         """The first change to an earlier result. Whatever can be refused has been."""
         votes = [PREDICTIONS, *filter(None, [TABLES.get(job.output.predictions)])]
         outputs = [JOB, NEIGHBOURS, METRICS, *(votes if job.command == "classify" else [])]
+        has_votes = PREDICTIONS in self.folder.recall("owned")
+        if job.command == "search" and has_votes and not self.overwrite:
+            raise InputError(
+                f"{job.out} holds predictions, which a search would remove. "
+                "Give another --out, or add --overwrite."
+            )
         self.folder.claim(*outputs)
         self.folder.withdraw_verdicts(claims=outputs)
         files.write(self.folder.place(JOB), redacted(job.to_toml()).encode())

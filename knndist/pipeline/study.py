@@ -37,7 +37,6 @@ class Study:
     name: str
     """Of the result's file."""
 
-    sources: reuse.Fingerprint
     runner: Runner
     started: float
 
@@ -79,7 +78,7 @@ class Study:
         result = {
             "format": FORMAT,
             **findings,
-            "sources": self.sources,
+            "sources": reuse.of_sets(inputs),
             "label": inputs.train.schema.roles.get("label"),
             "positive": inputs.job.vote.positive,
             "input": inputs.summary(),
@@ -92,7 +91,8 @@ class Study:
 
 @contextmanager
 def studying(job: Job, name: str, runner: Runner) -> Iterator[Study]:
-    started, sources = time.perf_counter(), reuse.of_sources(job)
+    started = time.perf_counter()
+    reuse.of_sources(job)  # refuses a wrong path before the folder is made
     with RunFolder(job.out).held() as folder, runner.working_in(folder, job.train, job.test):
         folder.claim(name)
-        yield Study(folder, name, sources, runner, started)
+        yield Study(folder, name, runner, started)

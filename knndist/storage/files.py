@@ -54,6 +54,10 @@ def absolute(url: str) -> str:
     return locate(url)[1] if is_local(url) or url.startswith("file://") else url.rstrip("/")
 
 
+def is_within(url: str, folder: str) -> bool:
+    return f"{absolute(url)}/".startswith(f"{absolute(folder)}/")
+
+
 def exists(url: str) -> bool:
     """Unlike fsspec's own, it does not take a failure to answer for a no."""
     filesystem, path = locate(url)

@@ -15,6 +15,7 @@ PREDICTIONS = "predictions.zarr"
 TABLES = {"csv": "predictions.csv", "parquet": "predictions.parquet"}
 REPORT = "report.html"
 _VERDICTS = (METRICS, REPORT, PREDICTIONS, *TABLES.values())
+OUTPUTS = (JOB, NEIGHBOURS, *_VERDICTS)
 WORK = "knndist-work"
 
 

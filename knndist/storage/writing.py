@@ -49,7 +49,9 @@ class DatasetWriter:
         described.append(np.frombuffer(json.dumps(schema.model_dump()).encode(), np.uint8))
         for array in (self._features, described, *self._columns.values()):
             array.close()
-        record_facts(self._group, complete=True, seal=_seal(self._url), **facts)
+        meaning = schema.model_dump(include={"kind", "names", "categories", "text"})
+        stamp = files.digest([meaning, self.rows, self.width, _checksums(f"{self._url}/X")])
+        record_facts(self._group, complete=True, seal=_seal(self._url), stamp=stamp, **facts)
 
 
 @contextmanager
@@ -85,6 +87,14 @@ def finished_facts(url: str) -> dict[str, Any]:
 def is_untouched(url: str) -> bool:
     """Whether a complete store still has the very files that were written."""
     return finished_facts(url).get("seal") == _seal(url)
+
+
+def _checksums(url: str) -> dict[str, bytes | None]:
+    """Each chunk ends in its own. They stay as they are if only labels were edited in a file."""
+    return {
+        name: files.read(f"{url}/{name}", None if name.endswith("zarr.json") else -4)
+        for name in files.contents(url)
+    }
 
 
 def _seal(url: str) -> str:

@@ -10,10 +10,10 @@ import knndist
 from knndist.errors import InputError
 from knndist.pipeline.compare import compare_models
 from knndist.pipeline.diagnose import diagnose_data
+from knndist.pipeline.region_sample import Sample
 from knndist.pipeline.regions import regions_of
 from knndist.pipeline.report import write_report
 from knndist.pipeline.runner import Runner
-from knndist.pipeline.region_sample import Sample
 from knndist.storage.run_folder import RunFolder
 from tests.reporting import Page, disc, job_on, reported
 from tests.runs import write_store

@@ -63,6 +63,39 @@ def test_a_text_with_commas_is_a_document_if_the_training_set_is_text(run, tmp_p
     assert run("mail", test="new.txt")["predicted"] == [0, 1]
 
 
+def test_a_label_mended_in_a_table_only_votes_again(run, table):
+    table.to_csv("train.csv")
+    before = run()
+    table.assign(label=["a longer name", *table["label"][1:]]).to_csv("train.csv")
+    after = run()
+    assert (after["chunks_searched"], after["classes"]) == (
+        0,
+        ["a longer name", *before["classes"]],
+    )
+    table.assign(size=[9, *table["size"][1:]]).to_csv("train.csv")
+    with pytest.raises(knndist.InputError, match="the training set has changed"):
+        run()
+
+
+def test_a_search_does_not_remove_predictions(run, table, tmp_path):
+    table.to_csv("train.csv")
+    run()
+    with pytest.raises(knndist.InputError, match="holds predictions"):
+        run(command="search", search={"k": 1, "ties": "shuffled"})
+    assert (tmp_path / "run/predictions.csv").exists()
+
+
+def test_a_run_and_its_input_stay_apart(run, table, tmp_path):
+    (tmp_path / "parts").mkdir()
+    table.to_csv("parts/1.csv")
+    with pytest.raises(knndist.InputError, match="lies within the input"):
+        run("parts", out="parts/run")
+    assert not (tmp_path / "parts/run").exists()
+    run("parts")
+    with pytest.raises(knndist.InputError, match="would replace its own input"):
+        run("run/predictions.csv", overwrite=True)
+
+
 def test_new_rows_need_no_group_when_it_serves_to_choose_k(run, table):
     table.assign(patient=np.arange(120) // 4).to_csv("train.csv")
     table.to_csv("test.csv")
