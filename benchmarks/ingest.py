@@ -44,7 +44,7 @@ def with_pyarrow(path):
 
 def with_knndist(path):
     from knndist.job import Job
-    from knndist.pipeline.ingest import ingest
+    from knndist.pipeline.inputs.ingest import ingest
     from knndist.readers.batch import Request
 
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:

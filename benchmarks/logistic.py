@@ -14,12 +14,12 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
-from knndist.methods.expansions import Polynomial
-from knndist.methods.logistic import INTERCEPT_PRECISION, fit
-from knndist.methods.models import BLOCK_ROWS, Design, Held, column_moments, fitted
-from knndist.pipeline.examples import Streamed
-from knndist.pipeline.fitting import PILOT_ROWS
-from knndist.pipeline.runner import Runner
+from knndist.cluster.runner import Runner
+from knndist.methods.studies.expansions import Polynomial
+from knndist.methods.studies.logistic import INTERCEPT_PRECISION, fit
+from knndist.methods.studies.models import BLOCK_ROWS, Design, Held, column_moments, fitted
+from knndist.pipeline.studies.examples import Streamed
+from knndist.pipeline.studies.fitting import PILOT_ROWS
 from knndist.rows import spans
 from knndist.storage.arrays import create_array, create_group
 

@@ -17,14 +17,14 @@ import zarr
 from distributed import Client, LocalCluster
 
 from benchmarks.jobs import job_file, knndist, write_dense
+from knndist.cluster.runner import Runner
 from knndist.graphs import neighbours
 from knndist.graphs.memory import Workers
 from knndist.graphs.plan import WINDOW_SECONDS, plan_search
 from knndist.job import Chunks
-from knndist.methods.metrics import EUCLIDEAN
-from knndist.methods.search import Question
+from knndist.methods.neighbours.metrics import EUCLIDEAN
+from knndist.methods.neighbours.search import Question
 from knndist.pipeline import searching
-from knndist.pipeline.runner import Runner
 from knndist.storage.datasets import open_dataset
 from knndist.storage.neighbours import NeighbourStore
 

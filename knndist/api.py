@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from dask.array.core import Array as DaskArray
 
+from knndist.cluster.runner import Runner
 from knndist.errors import InputError
 from knndist.graphs import projection
 from knndist.graphs.neighbours import Side, neighbours
 from knndist.graphs.plan import plan_search
 from knndist.job import Chunks, Job, Projection, ProjectionKind, Search, Ties
-from knndist.methods import metrics
+from knndist.methods.neighbours import metrics
+from knndist.methods.neighbours.search import Question
 from knndist.methods.projection import Projector
-from knndist.methods.search import Question
-from knndist.pipeline.arrays import as_rows, columns_of, matched
+from knndist.pipeline.inputs.arrays import as_rows, columns_of, matched
 from knndist.pipeline.run import run_job
-from knndist.pipeline.runner import Runner
 
 
 @dataclass(frozen=True)

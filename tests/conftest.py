@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["tests.featuring", "tests.ingesting"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -14,7 +14,7 @@ import zarr
 
 import knndist
 from knndist.job import overridden
-from knndist.pipeline.ingest import ingest
+from knndist.pipeline.inputs.ingest import ingest
 from tests.ingesting import request
 from tests.runs import neighbours
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from knndist.job import Job
-from knndist.pipeline.ingest import dataset
+from knndist.pipeline.inputs.ingest import dataset
 from knndist.readers.batch import Request
 from knndist.storage.datasets import Dataset
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import knndist
-from knndist.pipeline.report import write_report
+from knndist.pipeline.reporting.report import write_report
 
 
 def write_table(path, columns):

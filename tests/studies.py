@@ -5,8 +5,8 @@ from contextlib import closing
 import numpy as np
 import zarr
 
+from knndist.cluster.runner import Runner
 from knndist.job import Job, overridden
-from knndist.pipeline.runner import Runner
 
 
 def studied(study, train, out, *overrides, test=None, **options):

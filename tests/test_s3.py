@@ -12,7 +12,8 @@ import pytest
 import knndist
 from knndist import remote
 from knndist.errors import KnndistError
-from knndist.pipeline import ingest, run
+from knndist.pipeline import run
+from knndist.pipeline.inputs import ingest
 from knndist.readers.batch import Request
 from knndist.storage import files
 from knndist.storage.datasets import open_dataset

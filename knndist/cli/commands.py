@@ -84,7 +84,7 @@ def plan(**flags: Any) -> None:
 
     with session(flags) as (job, runner, show):
         from knndist.cli.summary import plan_summary
-        from knndist.pipeline.forecast import describe
+        from knndist.pipeline.plans.forecast import describe
 
         show(describe(job, runner), plan_summary)
 
@@ -101,7 +101,7 @@ def ingest(**flags: Any) -> None:
 
     with session(flags) as (job, runner, show):
         from knndist.cli.summary import ingest_summary
-        from knndist.pipeline.inputs import ingest_source
+        from knndist.pipeline.inputs.reading import ingest_source
 
         show(ingest_source(job, runner), ingest_summary)
 
@@ -118,7 +118,7 @@ def compare(**flags: Any) -> None:
 
     with session(flags) as (job, runner, show):
         from knndist.cli.comparison import compare_summary
-        from knndist.pipeline.compare import compare_models
+        from knndist.pipeline.studies.compare import compare_models
 
         show(compare_models(job, runner, overwrite=flags["overwrite"]), compare_summary)
 
@@ -134,7 +134,7 @@ def diagnose(**flags: Any) -> None:
 
     with session(flags) as (job, runner, show):
         from knndist.cli.diagnosis import diagnose_summary
-        from knndist.pipeline.diagnose import diagnose_data
+        from knndist.pipeline.studies.diagnose import diagnose_data
 
         show(diagnose_data(job, runner), diagnose_summary)
 
@@ -147,7 +147,7 @@ def report(folder: str, features: tuple[str, str] | None) -> None:
     from knndist.cli.session import failures
 
     with failures():
-        from knndist.pipeline.report import write_report
+        from knndist.pipeline.reporting.report import write_report
 
         print(write_report(folder, features))
 
@@ -161,7 +161,7 @@ def status(folder: str, as_json: bool) -> None:
 
     with failures():
         from knndist.cli.status import status_summary
-        from knndist.pipeline.status import status_of
+        from knndist.cluster.status import status_of
 
         found = status_of(folder)
         print(json.dumps(found) if as_json else status_summary(found))

@@ -9,8 +9,8 @@ from datetime import datetime
 from typing import Any
 
 from knndist.cli.figures import amount, duration, printable
+from knndist.cluster.observer import Observer
 from knndist.errors import redacted
-from knndist.pipeline.observer import Observer
 
 
 def described(progress: dict[str, Any]) -> str:

@@ -18,12 +18,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from knndist.cli.figures import printable
 from knndist.cli.options import JOB_KEYS
 from knndist.cli.progress import display
+from knndist.cluster.observer import STOP_SIGNALS
 from knndist.errors import InputError, KnndistError, redacted
 from knndist.job import Job, overridden
-from knndist.pipeline.observer import STOP_SIGNALS
 
 if TYPE_CHECKING:
-    from knndist.pipeline.runner import Runner
+    from knndist.cluster.runner import Runner
 
 Result = dict[str, Any]
 Summary = Callable[[Result, Job], str]
@@ -42,9 +42,9 @@ def session(
         job = _job(flags)
         with _importing():
             import_module("knndist.pipeline.run")
+            from knndist.cluster.resources import Resources
+            from knndist.cluster.runner import Runner
             from knndist.graphs.memory import share_one_heap
-            from knndist.pipeline.resources import Resources
-            from knndist.pipeline.runner import Runner
 
         def show(result: Result, summary: Summary) -> None:
             as_json = flags["as_json"]

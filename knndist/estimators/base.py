@@ -15,16 +15,16 @@ from sklearn.base import BaseEstimator
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from knndist.cluster.runner import Runner
 from knndist.errors import InputError
 from knndist.estimators.blocks import in_memory, per_block
 from knndist.estimators.parameters import Parameters, space_of
 from knndist.graphs.neighbours import Side, neighbours
 from knndist.graphs.plan import plan_search
 from knndist.job import Chunks
-from knndist.methods.nearest import CANDIDATE, candidates
-from knndist.methods.search import Question
-from knndist.pipeline.arrays import as_rows, columns_of, matched
-from knndist.pipeline.runner import Runner
+from knndist.methods.neighbours.nearest import CANDIDATE, candidates
+from knndist.methods.neighbours.search import Question
+from knndist.pipeline.inputs.arrays import as_rows, columns_of, matched
 from knndist.rows import Array
 from knndist.storage.arrays import is_zarr_array
 

@@ -13,11 +13,11 @@ from knndist.errors import InputError, listing
 from knndist.estimators.blocks import in_memory
 from knndist.graphs.rows import Source
 from knndist.job import Count, Section, Ties
-from knndist.methods import metrics
-from knndist.methods.encoded import dense
-from knndist.methods.metrics import Metric
-from knndist.methods.points import Points
-from knndist.methods.whitening import Whitening, whitening_matrix
+from knndist.methods.features.encoded import dense
+from knndist.methods.features.whitening import Whitening, whitening_matrix
+from knndist.methods.neighbours import metrics
+from knndist.methods.neighbours.metrics import Metric
+from knndist.methods.neighbours.points import Points
 from knndist.rows import Array, Block, load
 
 _ALIASES = {

@@ -15,7 +15,7 @@ from knndist.errors import InputError
 from knndist.estimators.base import Searcher
 from knndist.estimators.blocks import in_memory, per_block
 from knndist.job import Ties, Vote
-from knndist.methods import votes
+from knndist.methods.voting import votes
 from knndist.rows import Array
 
 Weights: TypeAlias = Literal["uniform", "distance"] | Callable[[Array], Array] | None

@@ -15,9 +15,9 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from knndist.graphs.plan import FAN_IN, Plan
 from knndist.graphs.rows import Source, chunked, row_spans, unique
-from knndist.methods.folds import Folded, search_by_fold
-from knndist.methods.nearest import CANDIDATE, merge
-from knndist.methods.search import Question, Roster, Watcher, search
+from knndist.methods.neighbours.folds import Folded, search_by_fold
+from knndist.methods.neighbours.nearest import CANDIDATE, merge
+from knndist.methods.neighbours.search import Question, Roster, Watcher, search
 from knndist.rows import Array, LazyRows, spans
 
 _NEWS_A_SECOND = 50

@@ -26,7 +26,7 @@ def project(
     row_chunk: int | None = None,
     first_row: int = 0,
 ) -> DaskArray:
-    """Dense chunks of whole rows. A task may use `memory` bytes; messages count from `first_row`."""
+    """Dense chunks of whole rows. A task may use `memory` bytes. Errors count from `first_row`."""
     count, width = rows.shape
     if width != projector.width:
         raise InputError(

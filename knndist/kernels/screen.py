@@ -2,8 +2,8 @@
 
     FACTOR_q · SCALE_x · dot + BASE_x + SLOPE_q · ERROR_x  >  LIMIT_q
 
-methods/bounds.py fills in the terms, so that this holds only for pairs that are provably too far
-apart. NaN is never ruled out.
+methods/neighbours/bounds.py fills in the terms, so that this holds only for pairs that are provably
+too far apart. NaN is never ruled out.
 """
 
 from typing import Any

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from knndist.cluster.runner import Runner
 from knndist.pipeline import reuse
-from knndist.pipeline.inputs import Inputs
-from knndist.pipeline.planning import plan_of
-from knndist.pipeline.runner import Runner
+from knndist.pipeline.inputs.reading import Inputs
+from knndist.pipeline.plans.planning import plan_of
 from knndist.pipeline.searching import Search
 from knndist.pipeline.tuning import Choice, choose, tuning_queries
 from knndist.rows import Rows

@@ -6,6 +6,7 @@ from typing import Any
 
 from dask.delayed import Delayed
 
+from knndist.cluster.runner import Runner
 from knndist.errors import InputError
 from knndist.graphs.distortion import distortion
 from knndist.graphs.memory import Workers
@@ -13,8 +14,7 @@ from knndist.graphs.projection import project
 from knndist.graphs.projection_layout import Layout, layout
 from knndist.graphs.rows import row_spans, task
 from knndist.methods.projection import Projector
-from knndist.pipeline.inputs import Inputs
-from knndist.pipeline.runner import Runner
+from knndist.pipeline.inputs.reading import Inputs
 from knndist.rows import LazyRows, spans
 from knndist.storage import files
 from knndist.storage.arrays import (

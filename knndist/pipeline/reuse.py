@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from knndist.errors import InputError
 from knndist.graphs.plan import Plan
 from knndist.job import Job
-from knndist.pipeline import ingest
-from knndist.pipeline.inputs import Inputs
-from knndist.pipeline.labels import digest
+from knndist.pipeline.inputs import ingest
+from knndist.pipeline.inputs.labels import digest
+from knndist.pipeline.inputs.reading import Inputs
 from knndist.storage import files
 from knndist.storage.neighbours import NeighbourStore
 from knndist.storage.run_folder import NEIGHBOURS, OUTPUTS, WORK, RunFolder

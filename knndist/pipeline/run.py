@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
+from knndist.cluster.runner import Runner
 from knndist.errors import DamageError, InputError, redacted
 from knndist.job import Job
-from knndist.methods import kernels
+from knndist.methods.neighbours import kernels
 from knndist.pipeline import reuse
 from knndist.pipeline.choosing import choice_of
-from knndist.pipeline.inputs import Inputs, read_inputs
-from knndist.pipeline.planning import plan_of
+from knndist.pipeline.inputs.reading import Inputs, read_inputs
+from knndist.pipeline.plans.planning import plan_of
 from knndist.pipeline.projecting import projected, projector_of
-from knndist.pipeline.runner import Runner
 from knndist.pipeline.searching import Search, Searched
 from knndist.pipeline.verdicts import write_verdicts
 from knndist.pipeline.warm_up import compile_kernels

@@ -11,14 +11,14 @@ from dask.array.core import Array as DaskArray
 from dask.delayed import Delayed
 from dask.task_spec import Task, TaskRef
 
+from knndist.cluster.runner import Chain, Runner
 from knndist.errors import InputError
 from knndist.graphs.neighbours import Side, neighbours
 from knndist.graphs.plan import Plan, Workers
 from knndist.graphs.rows import unique
 from knndist.graphs.windows import Pace, next_window
-from knndist.methods.nearest import NOBODY, candidates, merge, tie_salts
-from knndist.methods.search import Question, Roster, Watcher
-from knndist.pipeline.runner import Chain, Runner
+from knndist.methods.neighbours.nearest import NOBODY, candidates, merge, tie_salts
+from knndist.methods.neighbours.search import Question, Roster, Watcher
 from knndist.rows import Array
 from knndist.storage.neighbours import NeighbourStore, Progress
 

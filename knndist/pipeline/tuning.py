@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from knndist.cluster.runner import Runner
 from knndist.errors import InputError
 from knndist.graphs.neighbours import Side
-from knndist.methods.search import Roster
-from knndist.pipeline.inputs import Inputs
-from knndist.pipeline.runner import Runner
-from knndist.pipeline.sampling import drawn, sampled
+from knndist.methods.neighbours.search import Roster
+from knndist.pipeline.inputs.reading import Inputs
+from knndist.pipeline.inputs.sampling import drawn, sampled
 from knndist.pipeline.voting import Poll, contest_of
 from knndist.rows import Rows, gather
 from knndist.storage.neighbours import NeighbourStore

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from knndist.pipeline.exhibits import Curator, store_exhibits
-from knndist.pipeline.inputs import Inputs
-from knndist.pipeline.region_sample import Sample
-from knndist.pipeline.runner import Runner
+from knndist.cluster.runner import Runner
+from knndist.pipeline.inputs.reading import Inputs
+from knndist.pipeline.reporting.exhibits import Curator, store_exhibits
+from knndist.pipeline.reporting.region_sample import Sample
 from knndist.pipeline.tuning import Choice
 from knndist.pipeline.voting import Poll, Tally, contest_of
 from knndist.rows import Array, spans

@@ -7,14 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from knndist.cluster.runner import Runner
 from knndist.job import Vote
-from knndist.methods import votes
-from knndist.methods.residuals import Residuals
-from knndist.methods.scores import ClassCounts
-from knndist.methods.votes import ABSTAINED, Contest
-from knndist.pipeline.exhibits import Ballots, Curator, Exhibits
-from knndist.pipeline.labels import Labels
-from knndist.pipeline.runner import Runner
+from knndist.methods.voting import votes
+from knndist.methods.voting.residuals import Residuals
+from knndist.methods.voting.scores import ClassCounts
+from knndist.methods.voting.votes import ABSTAINED, Contest
+from knndist.pipeline.inputs.labels import Labels
+from knndist.pipeline.reporting.exhibits import Ballots, Curator, Exhibits
 from knndist.rows import Array, Rows, gather, load, spans
 from knndist.storage.neighbours import Neighbours, NeighbourStore
 from knndist.storage.predictions import PredictionStore

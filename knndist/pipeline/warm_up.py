@@ -9,9 +9,9 @@ from knndist.graphs.projection import project
 from knndist.job import Projection
 from knndist.kernels.jit import cache_folder
 from knndist.kernels.leaders import leaders
-from knndist.methods import kernels, metrics
+from knndist.methods.neighbours import kernels, metrics
+from knndist.methods.neighbours.search import Question, Roster, search
 from knndist.methods.projection import Projector
-from knndist.methods.search import Question, Roster, search
 from knndist.rows import Array
 
 

@@ -13,7 +13,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from knndist.methods import kernels
+from knndist.methods.neighbours import kernels
 from tests.clusters.trial import ROOT, eventually
 
 FOLDER = ROOT / "deploy/kubernetes"

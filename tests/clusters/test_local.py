@@ -15,7 +15,7 @@ import dask
 import pytest
 from distributed import Security
 
-from knndist.pipeline.settings import throw_away_tls
+from knndist.cluster.settings import throw_away_tls
 from tests.clusters.trial import eventually
 
 RESUME = "The same command goes on from the last checkpoint."

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from knndist.pipeline.status import status_of
+from knndist.cluster.status import status_of
 from tests.runs import bits
 
 ROOT = Path(__file__).parents[2]

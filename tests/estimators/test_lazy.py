@@ -17,8 +17,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from knndist import InputError, KNeighborsClassifier, KNeighborsRegressor, KNeighborsTransformer
+from knndist.cluster.clients import local_client
 from knndist.graphs.plan import Workers
-from knndist.pipeline.cluster import local_client
 
 random = np.random.default_rng(0)
 TRAIN, TEST = random.normal(size=(120, 5)), random.normal(size=(33, 5))

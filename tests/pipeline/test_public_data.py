@@ -16,8 +16,6 @@ from knndist.storage.datasets import open_dataset
 from tests.featuring import Ran, gower, hvdm
 from tests.runs import neighbours
 
-pytest_plugins = ["tests.featuring"]
-
 CHECKED = 300
 """Of a large test set, the rows whose neighbours are worked out again."""
 

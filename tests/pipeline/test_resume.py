@@ -107,7 +107,7 @@ def test_damage_to_a_runs_own_files_is_made_good(sets, tmp_path, damage):
 
 @pytest.mark.parametrize("damage", [delete, cut_short, flip_a_bit])
 def test_damage_to_an_ingested_store_is_named(tmp_path, monkeypatch, damage):
-    from knndist.pipeline.ingest import ingest
+    from knndist.pipeline.inputs.ingest import ingest
     from knndist.readers.batch import Request
 
     monkeypatch.chdir(tmp_path)

@@ -4,13 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from knndist.cluster.runner import Runner
 from knndist.graphs import windows
 from knndist.graphs.neighbours import Side
 from knndist.graphs.plan import Workers, plan_search
 from knndist.job import Chunks
-from knndist.methods.metrics import EUCLIDEAN
-from knndist.methods.search import Question
-from knndist.pipeline.runner import Runner
+from knndist.methods.neighbours.metrics import EUCLIDEAN
+from knndist.methods.neighbours.search import Question
 from knndist.pipeline.searching import Search
 from knndist.storage.neighbours import NeighbourStore
 from tests import oracle

@@ -15,12 +15,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from knndist.errors import InputError
-from knndist.pipeline.ingest import dataset
+from knndist.pipeline.inputs.ingest import dataset
 from knndist.readers.lines import Lines
 from knndist.readers.records import split, tidied
 from tests.ingesting import Seen, request
-
-pytest_plugins = ["tests.ingesting"]
 
 CLEAN = "size,weight,label\n1.5,2.25,ham\n3,-4,späm\n1250.5,0.1,ham\n"
 CELLS = [[1.5, 2.25], [3, -4], [1250.5, 0.1]]
@@ -199,7 +197,7 @@ def test_reading_imports_neither_pandas_nor_scikit_learn(tmp_path):
     script = f"""
 import sys
 from knndist.job import Job
-from knndist.pipeline.ingest import Request, dataset
+from knndist.pipeline.inputs.ingest import Request, dataset
 for source in ("example:digits", "{tmp_path}/data.csv"):
     dataset(Request(source, Job(train=source, out="unused")), "{tmp_path}/scratch")
 print({{"pandas", "sklearn"}} & set(sys.modules))

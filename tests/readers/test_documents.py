@@ -13,7 +13,7 @@ from scipy.sparse import vstack
 
 from knndist.errors import InputError
 from knndist.job import Job, Text
-from knndist.methods.vocabulary import Vocabulary, document_counts
+from knndist.methods.features.vocabulary import Vocabulary, document_counts
 from knndist.readers import archives, documents, words
 from knndist.readers.batch import Request
 

@@ -4,10 +4,8 @@ import pytest
 from sklearn.datasets import load_digits, load_svmlight_file
 
 from knndist.errors import InputError
-from knndist.pipeline.ingest import dataset
+from knndist.pipeline.inputs.ingest import dataset
 from tests.ingesting import Seen, request
-
-pytest_plugins = ["tests.ingesting"]
 
 ARFF = r"""% a comment
 @RELATION weather

@@ -6,8 +6,6 @@ import pytest
 
 from knndist.errors import InputError
 
-pytest_plugins = ["tests.ingesting"]
-
 TRAIN = "Age,Colour,label\n30,red,007\n?,green,7\n50,,\n"
 
 

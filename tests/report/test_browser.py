@@ -6,9 +6,9 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import sync_playwright
 
-from knndist.pipeline.compare import compare_models
-from knndist.pipeline.diagnose import diagnose_data
-from knndist.pipeline.runner import Runner
+from knndist.cluster.runner import Runner
+from knndist.pipeline.studies.compare import compare_models
+from knndist.pipeline.studies.diagnose import diagnose_data
 from tests.reporting import disc, job_on, reported
 
 OFFLINE = [

@@ -14,8 +14,6 @@ from knndist.errors import InputError
 from knndist.storage.sparse import SparseRows
 from knndist.storage.views import Flattened, Sliceable
 
-pytest_plugins = ["tests.ingesting"]
-
 pytestmark = [
     pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning"),
     pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning"),

@@ -1,0 +1,1 @@
+"""Where tasks run: schedulers, workers, and what is heard from them."""

@@ -1,0 +1,40 @@
+"""Equal rows tie for every query, so no screen tells them apart. Only a few can be neighbours."""
+
+import numpy as np
+
+from knndist.kernels import selection, sums
+from knndist.methods.neighbours.exact import pair_sums
+from knndist.rows import Array, Block, spans
+
+_SAMPLE_ROWS, _HASHED_CELLS = 256, 1 << 20
+
+
+def without_surplus_copies(
+    rows: Block, eligible: Array, numbers: Array, salt: int, most: int
+) -> Array:
+    """Of each set of equal rows, the `most` that win ties. It looks only if a sample has some."""
+    if len(eligible) < 4 * max(most, _SAMPLE_ROWS):
+        return eligible
+    sample = _hashes(rows[eligible[:: len(eligible) // _SAMPLE_ROWS]])
+    if np.unique(sample, return_counts=True)[1].max() < 4:
+        return eligible
+    hashes = _hashes(rows)[eligible]
+    order = np.lexsort((selection.tie_keys(np.uint64(salt), numbers[eligible]), hashes))
+    ranked, hashes = eligible[order], hashes[order]
+    firsts = np.searchsorted(hashes, hashes)
+    is_copy = (
+        pair_sums(sums.CHEBYSHEV, rows, rows, np.array([ranked[firsts], ranked], np.int32)) == 0
+    )
+    copies_so_far = np.cumsum(is_copy)
+    return np.sort(ranked[~is_copy | (copies_so_far - copies_so_far[firsts] < most)])
+
+
+def _hashes(rows: Block) -> Array:
+    """Rows that hash alike are still compared, so a poor hash costs only time."""
+    count, width = rows.shape
+    weights = np.random.default_rng(0).random(width, np.float32)
+    with np.errstate(all="ignore"):
+        if not isinstance(rows, np.ndarray):
+            return np.asarray(rows @ weights)
+        parts = spans(count, max(1, _HASHED_CELLS // width))
+        return np.concatenate([np.einsum("ij,j->i", rows[part], weights) for part in parts])

@@ -1,0 +1,79 @@
+"""Searches among training rows under an embedding that has seen their labels.
+
+A query is compared with all the other rows, under the embedding that was learnt without its fold.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from knndist.kernels.selection import salts
+from knndist.methods.features.encoded import Encoded, Step
+from knndist.methods.neighbours.nearest import CANDIDATE
+from knndist.methods.neighbours.search import Question, Roster, search
+from knndist.rows import Array, load
+
+FOLDS = 5
+
+
+def folds_of(roster: Roster, seed: int) -> Array:
+    """By a seeded hash of the row's group, if it has one, and else of its number."""
+    keys = roster.listed()
+    if roster.groups is not None:
+        groups = load(roster.groups)
+        keys = np.where(groups < 0, keys, ~groups)
+    return np.asarray(salts(seed, keys) % np.uint64(FOLDS), np.intp)
+
+
+def sampled(roster: Roster, share: float, seed: int) -> Array:
+    """Flags about that share of the rows, wherever their blocks begin."""
+    flags: Array = salts(seed, roster.listed()) <= share * 2.0**64
+    return flags
+
+
+@dataclass(frozen=True, kw_only=True)
+class Folded(Encoded):
+    without_fold: tuple[Step, ...]
+    """For each fold, what takes the place of `function` for its queries."""
+
+    seed: int
+
+    @classmethod
+    def from_folds(cls, whole: Encoded, without_fold: Sequence[Encoded], seed: int) -> Self:
+        return cls(
+            **vars(whole), without_fold=tuple(rows.function for rows in without_fold), seed=seed
+        )
+
+    def for_fold(self, fold: int) -> Self:
+        return replace(self, function=self.without_fold[fold])
+
+
+def search_by_fold(
+    test: Folded,
+    test_roster: Roster,
+    train: Folded,
+    train_roster: Roster,
+    bound: Array | None,
+    *,
+    question: Question,
+    **settings: Any,
+) -> Array:
+    """As `search`, once for each fold's queries."""
+    folds = folds_of(test_roster, test.seed)
+    groups = None if test_roster.groups is None else load(test_roster.groups)
+    found = np.empty((len(folds), question.k), CANDIDATE)
+    for fold in np.unique(folds).tolist():
+        own = folds == fold
+        numbers, own_groups = test_roster.listed()[own], None if groups is None else groups[own]
+        found[own] = search(
+            test.for_fold(fold).read()[own],
+            Roster(test_roster.source, numbers, groups=own_groups),
+            train.for_fold(fold),
+            train_roster,
+            None if bound is None else bound[own],
+            question=question,
+            **settings,
+        )
+    return found

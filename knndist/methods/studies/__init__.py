@@ -1,0 +1,1 @@
+"""Logistic models, and the tests of whether k-NN suits the data."""

@@ -1,0 +1,1 @@
+"""From neighbours to predictions and their scores."""

@@ -1,0 +1,1 @@
+"""From a job's sources to labelled rows that can be compared."""

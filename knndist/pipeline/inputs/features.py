@@ -1,0 +1,205 @@
+"""From the rows as they were read to the rows that are compared."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from knndist.cluster.runner import Runner
+from knndist.errors import InputError, listing
+from knndist.job import Job
+from knndist.methods.features.alignment import Alignment, Columns
+from knndist.methods.features.class_rates import refuse_improbable
+from knndist.methods.features.encoded import Encoded
+from knndist.methods.neighbours import metrics
+from knndist.methods.neighbours.folds import Folded
+from knndist.pipeline.inputs import embeddings
+from knndist.pipeline.inputs.embeddings import Embedding, Table
+from knndist.pipeline.inputs.labels import Labels
+from knndist.pipeline.inputs.learning import Learner, checked
+from knndist.readers.cells import number
+from knndist.report.text import counted
+from knndist.rows import LazyRows
+from knndist.storage import files
+from knndist.storage.datasets import Dataset
+
+_LEARNT = {
+    "gower": embeddings.gower,
+    "hvdm": embeddings.hvdm,
+    "optimal": embeddings.optimal,
+    "mahalanobis": embeddings.mahalanobis,
+}
+_OWN_ENCODING = _LEARNT | {"hamming": embeddings.hamming}
+"""No scaling of a column changes these metrics."""
+
+
+@dataclass(frozen=True)
+class Features:
+    train: LazyRows
+    test: LazyRows | None
+    held_out: LazyRows
+    """The training rows, for searches among themselves."""
+
+    metric: metrics.Metric
+    depends_on: dict[str, Any] = field(default_factory=dict)
+    """What shaped them beside the files, by the name that a refusal to resume should use."""
+
+    summary: dict[str, Any] = field(default_factory=dict)
+
+
+def default_metric(job: Job, train: Dataset) -> str:
+    if job.features.probabilities:
+        return "optimal"
+    if train.schema.kind == "words":
+        return "cosine"
+    if train.schema.categories:
+        return "hvdm" if _has_classes(job) else "gower"
+    return "euclidean"
+
+
+def prepare_features(
+    job: Job, train: Dataset, test: Dataset | None, labels: Labels, url: str, runner: Runner
+) -> Features:
+    """`url` is where to keep what is learnt."""
+    _refuse_conflicts(job, train, test)
+    learner = Learner(job, train, url, runner)
+    if train.schema.kind == "words":
+        return _of_words(learner, test)
+    return _of_table(learner, test, labels)
+
+
+def _has_classes(job: Job) -> bool:
+    return job.command == "classify" and job.vote.task == "classification"
+
+
+def _refuse_conflicts(job: Job, train: Dataset, test: Dataset | None) -> None:
+    metric, settings, text = job.search.metric, job.features, train.schema.kind == "words"
+    if test and text != (test.schema.kind == "words"):
+        words, other = (train, test) if text else (test, train)
+        raise InputError(
+            f"{words.name} holds text, but {other.name} does not. Give both the same features."
+        )
+    if text and metric in _LEARNT:
+        raise InputError(f"{metric} is for tables, but {train.name} holds text. Use cosine.")
+    if settings.probabilities and metric != "optimal":
+        raise InputError(
+            f'features.probabilities is for metric = "optimal", not {metric}. Drop one of them.'
+        )
+    if metric in ("hvdm", "optimal") and not (_has_classes(job) or settings.probabilities):
+        task = "search" if job.command == "search" else "regression"
+        raise InputError(f"{metric} is learnt from classes, which a {task} lacks. Use gower.")
+    if settings.scale != "none" and (text or settings.probabilities or metric == "jaccard"):
+        what = "text" if text else "jaccard" if metric == "jaccard" else "features.probabilities"
+        raise InputError(f"features.scale has no meaning with {what}. Drop it.")
+
+
+def _of_words(learner: Learner, test: Dataset | None) -> Features:
+    job, vocabulary = learner.job, learner.vocabulary()
+    size, words = len(vocabulary.words), files.digest(vocabulary.words)
+    rows, empty = {}, {}
+    for name, dataset in (("train", learner.train), ("test", test)):
+        if dataset:
+            encode = vocabulary.encoder(dataset.schema.names or ())
+            rows[name] = checked(dataset).then(encode, np.float32, size, sparse=True)
+            empty[name] = learner.empty_rows(name, rows[name], dataset.stamp, words)
+    origin = "as listed" if job.text.vocabulary else "from the training set"
+    lines = [f"{counted(size, 'word')} {origin}, with {job.text.weighting} weights"]
+    if any(empty.values()):
+        lines.append(f"no features, for want of a known word: {_by_set(empty, 'row')}")
+    return Features(
+        rows["train"],
+        rows.get("test"),
+        rows["train"],
+        metrics.named(str(job.search.metric), job.search.p),
+        depends_on={"text.weighting": job.text.weighting, "the vocabulary": words},
+        summary={"features": lines, "encoded_columns": size, "rows_without_features": empty},
+    )
+
+
+def _of_table(learner: Learner, test: Dataset | None, labels: Labels) -> Features:
+    job, train = learner.job, learner.train
+    alignment = Alignment.of(_columns(test), _columns(train), _number) if test else None
+    gaps = {"train": train.schema.gaps, "test": test.schema.gaps if test else 0}
+    table = Table(learner, labels, has_gaps=any(gaps.values()))
+    embedding, settings = _embedding(job, table)
+
+    def embedded(dataset: Dataset, alignment: Alignment | None = None) -> LazyRows:
+        stored = checked(dataset, *[refuse_improbable] * job.features.probabilities)
+        rows = embedding.embed(_aligned(stored, alignment) if alignment else stored)
+        return dataset.features if rows is stored else rows
+
+    rows = held_out = embedded(train)
+    if embedding.without_fold:
+        whole, *folds = (by(checked(train)) for by in (embedding.embed, *embedding.without_fold))
+        held_out = Folded.from_folds(whole, folds, job.search.seed)
+    lines = embedding.lines + _gap_lines(table, gaps)
+    summary = {"features": lines, "encoded_columns": rows.shape[1]}
+    if test and alignment:
+        lines += _alignment_lines(alignment, test)
+        summary["unseen_categories"] = len(alignment.unseen)
+    return Features(
+        rows,
+        embedded(test, alignment) if test else None,
+        held_out,
+        embedding.metric,
+        settings | embedding.depends_on,
+        summary,
+    )
+
+
+def _embedding(job: Job, table: Table) -> tuple[Embedding, dict[str, Any]]:
+    """And the settings that it goes by."""
+    name, scale = str(job.search.metric), job.features.scale
+    if name not in _OWN_ENCODING:
+        metric = metrics.named(name, job.search.p)
+        return embeddings.ordinary(table, scale, metric), {"features.scale": scale}
+    supplied = job.features.probabilities
+    embedding = (embeddings.supplied_probabilities if supplied else _OWN_ENCODING[name])(table)
+    if scale != "none":
+        embedding.lines.append(f"features.scale makes no difference to {name}")
+    return embedding, {"search.metric": name, "features.probabilities": supplied}
+
+
+def _columns(dataset: Dataset) -> Columns:
+    return Columns(dataset.name, dataset.schema, dataset.width)
+
+
+def _number(text: str) -> float | None:
+    """Under either decimal mark."""
+    value = number(text)
+    return number(text, ",") if value is None else value
+
+
+def _aligned(rows: Encoded, alignment: Alignment) -> Encoded:
+    if alignment.recodings:
+        return rows.then(alignment, np.float64, alignment.width)
+    if alignment.places is None and rows.shape[1] == alignment.width:
+        return rows
+    return rows.then(alignment, rows.dtype, alignment.width, sparse=True)
+
+
+def _gap_lines(table: Table, gaps: dict[str, int]) -> list[str]:
+    if not table.has_gaps:
+        return []
+    fillings = []
+    if len(table.numeric):
+        binned = table.learner.job.search.metric == "optimal"
+        fillings.append("a bin of their own" if binned else "the training mean")
+    fillings += ["a category of their own"] * bool(table.categories)
+    return [f"{_by_set(gaps, 'cell')} filled with {' or '.join(fillings)}"]
+
+
+def _alignment_lines(alignment: Alignment, test: Dataset) -> list[str]:
+    lines = []
+    if alignment.unseen:
+        lines.append(f"test categories not seen in training: {listing(alignment.unseen)}")
+    if alignment.left_out:
+        lines.append(f"left out, as the training set lacks them: {listing(alignment.left_out)}")
+    if test.schema.kind == "indexed" and test.width > alignment.width:
+        lines.append(f"left out, as the training set lacks them: indices from {alignment.width:,}")
+    return lines
+
+
+def _by_set(counts: dict[str, int], noun: str) -> str:
+    titles = {"train": "training", "test": "test"}
+    return " and ".join(counted(n, f"{titles[name]} {noun}") for name, n in counts.items() if n)

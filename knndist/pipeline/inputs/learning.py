@@ -1,0 +1,154 @@
+"""Passes over the training set, whose results are kept with the run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
+from typing import Any, TypeVar
+
+import numpy as np
+
+from knndist.cluster.runner import Runner
+from knndist.job import Job
+from knndist.methods.checks import refuse_non_finite
+from knndist.methods.features import class_rates, whitening
+from knndist.methods.features.column_statistics import Moments, combined, moments_of
+from knndist.methods.features.encoded import Check, Encoded, dense, rows_in
+from knndist.methods.features.vocabulary import Vocabulary, document_counts
+from knndist.methods.neighbours.folds import folds_of, sampled
+from knndist.methods.neighbours.search import Roster
+from knndist.pipeline.inputs.ingest import source_stamp
+from knndist.pipeline.inputs.labels import digest
+from knndist.rows import Array, Block, LazyRows, load, spans
+from knndist.storage import files
+from knndist.storage.datasets import Dataset
+from knndist.storage.learnt import remembered
+from knndist.storage.views import TEXT
+
+T = TypeVar("T")
+
+BLOCK_CELLS, TASK_BLOCKS = 1 << 20, 16
+"""They fix the order of every sum, so changing them changes the last bits of results."""
+
+SAMPLE_ROWS, SAMPLE_CELLS = 100_000, 1 << 23
+
+
+def checked(dataset: Dataset, *checks: Check) -> Encoded:
+    """Only a table's reader makes gaps. Any other NaN is a fault in the user's array."""
+    finite = () if dataset.schema.gaps else (refuse_non_finite,)
+    return Encoded.of(dataset.features, dataset.name, *finite, *checks)
+
+
+@dataclass(frozen=True)
+class Learner:
+    job: Job
+    train: Dataset
+    url: str
+    runner: Runner
+
+    def moments(self) -> Moments:
+        def learn() -> dict[str, Array]:
+            held = self.train.schema.categories
+            return self._total(moments_of, combined, checked(self.train))._asdict() | {
+                "categories": np.array([text for at in held for text in held[at]], TEXT),
+                "category_columns": np.array([at for at in held for _ in held[at]], np.int64),
+            }
+
+        learnt = self._kept("columns", learn)
+        return Moments(*(learnt[name] for name in Moments._fields))
+
+    def vocabulary(self) -> Vocabulary:
+        settings, train = self.job.text, self.train
+
+        def learn() -> dict[str, Array]:
+            holders = self._total(document_counts, add, train.features)
+            found = Vocabulary.learn(train.schema.names or (), holders, train.rows, settings)
+            return {"words": np.array(found.words, TEXT), "weights": found.weights}
+
+        listed = settings.vocabulary and source_stamp(settings.vocabulary)
+        learnt = self._kept("vocabulary", learn, listed or settings.min_count)
+        return Vocabulary(tuple(learnt["words"].tolist()), learnt["weights"], settings.weighting)
+
+    def empty_rows(self, name: str, rows: LazyRows, *recipe: Any) -> int:
+        """How many of these sparse rows hold no value."""
+
+        def learn() -> dict[str, Array]:
+            return {"rows": self._total(_empty_rows, add, rows)}
+
+        return int(self._kept(f"empty_{name}_rows", learn, *recipe)["rows"][0])
+
+    def whitening(self, standardised: LazyRows) -> Array:
+        def learn() -> dict[str, Array]:
+            total = self._total(whitening.products, add, standardised)
+            return {"matrix": whitening.whitening_matrix(total)}
+
+        return self._kept("whitening", learn)["matrix"]
+
+    def sample_share(self, columns: int) -> float:
+        return min(SAMPLE_ROWS, SAMPLE_CELLS // columns) / self.train.rows
+
+    def bin_edges(self, numeric: Array) -> Array:
+        """From all the rows or, if they are many, a seeded sample."""
+        if not len(numeric):
+            return np.empty((0, 0))
+        train, seed = self.train, self.job.search.seed
+        share = self.sample_share(len(numeric))
+        rows = checked(train).then(dense, train.features.dtype, train.width)
+
+        def learn() -> dict[str, Array]:
+            pick = partial(_sample, numeric, share, seed)
+            parts = self._total(pick, add, rows, Roster(train.name, range(train.rows)))
+            return {"edges": class_rates.bin_edges(np.concatenate(parts))}
+
+        return self._kept("bins", learn, seed)["edges"]
+
+    def class_counts(
+        self, levels: LazyRows, labels: LazyRows, groups: LazyRows | None, shape: tuple[int, int]
+    ) -> Array:
+        """Folds × levels × classes."""
+        search, roster = self.job.search, Roster("", range(self.train.rows), groups=groups)
+
+        def learn() -> dict[str, Array]:
+            count = partial(_class_counts, shape, search.seed)
+            return {"counts": self._total(count, add, levels, labels, roster)}
+
+        recipe = search.metric, search.seed, digest(labels), digest(groups)
+        return self._kept("class_counts", learn, *recipe)["counts"]
+
+    def _kept(
+        self, name: str, learn: Callable[[], dict[str, Array]], *recipe: Any
+    ) -> dict[str, Array]:
+        return remembered(self.url, name, files.digest([self.train.stamp, *recipe]), learn)
+
+    def _total(
+        self, part: Callable[..., T], combine: Callable[[T, T], T], rows: LazyRows, *beside: Any
+    ) -> T:
+        """Blocks and their order follow from the shape alone, so no chunking changes a bit."""
+        height = rows_in(BLOCK_CELLS, rows)
+        shares = (
+            [column[span] for column in (rows, *beside)]
+            for span in spans(rows.shape[0], height * TASK_BLOCKS)
+        )
+        task = partial(_share_total, part, combine, height)
+        return reduce(combine, self.runner.map("learn", task, shares))
+
+
+def _share_total(
+    part: Callable[..., T], combine: Callable[[T, T], T], height: int, share: list[Any]
+) -> T:
+    blocks = spans(share[0].shape[0], height)
+    return reduce(combine, (part(*(load(column[span]) for column in share)) for span in blocks))
+
+
+def _empty_rows(block: Any) -> Array:
+    return np.array([np.count_nonzero(np.diff(block.indptr) == 0)])
+
+
+def _sample(numeric: Array, share: float, seed: int, block: Block, roster: Roster) -> list[Array]:
+    return [block[sampled(roster, share, seed)][:, numeric]]
+
+
+def _class_counts(
+    shape: tuple[int, int], seed: int, levels: Array, labels: Array, roster: Roster
+) -> Array:
+    return class_rates.class_counts(levels, labels, folds_of(roster, seed), shape)

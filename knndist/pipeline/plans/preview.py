@@ -1,0 +1,120 @@
+"""A job's inputs at a glance. Of a Zarr store, only the metadata and a sample are read."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import vstack
+
+from knndist.cluster.runner import Runner
+from knndist.job import Job, Vote
+from knndist.methods.features.encoded import rows_in
+from knndist.pipeline.inputs import ingest
+from knndist.pipeline.inputs.features import prepare_features
+from knndist.pipeline.inputs.labels import Labels, read_labels
+from knndist.pipeline.inputs.reading import Inputs, filled_in, neighbours_needed, request_for
+from knndist.readers import sources
+from knndist.rows import Block, LazyRows, Mapped
+from knndist.schema import Role, asked_roles
+from knndist.storage import files, trees
+from knndist.storage.datasets import Choice, Dataset, as_dataset
+
+_LEARNING_CELLS, _MOST_RUNS = 1 << 21, 8
+_FROM_LABELS = ("hvdm", "optimal")
+
+
+def preview(job: Job, work: str, runner: Runner) -> Inputs:
+    """The features have their whole length, but are encoded as learnt from the sample.
+
+    Files that are not Zarr have no known shape, so they are ingested into `work`.
+    """
+    train = _opened(job.train, job, f"{work}/train.zarr", runner)
+    test = _opened(job.test, job, f"{work}/test.zarr", runner, like=train) if job.test else None
+    job = filled_in(job, train, Labels(train.rows))
+    k, learns = neighbours_needed(job, train, Labels(train.rows)), _needs_labels(job)
+    few_train, few_test = _few(train, "label" if learns else None), _few(test) if test else None
+    labels = Labels(few_train.rows)
+    if learns:
+        labels = read_labels(_plain(job), few_train, None, f"{work}/labels.zarr")
+    few = prepare_features(job, few_train, few_test, labels, f"{work}/learnt.zarr", runner)
+    features = replace(
+        few,
+        train=_whole(few.train, few_train, train),
+        held_out=_whole(few.held_out, few_train, train),
+        test=_whole(few.test, few_test, test) if few.test and few_test and test else None,
+    )
+    return Inputs(job, train, test, labels, features, k)
+
+
+def spread(rows: LazyRows, count: int) -> list[slice]:
+    """At most `count` rows in a few runs, far apart, that decode as few stored chunks as can be."""
+    total, stored = rows.shape[0], rows.stored_chunk[0]
+    if total <= count:
+        return [slice(0, total)]
+    runs = max(1, min(_MOST_RUNS, count // stored))
+    length = count // runs // stored * stored or count
+    starts = (total * run // runs // stored * stored for run in range(runs))
+    return [slice(start, min(start + length, total)) for start in starts]
+
+
+def picked(
+    rows: LazyRows, runs: list[slice], check: Callable[[Block, int], None] = lambda *_: None
+) -> Block:
+    """`check` is given each run's rows, and the number of the first."""
+    blocks = [rows[run].read() for run in runs]
+    for block, run in zip(blocks, runs, strict=True):
+        check(block, run.start)
+    if len(blocks) == 1:
+        return blocks[0]
+    return np.concatenate(blocks) if isinstance(blocks[0], np.ndarray) else vstack(blocks, "csr")
+
+
+def _opened(
+    source: str, job: Job, scratch: str, runner: Runner, like: Dataset | None = None
+) -> Dataset:
+    """A store is not stamped, which would list all its files."""
+    labels = job.input.test_labels if like else job.input.train_labels
+    if not labels and trees.is_zarr(place := sources.resolved(source)):
+        node = trees.open_zarr(files.absolute(place), source)
+        assert node is not None
+        choice = Choice(job.input.features, asked_roles(job), optional=like is not None)
+        return as_dataset(node, source, choice)
+    return ingest.dataset(request_for(source, job, runner, like), scratch, labels)
+
+
+def _needs_labels(job: Job) -> bool:
+    return job.search.metric in _FROM_LABELS and not job.features.probabilities
+
+
+def _plain(job: Job) -> Job:
+    """Without the settings that name a class or a column, which the sample may lack."""
+    return job.model_copy(
+        update={
+            "input": job.input.model_copy(update={"weight": None, "classes": {}}),
+            "search": job.search.model_copy(update={"exclude": None}),
+            "vote": Vote(task=job.vote.task),
+        }
+    )
+
+
+def _few(dataset: Dataset, kept: Role | None = None) -> Dataset:
+    rows = dataset.features
+    runs = spread(rows, rows_in(_LEARNING_CELLS, rows))
+
+    def held(whole: LazyRows) -> LazyRows:
+        block = picked(whole, runs)
+        return Mapped(block, _same, block.dtype, whole.shape[1:], whole.values_per_row)
+
+    columns = {role: held(column) for role, column in dataset.columns.items() if role == kept}
+    return replace(dataset, features=held(rows), columns=columns)
+
+
+def _same(block: Block) -> Block:
+    return block
+
+
+def _whole(encoded: LazyRows, few: Dataset, dataset: Dataset) -> LazyRows:
+    if encoded is few.features:
+        return dataset.features
+    assert isinstance(encoded, Mapped)
+    return replace(encoded, source=dataset.features)

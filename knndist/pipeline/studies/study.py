@@ -1,0 +1,98 @@
+"""What `compare` and `diagnose` share: a corner of the run's folder, samples, and a result file."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from typing import Any
+
+from knndist.cluster.runner import Runner
+from knndist.job import Job
+from knndist.pipeline import reuse
+from knndist.pipeline.inputs.features import prepare_features
+from knndist.pipeline.inputs.reading import Inputs, read_inputs
+from knndist.pipeline.inputs.sampling import sampled
+from knndist.pipeline.projecting import PROJECTABLE
+from knndist.rows import Array, LazyRows
+from knndist.storage import files
+from knndist.storage.arrays import FORMAT
+from knndist.storage.run_folder import RunFolder
+
+COMPARISON, DIAGNOSIS = "compare.json", "diagnose.json"
+
+Result = dict[str, Any]
+
+
+def inner_run(folder: RunFolder) -> str:
+    """A run's folder of its own, so that a search in the outer one is left as it is."""
+    return f"{folder.work}/study"
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: RunFolder
+    name: str
+    """Of the result's file."""
+
+    runner: Runner
+    started: float
+
+    @property
+    def inner_run(self) -> str:
+        return inner_run(self.folder)
+
+    @property
+    def work(self) -> str:
+        """That of the inner run, which thus finds the files ingested already."""
+        return RunFolder(self.inner_run).work
+
+    def read(self, job: Job) -> Inputs:
+        return read_inputs(job, self.work, self.runner)
+
+    def as_numbers(self, inputs: Inputs) -> Inputs:
+        """With plain features: categories one-hot, and nothing that has seen the labels."""
+        job = inputs.job
+        if job.search.metric in PROJECTABLE:
+            return inputs
+        search = job.search.model_copy(update={"metric": "euclidean", "p": None})
+        features = job.features.model_copy(update={"probabilities": False})
+        job = job.model_copy(update={"search": search, "features": features})
+        plain = prepare_features(job, inputs.train, inputs.test, inputs.labels, *self.learning)
+        return replace(inputs, job=job, features=plain)
+
+    @property
+    def learning(self) -> tuple[str, Runner]:
+        return f"{self.work}/learnt.zarr", self.runner
+
+    def sample(self, name: str, rows: LazyRows, numbers: Array, origin: object) -> LazyRows:
+        """These rows, in a store of their own. `origin` changes when the stored rows do."""
+        if len(numbers) == rows.shape[0]:
+            return rows
+        recipe = files.digest([origin, hashlib.sha256(numbers.tobytes()).hexdigest()])
+        return sampled(rows, numbers, recipe, f"{self.work}/{name}-sample.zarr", self.runner)
+
+    def publish(self, inputs: Inputs, findings: Result) -> Result:
+        result = {
+            "format": FORMAT,
+            **findings,
+            "sources": reuse.of_sets(inputs),
+            "label": inputs.train.schema.roles.get("label"),
+            "positive": inputs.job.vote.positive,
+            "input": inputs.summary(),
+            "seconds": round(time.perf_counter() - self.started, 3),
+            "version": version("knndist"),
+        }
+        files.write(self.folder.place(self.name), json.dumps(result, allow_nan=False).encode())
+        return result
+
+
+@contextmanager
+def studying(job: Job, name: str, runner: Runner) -> Iterator[Study]:
+    started = time.perf_counter()
+    reuse.of_sources(job)  # refuses a wrong path before the folder is made
+    with RunFolder(job.out).held() as folder, runner.working_in(folder, job.train, job.test):
+        folder.claim(name)
+        yield Study(folder, name, runner, started)
