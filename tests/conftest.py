@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.featuring", "tests.ingesting"]
+pytest_plugins = ["tests.ingesting", "tests.featuring"]
 
 settings.register_profile(
     "seeded",

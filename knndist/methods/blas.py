@@ -1,7 +1,7 @@
 """Dask gives each task one core, so BLAS must not start threads of its own inside one."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
@@ -19,18 +19,29 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _in_a_passing_thread(action: Callable[[], object]) -> None:
+    """threadpoolctl heeds only the thread that set a limit, for as long as that thread lives."""
+    thread = threading.Thread(target=action)
+    thread.start()
+    thread.join()
+
+
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """The limit is the whole process's: the first task in sets it, and the last out lifts it."""
+    """Most libraries have one limit for the process: the first task in sets it, the last lifts it.
+
+    Those built on OpenMP have one for each thread, which every task sets for itself.
+    """
     global _inside
     with _lock:
         if not _inside:
-            _limit.enter_context(_libraries().limit(limits=1))
+            _in_a_passing_thread(lambda: _limit.enter_context(_libraries().limit(limits=1)))
         _inside += 1
     try:
-        yield
+        with _libraries().limit(limits=1):
+            yield
     finally:
         with _lock:
             _inside -= 1
             if not _inside:
-                _limit.close()
+                _in_a_passing_thread(_limit.close)
