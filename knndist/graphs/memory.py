@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -26,14 +27,20 @@ COMFORT, BRINK = 0.6, 0.9
 
 CANDIDATE_BYTES = 24
 
-_SCREEN_BYTES = 24 * MIB
+_SCREEN_BYTES = 20 * MIB
 _M_ARENA_MAX = -8
 
 
 def share_one_heap() -> None:
-    """glibc gives each of Zarr's threads a heap of its own, and each keeps what it has freed."""
+    """Arrow and each of Zarr's threads would have a heap of their own, and keep what they free."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     with suppress(AttributeError, OSError, TypeError):  # another C library
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+def threads_within(memory: int) -> int:
+    """The most that leave an ordinary job room in a worker of this size."""
+    return max(0, int(BRINK * memory - PROCESS_BYTES) // LEAST_TASK_BYTES)
 
 
 @dataclass(frozen=True)

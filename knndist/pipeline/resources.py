@@ -14,7 +14,7 @@ from dask.utils import parse_bytes
 from distributed.system import MEMORY_LIMIT
 
 from knndist.errors import InputError
-from knndist.graphs.memory import MIB, Workers
+from knndist.graphs.memory import MIB, Workers, threads_within
 
 LOOPBACK = "127.0.0.1"
 OFF = "off"
@@ -85,8 +85,10 @@ class Resources:
         """The workers of one machine. What the flags leave open, they share out among them."""
         most_threads = 1 if many_processes and not self.memory else MOST_THREADS
         count = self.workers or (1 if self.threads else math.ceil(machine.cores / most_threads))
-        threads = self.threads or max(1, machine.cores // count)
-        return Workers(count, threads, self.worker_memory or machine.memory // count)
+        memory = self.worker_memory or machine.memory // count
+        cores = max(1, machine.cores // count)
+        threads = self.threads or min(cores, threads_within(memory) or cores)
+        return Workers(count, threads, memory)
 
 
 def pooled(groups: Sequence[Workers]) -> Workers:
