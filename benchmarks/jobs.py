@@ -1,11 +1,11 @@
 """Stores of any size, and the real command run on them under watch."""
 
 import json
-import subprocess
 import sys
 import tempfile
 import time
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,11 +69,15 @@ def knndist(*arguments):
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen(command, stdout=out, stderr=log)
-        while process.poll() is None:
+        family = [process]
+        for look in count():
+            if process.poll() is not None:
+                break
             with suppress(psutil.Error):
-                peak = max(peak, *map(_high_water, [process, *process.children(recursive=True)]))
-            with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
-                process.wait(0.1)
+                if look % 40 == 0:  # finding them takes time from the job
+                    family = [process, *process.children(recursive=True)]
+            peak = max(peak, *map(_high_water, family))
+            time.sleep(0.05)
         seconds = time.perf_counter() - started
         out.seek(0), log.seek(0)
         printed, said = out.read(), log.read()

@@ -134,7 +134,7 @@ def _largest_that_fit(footprint: Footprint, workers: Workers, asked: Chunks) -> 
     query_bytes = replace(footprint, test=replace(test, kept_chunk=None)).of_queries(1)
     usual = _storable(min(_MOST_QUERIES, _MOST_QUERY_BYTES // query_bytes), footprint.k)
     queries = max(1, min(asked.test or usual, test.kept_chunk or test.rows, test.rows))
-    fewest = queries if asked.test else max(1, min(FEWEST_QUERIES, 32 * MIB // query_bytes))
+    fewest = queries if asked.test else max(1, min(FEWEST_QUERIES, 8 * MIB // query_bytes))
     block_bytes = min(_MOST_BLOCK_BYTES, footprint.of_block(train.rows))
     while True:
         block = _block_rows(train, block_bytes // footprint.of_block(1))
