@@ -1,6 +1,6 @@
 """Ingest a CSV five times the size of a memory limit, beside pyarrow's own streaming read.
 
-    python benchmarks/ingest.py [--limit-mb 400] [--columns 128] [--values real]
+    python -m benchmarks.ingest [--limit-mb 400] [--columns 128] [--values real]
 
 Each contender runs in a process of its own, and its clock starts after its imports. The exit
 status is 1 if the ingest exceeds the limit or reaches under 70 % of pyarrow's speed.

@@ -1,7 +1,7 @@
 """Time the random projection.
 
-python benchmarks/projection.py peer   beside scikit-learn, fit plus transform
-python benchmarks/projection.py fat    500 rows of 6.2 million bytes, from Zarr
+python -m benchmarks.projection peer   beside scikit-learn, fit plus transform
+python -m benchmarks.projection fat    500 rows of 6.2 million bytes, from Zarr
 """
 
 import argparse

@@ -15,7 +15,7 @@ from scipy.spatial.distance import cdist
 
 import knndist
 from benchmarks import data, peers
-from benchmarks.timing import best_of, cpu_name
+from benchmarks.timing import best_of, cpu_name, seconds_of
 
 DENSE = {
     "intelex": peers.intelex,
@@ -129,13 +129,25 @@ def check(distances, train, test, case):
     np.testing.assert_allclose(distances[:10], expected, rtol=1e-10, atol=1e-14)
 
 
+def contenders(case, train, test):
+    """The peers that are within twice the quickest's time on a twentieth of the work."""
+    if len(case.rivals) == 1 or len(train) * len(test) < 10**8:
+        return case.rivals
+    trials = {}
+    for name, run in case.rivals.items():
+        run(train[:2000], test[:50], case.k)  # its imports
+        trials[name] = seconds_of(partial(run, train[: len(train) // 4], test[::5], case.k))[0]
+    return {name: case.rivals[name] for name in trials if trials[name] < 2 * min(trials.values())}
+
+
 def measure(case):
     train, test = case.sets()
     own, distances = best_of(partial(ours, train, test, case.k, case.metric))
     check(distances, train, test, case)
     if train.dtype == np.uint8 and case.metric == "euclidean":  # peers are quickest in float32
         train, test = (rows if rows is None else rows.astype("f4") for rows in (train, test))
-    timed = {name: best_of(partial(run, train, test, case.k)) for name, run in case.rivals.items()}
+    rivals = contenders(case, train, test)
+    timed = {name: best_of(partial(run, train, test, case.k)) for name, run in rivals.items()}
     fastest = min(timed, key=lambda name: timed[name][0])
     seconds, theirs = timed[fastest]
     same = np.isclose(theirs, distances, rtol=1e-3, atol=1e-3 * distances.mean()).all(axis=1).mean()

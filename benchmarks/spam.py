@@ -1,6 +1,6 @@
 """Time `knndist classify` on raw mail beside a script with email, PyStemmer and scikit-learn.
 
-    python benchmarks/spam.py CORPUS
+    python -m benchmarks.spam CORPUS
 
 CORPUS is the SpamAssassin corpus, as a tar archive or a folder of them. Every fifth mail in path
 order is held out. Each contender runs as a new process, so imports and start-up are counted.

@@ -6,13 +6,18 @@ from pathlib import Path
 from llvmlite.binding import get_host_cpu_name
 
 
-def best_of(run, tries=3, patience=8.0):
+def seconds_of(run):
+    start = time.perf_counter()
+    result = run()
+    return time.perf_counter() - start, result
+
+
+def best_of(run, tries=3, patience=6.0):
     """The shortest time and the result. Slow runs get two tries, as the first may compile."""
     times = []
     while len(times) < 2 or (len(times) < tries and sum(times) < patience) or sum(times) < 1:
-        start = time.perf_counter()
-        result = run()
-        times.append(time.perf_counter() - start)
+        seconds, result = seconds_of(run)
+        times.append(seconds)
     return min(times), result
 
 

@@ -6,13 +6,14 @@ Each script runs as a process of its own, and the predictions of all are checked
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import zarr
 
 from benchmarks import data
-from benchmarks.timing import best_of, cpu_name
+from benchmarks.timing import best_of, cpu_name, seconds_of
 
 LOAD = """
 import numpy as np, zarr
@@ -51,7 +52,9 @@ print(confusion_matrix(test[:, 0], predicted))
 
 def seconds(folder, *arguments):
     command = [sys.executable, *map(str, arguments)]
-    return best_of(lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True))[0]
+    run = partial(subprocess.run, command, cwd=folder, check=True, capture_output=True)
+    once = seconds_of(run)[0]
+    return once if once > 30 else min(once, best_of(run)[0] if once < 5 else seconds_of(run)[0])
 
 
 def knndist_seconds(folder, *arguments):
