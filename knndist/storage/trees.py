@@ -40,6 +40,8 @@ class Tree:
 
 
 def is_zarr(url: str) -> bool:
+    if "?" in url.partition("://")[2]:  # a signed URL names one file, whatever is added to it
+        return False
     return any(files.exists(f"{url.rstrip('/')}/{name}") for name in _ZARR_METADATA)
 
 
