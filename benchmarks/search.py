@@ -100,7 +100,7 @@ CASES = [
     Case("Awkward: 100 training rows", partial(data.gaussian, 100, 300_000, 128), 1),
     *(Case("Narrow, uniform", partial(uniform, width), 2, TREE) for width in (2, 3, 8)),
     Case("Bits, Hamming", partial(bits, 2000), 2, {"FAISS": peers.faiss_binary}, metric="hamming"),
-    Case("Bits, Jaccard", partial(bits, 100), 2, {"SciPy": peers.scipy_jaccard}, metric="jaccard"),
+    Case("Bits, Jaccard", partial(bits, 40), 2, {"SciPy": peers.scipy_jaccard}, metric="jaccard"),
     Case("Sparse TF-IDF", data.tfidf, 2, {"sparse_dot_topn": peers.sparse_dot_topn}, 10, "cosine"),
     Case("Manhattan", partial(data.gaussian, 100_000, 2000, 128), 3, L1, metric="manhattan"),
     Case("Gower, embedded", gower, 3, L1, metric="manhattan"),
