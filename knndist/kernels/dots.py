@@ -7,17 +7,22 @@ PANEL of training rows, and returns where the products are, as [query, row].
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
 
+from knndist.kernels.jit import cpu_features
 from knndist.kernels.vectors import I8, I16, I32, I64, Memory, Value, call, pinned, recast
 
 GROUP, PANEL = 6, 64
+WIDE = 16
+"""32-bit lanes in an AVX-512 register. A tile fills 24 of the 32."""
 
 _LANES = 8
 INT8_ROWS = 2 * _LANES  # with GROUP, 12 accumulators of the 16 registers
 UNROLL = 2
-WORD_ROWS = 8
+
+_WORD_LANES = 8 if "avx512bw" in cpu_features() else 4
+WORD_ROWS = 32 if _WORD_LANES == 8 else 8  # with GROUP, three quarters of the registers
 _SHORTS, _INTS = ir.VectorType(I16, 2 * _LANES), ir.VectorType(I32, _LANES)
 
 
@@ -29,6 +34,37 @@ class Multiplied(NamedTuple):
     def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> Any:
         first = builder.mul(builder.mul(group, I64(GROUP)), self.products.shape[1])
         return self.products + builder.add(first, builder.mul(panel, I64(PANEL)))
+
+
+class Int8Vnni(NamedTuple):
+    """Codes from `quantise`, those of the queries raised to be unsigned, in one segment."""
+
+    queries: Any
+    rows: Any
+
+    def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> Memory:
+        queries, rows = (
+            self.queries[group][0].ending_in(GROUP),
+            self.rows[panel][0].ending_in(PANEL),
+        )
+        dots, lanes = Memory.on_stack(builder, I32, GROUP, PANEL), range(0, PANEL, WIDE)
+        sums = {
+            (query, lane): cgutils.alloca_once_value(builder, (rows + lane).load(WIDE))
+            for query in range(GROUP)
+            for lane in lanes
+        }
+        operand = I8 if binding.llvm_version_info[0] >= 22 else I32
+        builder.assume(builder.icmp_signed(">", rows.shape[0], I64(1)))
+        with cgutils.for_range(builder, rows.shape[0], start=I64(1)) as word:
+            signed = {lane: (rows[word.index] + lane).load(WIDE) for lane in lanes}
+            for (query, lane), total in sums.items():
+                codes = (queries[word.index] + query).broadcast(WIDE), signed[lane]
+                terms = builder.load(total), *(recast(builder, side, operand) for side in codes)
+                name = "llvm.x86.avx512.vpdpbusd.512"
+                builder.store(call(builder, name, terms[0].type, *terms), total)
+        for (query, lane), total in sums.items():
+            (dots[query] + lane).store(builder.load(total))
+        return dots
 
 
 class Int8Avx2(NamedTuple):
@@ -95,7 +131,7 @@ def _segment_dots(
     }
 
 
-class DifferencesAvx2(NamedTuple):
+class Differences(NamedTuple):
     """Σ|q − x| over bytes, which stands in for the dot product in the L1 bound."""
 
     queries: Any
@@ -104,7 +140,8 @@ class DifferencesAvx2(NamedTuple):
     def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> Memory:
         def differences(query: Value, rows: Value) -> Value:
             operands = recast(builder, query, I8), recast(builder, rows, I8)
-            return call(builder, "llvm.x86.avx2.psad.bw", rows.type, *operands)
+            name = "avx512.psad.bw.512" if _WORD_LANES == 8 else "avx2.psad.bw"
+            return call(builder, f"llvm.x86.{name}", rows.type, *operands)
 
         return _word_sums(builder, differences, self.queries[group], self.rows, panel)
 
@@ -117,7 +154,8 @@ class CommonBits(NamedTuple):
 
     def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> Memory:
         def common(query: Value, rows: Value) -> Value:
-            return call(builder, "llvm.ctpop.v4i64", rows.type, builder.and_(query, rows))
+            both = builder.and_(query, rows)
+            return call(builder, f"llvm.ctpop.v{_WORD_LANES}i64", rows.type, both)
 
         return _word_sums(builder, common, self.queries[group], self.rows, panel)
 
@@ -131,18 +169,19 @@ def _word_sums(
 ) -> Memory:
     """Σ term over 64-bit words, which are held as [group, word, row of the group]."""
     dots, parts = Memory.on_stack(builder, I32, GROUP, PANEL), I64(PANEL // WORD_ROWS)
-    tile = [(query, lane) for query in range(GROUP) for lane in range(0, WORD_ROWS, 4)]
+    lanes, longs = _WORD_LANES, ir.VectorType(I64, _WORD_LANES)
+    tile = [(query, lane) for query in range(GROUP) for lane in range(0, WORD_ROWS, lanes)]
     queries = queries.ending_in(GROUP)
     with cgutils.for_range(builder, parts) as part:
         rows = groups[builder.add(builder.mul(panel, parts), part.index)].ending_in(WORD_ROWS)
-        sums = {at: cgutils.alloca_once_value(builder, ir.VectorType(I64, 4)(None)) for at in tile}
+        sums = {at: cgutils.alloca_once_value(builder, longs(None)) for at in tile}
         with cgutils.for_range(builder, rows.shape[0]) as word:
             for (query, lane), total in sums.items():
                 asked, held = queries[word.index] + query, rows[word.index] + lane
-                builder.store(
-                    builder.add(builder.load(total), term(asked.broadcast(4), held.load(4))), total
-                )
+                terms = term(asked.broadcast(lanes), held.load(lanes))
+                builder.store(builder.add(builder.load(total), terms), total)
         first = dots + builder.mul(part.index, I64(WORD_ROWS))
         for (query, lane), total in sums.items():
-            (first[query] + lane).store(builder.trunc(builder.load(total), ir.VectorType(I32, 4)))
+            narrowed = builder.trunc(builder.load(total), ir.VectorType(I32, lanes))
+            (first[query] + lane).store(narrowed)
     return dots

@@ -1,6 +1,7 @@
 """Rows as the screen sees them: centred float32, then 8-bit codes, with what that lost."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -11,11 +12,25 @@ from knndist.kernels.jit import compiled, compiled_in_any_order
 from knndist.kernels.vectors import F32, I32, I64, Memory, Value, emitted, multiply_add, picked
 from knndist.rows import Array
 
-LEVELS = 90
-"""Codes lie within ±90, so that two products of a code and a code + 90 add up within int16."""
 
-HALF_NORM = 181
-"""⌊√32767⌋: two vectors no longer than this have a dot product within int16."""
+class Coding(NamedTuple):
+    """What a kernel's integers have room for."""
+
+    levels: int
+    """Codes lie within ± this, and the queries' are raised by it."""
+
+    half_norm: int
+    """The most that half a segment's codes may measure, which bounds their dot products."""
+
+    in_halves: bool
+    """Each half of a segment has an int16 sum of its own. Otherwise they share an int32."""
+
+
+FOR_INT16 = Coding(90, 181, in_halves=True)
+"""Two products of a code and a raised one add up within int16, and 181 is ⌊√32767⌋."""
+
+FOR_INT32 = Coding(127, 2**14, in_halves=False)
+"""Besides, float32 sums the codes of the widest row exactly."""
 
 GRID_STEP = 2.0**-7
 
@@ -76,15 +91,16 @@ def _half_dots(builder: ir.IRBuilder, left: Memory, right: Memory) -> Value:
 
 
 @compiled_in_any_order
-def quantise(placed: Array, raised: int, packed: Array, facts: Array) -> None:
+def quantise(placed: Array, coding: Coding, raised: int, packed: Array, facts: Array) -> None:
     """Round each row to codes under a scale of its own, and store them plus `raised`.
 
     `facts` gets each row's scale, ‖x̃‖² and ‖x − x̃‖².
     `packed` is indexed [group, segment, word, row of the group]. A word is four codes, except a
-    segment's first: that is −LEVELS · Σ codes for each half, which undoes the other side's raising.
+    segment's first: that is −levels · Σ codes, which undoes the other side's raising.
     """
+    most, half_norm, in_halves = coding
     _, segments, words, group = packed.shape
-    length = 4 * (words - 1)
+    length = 8 * (words // 2)  # whole vectors
     values, levels = (
         np.zeros(segments * length, np.float32),
         np.zeros(segments * length, np.float32),
@@ -92,7 +108,7 @@ def quantise(placed: Array, raised: int, packed: Array, facts: Array) -> None:
     codes, ones = np.zeros(segments * length, np.uint8), np.ones(length, np.float32)
     value_segments, level_segments = values.reshape(segments, -1), levels.reshape(segments, -1)
     code_words = codes.view(np.int32).reshape(segments, -1)
-    half_room = HALF_NORM - 0.51 * math.sqrt(length / 2)  # rounding adds up to ½ to each code
+    half_room = half_norm - 0.51 * math.sqrt(length / 2)  # rounding adds up to ½ to each code
 
     for at in range(len(placed)):
         row, bits, top = placed[at], placed[at].view(np.int32), np.int32(0)
@@ -104,7 +120,7 @@ def quantise(placed: Array, raised: int, packed: Array, facts: Array) -> None:
             low, high = _half_dots(value_segments[segment], value_segments[segment])
             longest = max(longest, low, high)
         largest = np.int32(top).view(np.float32)
-        scale = np.float32(max(float(largest) / LEVELS, math.sqrt(longest) / half_room, 2.0**-50))
+        scale = np.float32(max(float(largest) / most, math.sqrt(longest) / half_room, 2.0**-50))
 
         inverse, norm, lost = np.float32(1) / scale, np.float32(0), np.float32(0)
         for j in range(len(values)):
@@ -119,6 +135,9 @@ def quantise(placed: Array, raised: int, packed: Array, facts: Array) -> None:
         target, lane = packed[at // group], at % group
         for segment in range(segments):
             low, high = _half_dots(level_segments[segment], ones)
-            target[segment, 0, lane] = -LEVELS * int(low) & 0xFFFF | -LEVELS * int(high) << 16
+            first, second = -most * int(low), -most * int(high)
+            target[segment, 0, lane] = (
+                first & 0xFFFF | second << 16 if in_halves else first + second
+            )
             for word in range(words - 1):
                 target[segment, word + 1, lane] = code_words[segment, word]

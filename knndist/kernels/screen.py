@@ -6,17 +6,16 @@ methods/neighbours/bounds.py fills in the terms, so that this holds only for pai
 too far apart. NaN is never ruled out.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from knndist.kernels.dots import GROUP, PANEL
+from knndist.kernels.dots import GROUP, PANEL, WIDE
 from knndist.kernels.jit import compiled
-from knndist.kernels.vectors import F32, I64, Memory, Value, emitted, multiply_add
+from knndist.kernels.vectors import F32, I64, Memory, Value, emitted, joined, multiply_add
 from knndist.rows import Array
 
 SCALE, BASE, ERROR = range(3)
@@ -26,7 +25,15 @@ FACTOR, SLOPE, LIMIT, LIKELY = range(4)
 """A query's terms. LIKELY is the limit if the error were nil; it only orders the work."""
 
 
-@emitted(types.boolean)
+class _Hits(NamedTuple):
+    """Of each query and panel with a survivor: the products, a bit a survivor, and the place."""
+
+    products: Any
+    survivors: Any
+    places: Any
+
+
+@emitted(types.int64)
 def _test_tile(
     builder: ir.IRBuilder,
     operands: Any,
@@ -34,29 +41,37 @@ def _test_tile(
     panel: Value,
     aims: Memory,
     terms: Memory,
-    products: Memory,
-    survivors: Memory,
+    hits: _Hits,
+    count: Value,
 ) -> Value:
-    """True if any pair survives. Sets a bit for each, and stores the products of its query."""
+    """Add to the `count` hits so far. A miss is written too, and then overwritten: no branch."""
     dots, terms = operands.dots(builder, group, panel), terms + builder.mul(panel, I64(PANEL))
-    any_kept = cgutils.alloca_once_value(builder, I64(0))
-    with cgutils.for_range(builder, aims.shape[0]) as loop:
-        query = loop.index
-        product = dots[query].load(PANEL)
-        if dots.element != F32:
-            product = builder.sitofp(product, ir.VectorType(F32, PANEL))
-        scale, base, error = (terms[term].load(PANEL) for term in (SCALE, BASE, ERROR))
+    for query in range(GROUP):
         factor, slope, limit = (
-            (aims[query] + at).broadcast(PANEL) for at in (FACTOR, SLOPE, LIMIT)
+            (aims.ending_in(4)[query] + at).broadcast(WIDE) for at in (FACTOR, SLOPE, LIMIT)
         )
-        product = builder.fmul(product, scale)
-        margin = multiply_add(builder, product, factor, multiply_add(builder, error, slope, base))
-        kept = builder.bitcast(builder.fcmp_unordered("<=", margin, limit), I64)
-        survivors[query].store(kept)
-        with builder.if_then(builder.icmp_unsigned("!=", kept, I64(0)), likely=False):
-            products[query].store(product)
-            builder.store(kept, any_kept)
-    return builder.icmp_unsigned("!=", builder.load(any_kept), I64(0))
+        verdicts = []
+        for lane in range(0, PANEL, WIDE):
+            product = (dots[query] + lane).load(WIDE)
+            if dots.element != F32:
+                product = builder.sitofp(product, ir.VectorType(F32, WIDE))
+            scale, base, error = ((terms[term] + lane).load(WIDE) for term in (SCALE, BASE, ERROR))
+            product = builder.fmul(product, scale)
+            (hits.products.ending_in(PANEL)[count] + lane).store(product)
+            base = multiply_add(builder, error, slope, base)
+            margin = multiply_add(builder, product, factor, base)
+            verdicts.append(builder.fcmp_unordered("<=", margin, limit))
+        kept = builder.bitcast(joined(builder, verdicts), I64)
+        hits.survivors[count].store(kept)
+        hits.places[count].store(builder.add(builder.mul(panel, I64(PANEL)), I64(query)))
+        count = builder.add(count, builder.zext(builder.icmp_unsigned("!=", kept, I64(0)), I64))
+    return count
+
+
+@compiled
+def _lines(count: int) -> Array:
+    spare = np.empty((count + 1) * PANEL, np.float32)
+    return spare[-spare.ctypes.data % 64 // 4 :][: count * PANEL].reshape(count, PANEL)
 
 
 @compiled
@@ -77,29 +92,29 @@ def sift(
     to the back. Those that only the error lets through are parked in front, as most will be out by
     the time that the block is done.
     """
-    products, survivors = np.empty((GROUP, PANEL), np.float32), np.zeros(GROUP, np.uint64)
-    front, back = ends
+    panels, (front, back) = terms.shape[1] // PANEL, ends
+    room = GROUP * panels
+    hits = _Hits(_lines(room), np.empty(room, np.uint64), np.empty(room, np.int64))
     while group * GROUP < len(aims) and back - front >= GROUP * len(rows):
-        members = aims[group * GROUP : (group + 1) * GROUP]
-        for panel in range(terms.shape[1] // PANEL):
-            if not _test_tile(operands, group, panel, members, terms, products, survivors):
-                continue
-            for member in range(len(members)):
-                bits = survivors[member]
-                while bits:
-                    lane = np.int64(trailing_zeros(bits))
-                    bits &= bits - np.uint64(1)
-                    row, product = panel * PANEL + lane, products[member, lane]
-                    if row >= len(rows):
-                        break
-                    guess = product * members[member, FACTOR] + terms[BASE, row]
-                    doubtful = guess > members[member, LIKELY]
-                    slot = front if doubtful else back - 1
-                    pairs[0, slot], pairs[1, slot] = first_query + group * GROUP + member, rows[row]
-                    parked[front, SCALE], parked[front, BASE] = product, terms[BASE, row]
-                    parked[front, ERROR] = terms[ERROR, row]
-                    front += doubtful
-                    back -= not doubtful
+        members, count = aims[group * GROUP : (group + 1) * GROUP], 0
+        for panel in range(panels):
+            count = _test_tile(operands, group, panel, members, terms, hits, count)
+        for hit in range(count):
+            bits, member = hits.survivors[hit], hits.places[hit] & (PANEL - 1)
+            while bits:
+                lane = np.int64(trailing_zeros(bits))
+                bits &= bits - np.uint64(1)
+                row, product = hits.places[hit] - member + lane, hits.products[hit, lane]
+                if row >= len(rows) or member >= len(members):
+                    break
+                guess = product * members[member, FACTOR] + terms[BASE, row]
+                doubtful = guess > members[member, LIKELY]
+                slot = front if doubtful else back - 1
+                pairs[0, slot], pairs[1, slot] = first_query + group * GROUP + member, rows[row]
+                parked[front, SCALE], parked[front, BASE] = product, terms[BASE, row]
+                parked[front, ERROR] = terms[ERROR, row]
+                front += doubtful
+                back -= not doubtful
         group += 1
     ends[0], ends[1] = front, back
     return group

@@ -85,6 +85,16 @@ def picked(builder: ir.IRBuilder, vector: Value, lanes: Sequence[int]) -> Value:
     return builder.shuffle_vector(vector, vector, ir.VectorType(I32, len(lanes))(list(lanes)))
 
 
+def joined(builder: ir.IRBuilder, vectors: Sequence[Value]) -> Value:
+    """End to end. Their number is a power of two."""
+    if len(vectors) == 1:
+        return vectors[0]
+    middle = len(vectors) // 2
+    left, right = joined(builder, vectors[:middle]), joined(builder, vectors[middle:])
+    lanes = 2 * left.type.count
+    return builder.shuffle_vector(left, right, ir.VectorType(I32, lanes)(list(range(lanes))))
+
+
 def recast(builder: ir.IRBuilder, vector: Value, element: Any) -> Value:
     """The same bits of an integer vector, in lanes of another width."""
     lanes = vector.type.count * vector.type.element.width // element.width

@@ -3,7 +3,9 @@
 import os
 import random
 import subprocess
+import threading
 from contextlib import ExitStack
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -127,3 +129,15 @@ def test_a_full_disk_is_named_and_the_rerun_finishes(tmp_path, lacking):
         resize("9m")
         assert classify("disk/run", **job)["chunks_reused"] >= 3
         assert bits("disk/run") == bits("whole")
+
+
+def test_a_signed_url_is_read_and_its_signature_is_kept_nowhere(tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            signed = f"http://127.0.0.1:{server.server_port}/train.csv?signature=hush"
+            assert classify(train=signed)["rows"] == 120
+        finally:
+            server.shutdown()
+    written = [path for path in (tmp_path / "run").rglob("*") if path.is_file()]
+    assert not [path for path in written if b"hush" in path.read_bytes()]

@@ -13,6 +13,7 @@ from knndist.errors import InputError, listing
 from knndist.kernels import dots, rounding
 from knndist.kernels.dots import GROUP, PANEL
 from knndist.kernels.jit import cpu_features
+from knndist.kernels.rounding import FOR_INT16, FOR_INT32, Coding
 from knndist.methods.neighbours.bounds import Facts
 from knndist.methods.neighbours.points import Frame, Points
 from knndist.rows import Array, spans
@@ -73,16 +74,16 @@ def _packed_as(kind: type) -> Callable[[Rounded, Rounded], Slabs]:
     return lambda queries, rows: iter([(slice(0, None), kind(queries.codes, rows.codes))])
 
 
-def _int8(
-    tile: int, group: int, raised: int, points: Points, chosen: Array, frame: Frame
-) -> Rounded:
+def _int8(coding: Coding, group: int, points: Points, chosen: Array, frame: Frame) -> Rounded:
+    """Queries are the side that comes in GROUPs."""
+    tile, raised = (GROUP, coding.levels) if group == GROUP else (PANEL, 0)
     width, facts = points.rows.shape[1], np.empty((3, len(chosen)))
-    segments = math.ceil(width / (4 * SEGMENT_WORDS))
-    words = padded(math.ceil(width / (4 * segments)), dots.UNROLL)
+    segments = math.ceil(width / (4 * SEGMENT_WORDS)) if coding.in_halves else 1
+    words = padded(math.ceil(width / (4 * segments)), dots.UNROLL if coding.in_halves else 1)
     packed = aligned_zeros(
         (padded(len(chosen), tile) // group, segments, 1 + words, group), np.int32
     )
-    rounding.quantise(_placed(points, chosen, frame), raised, packed, facts)
+    rounding.quantise(_placed(points, chosen, frame), coding, raised, packed, facts)
     return Rounded(packed, Facts(*facts))
 
 
@@ -133,19 +134,27 @@ def _float_products(queries: Rounded, rows: Rounded) -> Slabs:
 
 _AVX2 = frozenset({"avx2"})
 
-INT8_AVX2 = Kernel(
+VNNI = Kernel(
+    "vnni",
+    partial(_int8, FOR_INT32, GROUP),
+    partial(_int8, FOR_INT32, PANEL),
+    _packed_as(dots.Int8Vnni),
+    strip_cells=1 << 19,
+    needs=frozenset({"avx512bw", "avx512vnni"}),
+)
+AVX2 = Kernel(
     "avx2",
-    partial(_int8, GROUP, GROUP, rounding.LEVELS),
-    partial(_int8, PANEL, dots.INT8_ROWS, 0),
+    partial(_int8, FOR_INT16, GROUP),
+    partial(_int8, FOR_INT16, dots.INT8_ROWS),
     _packed_as(dots.Int8Avx2),
     strip_cells=1 << 18,
     needs=_AVX2,
 )
-L1_AVX2 = Kernel(
-    "avx2",
+DIFFERENCES = Kernel(
+    "differences",
     partial(_bytes, GROUP, GROUP),
     partial(_bytes, PANEL, dots.WORD_ROWS),
-    _packed_as(dots.DifferencesAvx2),
+    _packed_as(dots.Differences),
     strip_cells=1 << 18,
     needs=_AVX2,
 )
@@ -162,7 +171,7 @@ FLOAT = Kernel("float", _floats, _floats, _float_products, strip_cells=1 << 20)
 
 def available() -> list[str]:
     """What KNNDIST_KERNEL can name here, fastest first."""
-    return [kernel.name for kernel in (INT8_AVX2, FLOAT) if kernel.needs <= cpu_features()]
+    return [kernel.name for kernel in (VNNI, AVX2, FLOAT) if kernel.needs <= cpu_features()]
 
 
 def forced() -> str | None:
@@ -175,6 +184,13 @@ def forced() -> str | None:
     return name or None
 
 
-def usable(*kernels: Kernel) -> list[Kernel]:
-    """Those that may run here. Each is the fallback for the one before it."""
-    return [k for k in kernels if k.needs <= cpu_features() and forced() in (None, k.name)]
+def for_products() -> list[Kernel]:
+    """The best int8 kernel that may run here, and then its fallback."""
+    names = [name] if (name := forced()) else available()
+    int8 = [kernel for kernel in (VNNI, AVX2) if kernel.name in names]
+    return int8[:1] + [FLOAT] * (FLOAT.name in names)
+
+
+def for_differences() -> list[Kernel]:
+    """Forcing the float kernel stands for a CPU without integer ones."""
+    return [DIFFERENCES] if DIFFERENCES.needs <= cpu_features() and forced() != FLOAT.name else []

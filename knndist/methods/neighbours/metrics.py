@@ -28,7 +28,7 @@ def _as_they_are(rows: Block) -> Points:
 def _product_kernels(queries: Points) -> list[Kernel]:
     if queries.is_sparse:
         return [SPARSE]
-    usable = kernels.usable(kernels.INT8_AVX2, kernels.FLOAT)
+    usable = kernels.for_products()
     return usable[-1:] if len(queries.weights) < _FEW_QUERIES else usable
 
 
@@ -160,7 +160,7 @@ def _hamming_kernels(queries: Points) -> list[Kernel]:
 
 
 def _l1_kernels(queries: Points) -> list[Kernel]:
-    return [] if queries.is_sparse else kernels.usable(kernels.L1_AVX2)
+    return [] if queries.is_sparse else kernels.for_differences()
 
 
 def _mean_gap(columns: int, queries: Points, block: Points, pairs: Pairs) -> Array:

@@ -99,7 +99,7 @@ class BoundScreen:
         return share_kept > 0.05 + (4 * self._k + 500) / self._seen
 
     def _aims(self, frame: Frame) -> Array:
-        aims = np.empty((self._count, 4), np.float32)
+        aims = np.zeros((self._count + GROUP, 4), np.float32)[: self._count]  # a tile reads on
         with np.errstate(all="ignore"):
             reach = self._reach()
             for _ in range(self._bound.degree):  # the unit's square could overflow

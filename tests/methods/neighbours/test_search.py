@@ -90,7 +90,7 @@ def test_magnitudes_whose_squares_leave_float64(kernel, metric, exponent):
     assert_same(found, (np.ldexp(distances, exponent * scaled), indices))
 
 
-@pytest.mark.parametrize("width", [70_000, 2**20 + 8])
+@pytest.mark.parametrize("width", [70_000, 300_000, 2**20 + 8])
 def test_wide_rows_overflow_no_integer(kernel, width):
     random = np.random.default_rng(0)
     rows = np.where(random.random((12, width)) < 0.01, 0, 255).astype(np.uint8)
