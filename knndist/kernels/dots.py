@@ -53,18 +53,24 @@ class Int8Vnni(NamedTuple):
             for query in range(GROUP)
             for lane in lanes
         }
-        operand = I8 if binding.llvm_version_info[0] >= 22 else I32
         builder.assume(builder.icmp_signed(">", rows.shape[0], I64(1)))
         with cgutils.for_range(builder, rows.shape[0], start=I64(1)) as word:
             signed = {lane: (rows[word.index] + lane).load(WIDE) for lane in lanes}
             for (query, lane), total in sums.items():
-                codes = (queries[word.index] + query).broadcast(WIDE), signed[lane]
-                terms = builder.load(total), *(recast(builder, side, operand) for side in codes)
-                name = "llvm.x86.avx512.vpdpbusd.512"
-                builder.store(call(builder, name, terms[0].type, *terms), total)
+                unsigned = (queries[word.index] + query).broadcast(WIDE)
+                builder.store(
+                    add_quads(builder, builder.load(total), unsigned, signed[lane]), total
+                )
         for (query, lane), total in sums.items():
             (dots[query] + lane).store(builder.load(total))
         return dots
+
+
+def add_quads(builder: ir.IRBuilder, sums: Value, unsigned: Value, signed: Value) -> Value:
+    """Each 32-bit lane gains the products of its four bytes."""
+    declared = I8 if binding.llvm_version_info[0] >= 22 else I32
+    codes = (recast(builder, side, declared) for side in (unsigned, signed))
+    return call(builder, "llvm.x86.avx512.vpdpbusd.512", sums.type, sums, *codes)
 
 
 class Int8Avx2(NamedTuple):

@@ -120,8 +120,9 @@ def _floats(points: Points, chosen: Array, frame: Frame) -> Rounded:
 
 
 def multiplied(left: Array, right: Array) -> Iterator[tuple[slice, Array]]:
-    """left · rightᵀ through BLAS, a slab at a time in one buffer, with rows padded to panels."""
-    products = aligned_zeros((min(len(left), SLAB_ROWS), padded(len(right), PANEL)), np.float32)
+    """left · rightᵀ through BLAS, a slab at a time in one buffer, padded to whole tiles."""
+    shape = min(padded(len(left), GROUP), SLAB_ROWS), padded(len(right), PANEL)
+    products = aligned_zeros(shape, np.float32)
     for slab in spans(len(left), SLAB_ROWS):
         with np.errstate(all="ignore"):  # wild rows may overflow; they are never ruled out
             np.matmul(left[slab], right.T, out=products[: slab.stop - slab.start, : len(right)])
