@@ -1,26 +1,41 @@
-"""Each query's k best rows, as a max-heap under the total order (distance, tie key)."""
+"""Each query's k best rows, under the total order (distance, tie key).
+
+A heap would pay a chain of dependent loads for each row that enters. These lists are only added
+to, and cut back to their best k when they are full.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
 from knndist.kernels.hashing import scrambled
-from knndist.kernels.jit import compiled, inlined
+from knndist.kernels.jit import called, compiled, inlined
+from knndist.kernels.vectors import F64, I16, I64, Memory, Value, emitted, splat
 from knndist.rows import Array
 
 NOBODY = -1
-"""Holds a place in a heap. As uint64 it is the largest tie key, so it loses every tie."""
+"""Holds a place that no row has taken."""
 
 UNSALTED = 0
 """The salt under which a row's tie key is its number."""
 
+_FEW = 16
 
-class Heaps(NamedTuple):
+
+class Lists(NamedTuple):
     distances: Any
     rows: Any
+    """Queries × room, which is more than k."""
+
+    counts: Any
+    worst: Any
+    """No row beyond this is wanted. It is the k-th distance as of the last cut."""
+
     salts: Any
-    vacant: Any
-    """How many of each heap's first places hold NOBODY."""
+    k: int
 
 
 @compiled
@@ -34,9 +49,7 @@ def salts(seed: int, numbers: Array) -> Array:
 
 @inlined
 def _tie_key(salt: np.uint64, row: int) -> np.uint64:
-    if salt == UNSALTED or row == NOBODY:
-        return np.uint64(row)
-    return scrambled(salt + np.uint64(row))
+    return np.uint64(row) if salt == UNSALTED else scrambled(salt + np.uint64(row))
 
 
 @compiled
@@ -48,50 +61,102 @@ def tie_keys(salt: np.uint64, rows: Array) -> Array:
 
 
 @inlined
-def precedes(distance: float, row: int, other: float, other_row: int, salt: np.uint64) -> bool:
+def _precedes(distance: float, row: int, other: float, other_row: int, salt: np.uint64) -> bool:
     if distance != other:
         return distance < other
     return bool(_tie_key(salt, row) < _tie_key(salt, other_row))
 
 
+@emitted(types.boolean)
+def _sort_few(builder: ir.IRBuilder, distances: Memory, rows: Memory, count: Value) -> Value:
+    """By distance alone: each goes to its rank, which takes no branch. Says if any two are equal."""
+    held, holders = Memory.on_stack(builder, F64, _FEW), Memory.on_stack(builder, I64, _FEW)
+    held.store(others := distances.load_first(count, _FEW))
+    holders.store(rows.load_first(count, _FEW))
+    tied = cgutils.alloca_once_value(builder, I64(0))
+
+    def those(relation: str, distance: Value, before: Value) -> Value:
+        flags = builder.fcmp_ordered(relation, others, splat(builder, distance, _FEW))
+        lanes = builder.sub(builder.shl(I64(1), before), I64(1))
+        return builder.and_(builder.zext(builder.bitcast(flags, I16), I64), lanes)
+
+    with cgutils.for_range(builder, count) as at:
+        distance = held[at.index].scalar()
+        equal = those("==", distance, at.index)
+        rank = builder.ctpop(builder.or_(those("<", distance, count), equal))
+        distances[rank].store(distance)
+        rows[rank].store(holders[at.index].scalar())
+        builder.store(builder.or_(builder.load(tied), equal), tied)
+    return builder.icmp_unsigned("!=", builder.load(tied), I64(0))
+
+
 @inlined
-def sink(
-    distances: Array, rows: Array, at: int, size: int, distance: float, row: int, salt: np.uint64
-) -> None:
-    """Put a row in place of the one `at`, and let it sink as far as it must."""
-    while 2 * at + 1 < size:
-        child = 2 * at + 1
-        if child + 1 < size:
-            child += precedes(
-                distances[child], rows[child], distances[child + 1], rows[child + 1], salt
-            )
-        if not precedes(distance, row, distances[child], rows[child], salt):
-            break
-        distances[at], rows[at], at = distances[child], rows[child], child
-    distances[at], rows[at] = distance, row
+def _settle_ties(distances: Array, rows: Array, salt: np.uint64) -> None:
+    for last in range(1, len(rows)):
+        at = last
+        while at and _precedes(distances[at], rows[at], distances[at - 1], rows[at - 1], salt):
+            rows[at], rows[at - 1], at = rows[at - 1], rows[at], at - 1
+
+
+@inlined
+def _partition(distances: Array, rows: Array, salt: np.uint64) -> int:
+    """Around a random member, whose new place is returned. All are swapped, so nothing branches."""
+    last, before = np.uint64(len(rows) - 1), np.uint64(0)
+    chosen = scrambled(np.uint64(rows[0]) + last) % last
+    pivot, pivot_row = distances[chosen], rows[chosen]
+    distances[chosen], rows[chosen] = distances[last], rows[last]
+    for at in range(last):
+        distance, row = distances[at], rows[at]
+        distances[at], rows[at] = distances[before], rows[before]
+        distances[before], rows[before] = distance, row
+        before += np.uint64(_precedes(distance, row, pivot, pivot_row, salt))
+    distances[last], rows[last] = distances[before], rows[before]
+    distances[before], rows[before] = pivot, pivot_row
+    return np.int64(before)  # type: ignore[return-value]
+
+
+@called
+def _arrange(distances: Array, rows: Array, first: int, stop: int, salt: np.uint64) -> None:
+    """A quicksort that sees only to the places from `first` to `stop`."""
+    while len(rows) > _FEW and first < len(rows) and stop > 0:
+        pivot = _partition(distances, rows, salt)
+        if first < pivot:
+            _arrange(distances[:pivot], rows[:pivot], first, stop, salt)
+        done = pivot + 1
+        distances, rows, first, stop = distances[done:], rows[done:], first - done, stop - done
+    if len(rows) <= _FEW and _sort_few(distances, rows, len(rows)):
+        _settle_ties(distances, rows, salt)
+
+
+@inlined
+def _cut(lists: Lists, query: int, first: int) -> None:
+    count, k = lists.counts[query], lists.k
+    distances, rows = lists.distances[query, :count], lists.rows[query, :count]
+    _arrange(distances, rows, first, k, lists.salts[query])
+    if count >= k:
+        lists.counts[query], lists.worst[query] = k, distances[k - 1]
+
+
+@inlined
+def admit(lists: Lists, query: int, distance: float, row: int) -> None:
+    """A row that is too far is written too, and then overwritten."""
+    count = lists.counts[query]
+    lists.distances[query, count], lists.rows[query, count] = distance, row
+    lists.counts[query] = count = count + (distance <= lists.worst[query])
+    if count == lists.rows.shape[1]:
+        _cut(lists, query, lists.k - 1)
 
 
 @compiled
-def offer(heaps: Heaps, queries: Array, rows: Array, distances: Array) -> None:
-    """Let each (query, row, distance) into its query's heap if it beats the worst there.
-
-    A heap fills from its leaves up, so that until it is full a row has little way to sink.
-    """
-    heap_distances, heap_rows, salts, vacant = heaps
+def offer(lists: Lists, queries: Array, rows: Array, distances: Array) -> None:
     for at in range(len(queries)):
-        query = queries[at]
-        held, holders, salt = heap_distances[query], heap_rows[query], salts[query]
-        if precedes(distances[at], rows[at], held[0], holders[0], salt):
-            vacant[query] = max(vacant[query] - 1, 0)
-            sink(held, holders, vacant[query], len(held), distances[at], rows[at], salt)
+        admit(lists, queries[at], distances[at], rows[at])
 
 
 @compiled
-def sort_heaps(heap_distances: Array, heap_rows: Array, salt: Array) -> None:
-    """Nearest first, in place."""
-    for query in range(len(heap_rows)):
-        held, holders = heap_distances[query], heap_rows[query]
-        for size in range(len(held) - 1, 0, -1):
-            last, last_row = held[size], holders[size]
-            held[size], holders[size] = held[0], holders[0]
-            sink(held, holders, 0, size, last, last_row, salt[query])
+def sort(lists: Lists) -> None:
+    """Leave each list's first k places in order, nearest first, with NOBODY in those to spare."""
+    for query in range(len(lists.counts)):
+        _cut(lists, query, 0)
+        for at in range(lists.counts[query], lists.k):
+            lists.distances[query, at], lists.rows[query, at] = np.inf, NOBODY

@@ -31,6 +31,7 @@ from knndist.kernels.vectors import (
 from knndist.rows import Array
 
 PARTS = 8
+_LINE, _AHEAD = 64, 6
 _MOST_BYTES = 2**19
 """In a row whose squares are summed in uint32."""
 
@@ -57,15 +58,15 @@ def _larger(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
 def _walk(
     builder: ir.IRBuilder, operands: Operands, pair: Value, lanes: int, take: Callable[..., None]
 ) -> None:
-    """Hand `take` a pair's values, `lanes` at a time, and fetch the next pair's meanwhile."""
+    """Hand `take` a pair's values, `lanes` at a time, and fetch a later pair's meanwhile."""
     left, right, left_starts, right_starts, lengths = operands
 
     def rows(at: Value) -> tuple[Memory, Memory]:
         return left + left_starts[at].scalar(), right + right_starts[at].scalar()
 
     (a, b), length = rows(pair), lengths[pair].scalar()
-    is_last = builder.icmp_signed("==", builder.add(pair, I64(1)), lengths.shape[0])
-    upcoming = rows(builder.select(is_last, pair, builder.add(pair, I64(1))))
+    later, last = builder.add(pair, I64(_AHEAD)), builder.sub(lengths.shape[0], I64(1))
+    upcoming = rows(builder.select(builder.icmp_signed("<", later, last), later, last))
     rest = builder.and_(length, I64(lanes - 1))
     whole = builder.sub(length, rest)
     with cgutils.for_range_slice(builder, I64(0), whole, I64(lanes)) as (at, _):
@@ -73,6 +74,8 @@ def _walk(
             (row + at).prefetch()
         take((a + at).load(lanes), (b + at).load(lanes))
     with builder.if_then(builder.icmp_signed(">", rest, I64(0))):
+        for row in upcoming:
+            (row + whole).prefetch()
         take((a + whole).load_first(rest, lanes), (b + whole).load_first(rest, lanes))
 
 
@@ -141,18 +144,18 @@ def _byte_squares(builder: ir.IRBuilder, operands: Operands, pair: Value) -> Val
     """Bytes have whole sums, the same in any order and any type. Integers are far quicker."""
     if operands.left.element != I8:
         return I64(0)
-    shorts, ints = ir.VectorType(I16, 2 * PARTS), ir.VectorType(I32, 2 * PARTS)
-    parts = cgutils.alloca_once_value(builder, ir.VectorType(I32, PARTS)(None))
+    shorts, ints = ir.VectorType(I16, _LINE), ir.VectorType(I32, _LINE)
+    parts = cgutils.alloca_once_value(builder, ir.VectorType(I32, _LINE // 2)(None))
 
     def take(a: Value, b: Value) -> None:
         gaps = builder.sext(builder.sub(builder.zext(a, shorts), builder.zext(b, shorts)), ints)
         squares = builder.mul(gaps, gaps)
-        twos = builder.add(*(picked(builder, squares, range(at, 2 * PARTS, 2)) for at in (0, 1)))
+        twos = builder.add(*(picked(builder, squares, range(at, _LINE, 2)) for at in (0, 1)))
         builder.store(builder.add(builder.load(parts), twos), parts)
 
-    _walk(builder, operands, pair, 2 * PARTS, take)
-    wide = builder.zext(builder.load(parts), ir.VectorType(I64, PARTS))
-    return call(builder, "llvm.vector.reduce.add.v8i64", I64, wide)
+    _walk(builder, operands, pair, _LINE, take)
+    wide = builder.zext(builder.load(parts), ir.VectorType(I64, _LINE // 2))
+    return call(builder, f"llvm.vector.reduce.add.v{_LINE // 2}i64", I64, wide)
 
 
 @compiled

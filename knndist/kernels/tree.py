@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knndist.kernels.jit import compiled, inlined
-from knndist.kernels.selection import UNSALTED, precedes, sink
+from knndist.kernels.selection import Lists, admit
 from knndist.rows import Array
 
 _SAMPLE, _MOST_DEPTH = 15, 64
@@ -96,38 +96,36 @@ def leaves(tree: Tree, queries: Array) -> Array:
 
 
 @inlined
-def _scan_leaf(
-    by_column: Array, start: int, end: int, query: Array, sums: Array, held: Array, holders: Array
-) -> None:
-    count, unsalted = end - start, np.uint64(UNSALTED)
+def _scan_leaf(by_column: Array, start: int, end: int, query: Array, sums: Array) -> None:
+    count = end - start
     for i in range(count):
         sums[i] = 0
     for j in range(len(query)):
         values = by_column[j, start:end]
         for i in range(count):
             sums[i] += (query[j] - values[i]) * (query[j] - values[i])
-    for i in range(count):
-        if precedes(sums[i], start + i, held[0], holders[0], unsalted):
-            sink(held, holders, 0, len(held), sums[i], start + i, unsalted)
 
 
 @compiled
-def nearest(tree: Tree, by_column: Array, queries: Array, squares: Array, places: Array) -> None:
-    """Fill each query's heap of squared distances. `by_column` has the rows in the tree's order."""
+def nearest(tree: Tree, by_column: Array, queries: Array, lists: Lists) -> None:
+    """Fill the lists with squared distances, and places in the tree's order, as `by_column` has."""
     width, sums = queries.shape[1], np.empty(len(tree.order))
     nodes, gaps = np.empty(_MOST_DEPTH, np.int64), np.empty((_MOST_DEPTH, width))
     for at in range(len(queries)):
-        query, held, holders = queries[at], squares[at], places[at]
+        query = queries[at]
         nodes[0], gaps[0], top = 1, 0, 0
         while top >= 0:
             node, least = nodes[top], 0.0
             for j in range(width):  # in the order of a row's sum, so it cannot round above one
                 least += gaps[top, j] * gaps[top, j]
-            if least > held[0]:
+            if least > lists.worst[at]:
                 top -= 1
             elif node >= len(tree.cuts):
                 start, end = tree.spans[node, 0], tree.spans[node, 1]
-                _scan_leaf(by_column, start, end, query, sums, held, holders)
+                _scan_leaf(by_column, start, end, query, sums)
+                for i in range(end - start):
+                    if sums[i] <= lists.worst[at]:
+                        admit(lists, at, sums[i], start + i)
                 top -= 1
             else:  # the far child takes the node's place, under the near one
                 gap = query[tree.columns[node]] - tree.cuts[node]

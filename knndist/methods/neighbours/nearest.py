@@ -6,7 +6,7 @@ import numpy as np
 
 from knndist.job import Ties
 from knndist.kernels import selection
-from knndist.kernels.selection import NOBODY, UNSALTED
+from knndist.kernels.selection import NOBODY, UNSALTED, Lists
 from knndist.rows import Array
 
 __all__ = ["CANDIDATE", "NOBODY", "Nearest", "candidates", "merge", "tie_salts"]
@@ -28,46 +28,49 @@ def candidates(distances: Array, rows: Array, salts: Array) -> Array:
 
 
 class Nearest:
-    def __init__(self, distances: Array, rows: Array, salts: Array) -> None:
-        """Takes over lists that run from farthest to nearest, which makes them heaps."""
-        self._heaps = selection.Heaps(distances, rows, salts, (rows == NOBODY).sum(axis=1))
-
-    @classmethod
-    def within(cls, bound: Array | float, k: int, salts: Array) -> Self:
+    def __init__(self, bound: Array | float, k: int, salts: Array) -> None:
         """Empty, but closed to rows beyond each query's bound."""
-        distances = np.empty((len(salts), k))
-        distances.T[:] = bound
-        return cls(distances, np.full(distances.shape, NOBODY, np.int64), salts)
+        shape = len(salts), k + k // 4 + 1  # more room means fewer cuts, but a staler `worst`
+        worst, counts = np.full(len(salts), bound, float), np.zeros(len(salts), np.int64)
+        self.lists = Lists(np.empty(shape), np.empty(shape, np.int64), counts, worst, salts, k)
 
     def worst(self) -> Array:
-        worst: Array = self._heaps.distances[:, 0]
+        """The k-th distance so far, or a little more."""
+        worst: Array = self.lists.worst
         return worst
+
+    def kth(self) -> Array:
+        selection.sort(self.lists)
+        return self.worst()
 
     def unfilled(self) -> Array:
         """The queries that have fewer than k rows."""
-        return np.flatnonzero(self._heaps.vacant)
+        return np.flatnonzero(self.lists.counts < self.lists.k)
 
     def adopt(self, queries: Array, other: Self) -> None:
-        for own, theirs in zip(self._heaps, other._heaps, strict=True):
+        for own, theirs in zip(self.lists[:-1], other.lists[:-1], strict=True):
             own[queries] = theirs
 
     def offer(self, queries: Array, rows: Array, distances: Array) -> None:
-        selection.offer(self._heaps, queries, rows, distances)
+        selection.offer(self.lists, queries, rows, distances)
+
+    def in_order(self) -> tuple[Array, Array]:
+        """The distances and the rows, queries × k, nearest first."""
+        selection.sort(self.lists)
+        return self.lists.distances[:, : self.lists.k], self.lists.rows[:, : self.lists.k]
 
     def finish(self) -> Array:
-        distances, rows, salts, _ = self._heaps
-        selection.sort_heaps(distances, rows, salts)
-        distances[rows == NOBODY] = np.inf
-        return candidates(distances, rows, salts)
+        return candidates(*self.in_order(), self.lists.salts)
 
 
 def merge(first: Array, *others: Array) -> Array:
     """The k best of several lists. The order is total, so any grouping gives the same result."""
     if not others or not len(first):
         return first
-    reverse = first[:, ::-1]
-    nearest = Nearest(reverse["distance"].copy(), reverse["row"].copy(), first["salt"][:, 0].copy())
-    queries = np.repeat(np.arange(len(first), dtype=np.int32), first.shape[1])
-    for other in others:
-        nearest.offer(queries, other["row"].flatten(), other["distance"].flatten())
+    bound = np.min([each["distance"][:, -1] for each in (first, *others)], axis=0)
+    nearest = Nearest(bound, first.shape[1], first["salt"][:, 0].copy())
+    for each in (first, *others):
+        taken = each["row"] != NOBODY
+        queries = np.repeat(np.arange(len(first), dtype=np.int32), taken.sum(axis=1))
+        nearest.offer(queries, each["row"][taken], each["distance"][taken])
     return nearest.finish()

@@ -52,7 +52,7 @@ class Scan:
         """`rows` is about how many a block will have."""
         self._queries, self._salts, self._question, self._rows = queries, salts, question, rows
         self._is_fresh = bool(np.isinf(bound).all())
-        self.nearest = Nearest.within(bound, question.k, salts)
+        self.nearest = Nearest(bound, question.k, salts)
 
     @cached_property
     def screen(self) -> Screen:
@@ -64,7 +64,7 @@ class Scan:
             return metric.reach(width, nearest.worst())
 
         if metric.fits_tree and not kernels.forced() and TreeScreen.suits(queries, self._rows, k):
-            return TreeScreen(queries, k, reach)
+            return TreeScreen(queries, k, lambda: metric.reach(width, nearest.kth()))
         usable = metric.kernels(queries) if queries.terms <= bounds.MAX_WIDTH else []
         if not usable:
             return EveryPair(count)
@@ -85,14 +85,14 @@ class Scan:
         self._is_fresh = False
 
     def _take_on_a_guess(self, block: Part, eligible: Array) -> None:
-        """Starting from nothing, k · ln(rows / k) rows enter a heap; under a good bound, about k.
+        """Starting from nothing, k · ln(rows / k) rows enter a list; under a good bound, about k.
 
         So guess one from a sample, and go through again for the few queries that it leaves short.
         """
         expected = self._question.k / _PILOT_STEP
         pilot = self._another(math.ceil(expected + 3 * math.sqrt(expected)) + 1)
         pilot._take(block, eligible[::_PILOT_STEP])
-        self.nearest = Nearest.within(pilot.nearest.worst(), self._question.k, self._salts)
+        self.nearest = Nearest(pilot.nearest.kth(), self._question.k, self._salts)
         del pilot
         self._take(block, eligible)
         if len(short := self.nearest.unfilled()):

@@ -73,7 +73,7 @@ def search(
     numbers, metric = test_roster.listed(), question.metric
     salts = tie_salts(question.ties, question.seed, numbers)
     if not len(numbers) or not train.shape[0]:
-        return Nearest.within(np.inf, question.k, salts).finish()
+        return Nearest(np.inf, question.k, salts).finish()
     sparse = is_sparse(test) or is_sparse(train)
     points = partial(_points, metric, working_type(test.dtype, train.dtype, sparse=sparse), sparse)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from knndist.kernels import tree
-from knndist.kernels.selection import NOBODY, sort_heaps
+from knndist.methods.neighbours.nearest import NOBODY, Nearest
 from knndist.methods.neighbours.points import Frame, Pairs, Points
 from knndist.rows import Array, spans
 
@@ -40,11 +40,10 @@ class TreeScreen:
             reach, last = self._squared_reach(unit), np.empty(len(waiting))
             for batch in spans(len(waiting), max(1, _CELLS // wanted)):
                 asking = waiting[batch]
-                squares = np.repeat(reach[asking, None], wanted, axis=1)
-                places = np.full(squares.shape, NOBODY)
-                tree.nearest(grown, by_column, queries[asking], squares, places)
-                last[batch] = np.where(places[:, 0] == NOBODY, np.nan, squares[:, 0])
-                sort_heaps(squares, places, np.zeros(len(asking), np.uint64))
+                found = Nearest(reach[asking], wanted, np.zeros(len(asking), np.uint64))
+                tree.nearest(grown, by_column, queries[asking], found.lists)
+                squares, places = found.in_order()
+                last[batch] = np.where(places[:, -1] == NOBODY, np.nan, squares[:, -1])
                 who, rank = np.nonzero(places[:, given:] != NOBODY)
                 yield np.array([asking[who], grown.order[places[who, given + rank]]], np.int32)
             waiting, given, wanted = (
