@@ -11,11 +11,10 @@ from llvmlite import binding, ir
 from numba.core import cgutils
 
 from knndist.kernels.jit import cpu_features
-from knndist.kernels.vectors import I8, I16, I32, I64, Memory, Value, call, pinned, recast
+from knndist.kernels.vectors import I8, I16, I32, I64, WIDE, Memory, Value, call, pinned, recast
 
 GROUP, PANEL = 6, 64
-WIDE = 16
-"""32-bit lanes in an AVX-512 register. A tile fills 24 of the 32."""
+"""A tile fills 24 of the 32 AVX-512 registers."""
 
 _LANES = 8
 INT8_ROWS = 2 * _LANES  # with GROUP, 12 accumulators of the 16 registers

@@ -65,15 +65,12 @@ def compiled_in_any_order(function: Callable[P, R]) -> Callable[P, R]:
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
     """A helper of compiled functions, which Python never calls."""
-    return cast("Callable[P, R]", _helper(function, forceinline=True))
-
-
-def called(function: Callable[P, R]) -> Callable[P, R]:
-    """The same, for one that calls itself."""
     return cast("Callable[P, R]", _helper(function))
 
 
-_helper = partial(numba.njit, error_model="numpy", no_cpython_wrapper=True, _nrt=False)
+_helper = partial(
+    numba.njit, error_model="numpy", forceinline=True, no_cpython_wrapper=True, _nrt=False
+)
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]

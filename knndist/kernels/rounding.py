@@ -1,7 +1,8 @@
 """Rows as the screen sees them: centred float32, then 8-bit codes, with what that lost."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -9,7 +10,21 @@ from numba import types
 from numba.core import cgutils
 
 from knndist.kernels.jit import compiled, compiled_in_any_order
-from knndist.kernels.vectors import F32, I32, I64, Memory, Value, emitted, multiply_add, picked
+from knndist.kernels.vectors import (
+    F32,
+    I8,
+    I32,
+    I64,
+    WIDE,
+    Memory,
+    Value,
+    call,
+    emitted,
+    larger,
+    multiply_add,
+    picked,
+    splat,
+)
 from knndist.rows import Array
 
 
@@ -37,6 +52,15 @@ GRID_STEP = 2.0**-7
 WILD = 2.0**80
 """A larger squared norm could overflow float32. It becomes NaN, which is never ruled out."""
 
+_FLOATS, _AHEAD = ir.VectorType(F32, WIDE), 8
+
+
+@emitted(types.void)
+def _fetch(builder: ir.IRBuilder, row: Memory) -> None:
+    line = I64(64 // {I8: 1, F32: 4}.get(row.element, 8))
+    with cgutils.for_range_slice(builder, I64(0), row.shape[0], line) as (at, _):
+        (row + at).prefetch()
+
 
 @compiled
 def place(rows: Array, chosen: Array, weights: Array, centre: Array, unit: float) -> Array:
@@ -44,6 +68,7 @@ def place(rows: Array, chosen: Array, weights: Array, centre: Array, unit: float
     placed = np.empty((len(chosen), len(centre)), np.float32)
     for at, number in enumerate(chosen):
         row, weight, target = rows[number], weights[number], placed[at]
+        _fetch(rows[chosen[min(at + _AHEAD, len(chosen) - 1)]])
         for j in range(len(centre)):
             target[j] = (row[j] * weight - centre[j]) * unit
     return placed
@@ -77,20 +102,64 @@ def on_one_grid(placed: Array) -> tuple[Array, Array]:
     return codes, lost
 
 
+def _over_vectors(
+    builder: ir.IRBuilder, values: Memory, sums: int, step: Callable[..., Sequence[Value]]
+) -> list[Value]:
+    """Lane by lane: sums = step(place, values there, *sums). Beyond the end lie zeros."""
+    held = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(sums)]
+    with cgutils.for_range_slice(builder, I64(0), values.shape[0], I64(WIDE)) as (at, _):
+        vector = (values + at).load_first(builder.sub(values.shape[0], at), WIDE)
+        for total, new in zip(held, step(at, vector, *map(builder.load, held)), strict=True):
+            builder.store(new, total)
+    return [builder.load(total) for total in held]
+
+
+def _halves(builder: ir.IRBuilder, lanes: Value, join: Any = ir.IRBuilder.fadd) -> list[Value]:
+    """A segment's halves are the columns 0, 1, 4, 5, … and 2, 3, 6, 7, …"""
+    for partner in (8, 4, 1):
+        lanes = join(builder, lanes, picked(builder, lanes, [at ^ partner for at in range(WIDE)]))
+    return [builder.extract_element(lanes, I32(at)) for at in (0, 2)]
+
+
 @emitted(types.UniTuple(types.float32, 2))
-def _half_dots(builder: ir.IRBuilder, left: Memory, right: Memory) -> Value:
-    """The dot products over a segment's halves: columns 0, 1, 4, 5, … and 2, 3, 6, 7, …"""
-    parts = cgutils.alloca_once_value(builder, ir.VectorType(F32, 8)(None))
-    with cgutils.for_range_slice(builder, I64(0), left.shape[0], I64(8)) as (at, _):
-        terms = (left + at).load(8), (right + at).load(8), builder.load(parts)
-        builder.store(multiply_add(builder, *terms), parts)
-    sums = builder.load(parts)
-    for partner in (4, 1):
-        sums = builder.fadd(sums, picked(builder, sums, [lane ^ partner for lane in range(8)]))
-    return cgutils.pack_array(builder, [builder.extract_element(sums, I32(at)) for at in (0, 2)])
+def _extents(builder: ir.IRBuilder, segment: Memory) -> Value:
+    """The largest size of a value, and the larger squared length of the halves."""
+
+    def step(at: Value, values: Value, largest: Value, squares: Value) -> list[Value]:
+        sizes = call(builder, f"llvm.fabs.v{WIDE}f32", _FLOATS, values)
+        return [larger(builder, sizes, largest), multiply_add(builder, values, values, squares)]
+
+    largest, squares = _over_vectors(builder, segment, 2, step)
+    extents = _halves(builder, largest, larger), _halves(builder, squares)
+    return cgutils.pack_array(builder, [larger(builder, *halves) for halves in extents])
 
 
-@compiled_in_any_order
+@emitted(types.UniTuple(types.float32, 4))
+def _round(
+    builder: ir.IRBuilder, segment: Memory, scale: Value, raised: Value, codes: Memory
+) -> Value:
+    """Write the codes. Gives Σ code², what was lost, and each half's Σ code."""
+    inverse = splat(builder, builder.fdiv(F32(1), scale), WIDE)
+    back, raised = splat(builder, builder.fneg(scale), WIDE), splat(builder, raised, WIDE)
+
+    def step(at: Value, values: Value, norm: Value, lost: Value, total: Value) -> list[Value]:
+        levels = call(builder, f"llvm.rint.v{WIDE}f32", _FLOATS, builder.fmul(values, inverse))
+        whole = builder.fptosi(builder.fadd(levels, raised), ir.VectorType(I32, WIDE))
+        (codes + at).store(builder.trunc(whole, ir.VectorType(I8, WIDE)))
+        rest = multiply_add(builder, levels, back, values)
+        norm, lost = (
+            multiply_add(builder, levels, levels, norm),
+            multiply_add(builder, rest, rest, lost),
+        )
+        return [norm, lost, builder.fadd(total, levels)]
+
+    norm, lost, total = (
+        _halves(builder, sums) for sums in _over_vectors(builder, segment, 3, step)
+    )
+    return cgutils.pack_array(builder, [builder.fadd(*norm), builder.fadd(*lost), *total])
+
+
+@compiled
 def quantise(placed: Array, coding: Coding, raised: int, packed: Array, facts: Array) -> None:
     """Round each row to codes under a scale of its own, and store them plus `raised`.
 
@@ -100,44 +169,36 @@ def quantise(placed: Array, coding: Coding, raised: int, packed: Array, facts: A
     """
     most, half_norm, in_halves = coding
     _, segments, words, group = packed.shape
-    length = 8 * (words // 2)  # whole vectors
-    values, levels = (
-        np.zeros(segments * length, np.float32),
-        np.zeros(segments * length, np.float32),
-    )
-    codes, ones = np.zeros(segments * length, np.uint8), np.ones(length, np.float32)
-    value_segments, level_segments = values.reshape(segments, -1), levels.reshape(segments, -1)
-    code_words = codes.view(np.int32).reshape(segments, -1)
+    length = 4 * (words - 1)
     half_room = half_norm - 0.51 * math.sqrt(length / 2)  # rounding adds up to ½ to each code
+    for at in range(len(placed)):  # a loop of its own, so that no row waits for its scale
+        scale = 2.0**-50
+        for start in range(0, placed.shape[1], length):
+            largest, longest = _extents(placed[at, start : start + length])
+            scale = max(scale, largest * (1 / most), math.sqrt(longest) * (1 / half_room))
+        facts[0, at] = np.float32(scale)
 
-    for at in range(len(placed)):
-        row, bits, top = placed[at], placed[at].view(np.int32), np.int32(0)
-        for j in range(len(row)):
-            values[j] = row[j]
-            top = max(top, np.int32(bits[j] & 0x7FFFFFFF))  # unlike a float maximum, it vectorises
-        longest = np.float32(0)
+    codes = np.zeros((segments, group, length + WIDE), np.uint8)
+    code_words = codes.view(np.int32)
+    for first in range(0, len(placed), group):
+        target = packed[first // group]
+        for lane in range(min(group, len(placed) - first)):
+            at, norm, lost = first + lane, 0.0, 0.0
+            for segment in range(segments):
+                values = placed[at, segment * length : (segment + 1) * length]
+                squares, rest, low, high = _round(
+                    values, np.float32(facts[0, at]), np.float32(raised), codes[segment, lane]
+                )
+                norm, lost, low, high = (
+                    norm + squares,
+                    lost + rest,
+                    -most * int(low),
+                    -most * int(high),
+                )
+                target[segment, 0, lane] = low & 0xFFFF | high << 16 if in_halves else low + high
+            norm *= facts[0, at] ** 2
+            facts[1, at], facts[2, at] = norm if norm < WILD else np.nan, lost
         for segment in range(segments):
-            low, high = _half_dots(value_segments[segment], value_segments[segment])
-            longest = max(longest, low, high)
-        largest = np.int32(top).view(np.float32)
-        scale = np.float32(max(float(largest) / most, math.sqrt(longest) / half_room, 2.0**-50))
-
-        inverse, norm, lost = np.float32(1) / scale, np.float32(0), np.float32(0)
-        for j in range(len(values)):
-            level = np.rint(values[j] * inverse)
-            levels[j] = level
-            codes[j] = np.int32(level) + raised
-            norm += level * level
-            lost += (values[j] - level * scale) * (values[j] - level * scale)
-        norm *= scale * scale
-        facts[0, at], facts[1, at], facts[2, at] = scale, norm if norm < WILD else np.nan, lost
-
-        target, lane = packed[at // group], at % group
-        for segment in range(segments):
-            low, high = _half_dots(level_segments[segment], ones)
-            first, second = -most * int(low), -most * int(high)
-            target[segment, 0, lane] = (
-                first & 0xFFFF | second << 16 if in_halves else first + second
-            )
             for word in range(words - 1):
-                target[segment, word + 1, lane] = code_words[segment, word]
+                for lane in range(group):
+                    target[segment, word + 1, lane] = code_words[segment, lane, word]

@@ -13,9 +13,9 @@ from llvmlite import ir
 from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from knndist.kernels.dots import GROUP, PANEL, WIDE
+from knndist.kernels.dots import GROUP, PANEL
 from knndist.kernels.jit import compiled
-from knndist.kernels.vectors import F32, I64, Memory, Value, emitted, joined, multiply_add
+from knndist.kernels.vectors import F32, I64, WIDE, Memory, Value, emitted, joined, multiply_add
 from knndist.rows import Array
 
 SCALE, BASE, ERROR = range(3)

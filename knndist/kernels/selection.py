@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 
 from knndist.kernels.hashing import scrambled
-from knndist.kernels.jit import called, compiled, inlined
+from knndist.kernels.jit import compiled, inlined
 from knndist.kernels.vectors import F64, I16, I64, Memory, Value, emitted, splat
 from knndist.rows import Array
 
@@ -36,6 +36,8 @@ class Lists(NamedTuple):
 
     salts: Any
     k: int
+    scratch: Any
+    """As long as a list."""
 
 
 @compiled
@@ -69,7 +71,7 @@ def _precedes(distance: float, row: int, other: float, other_row: int, salt: np.
 
 @emitted(types.boolean)
 def _sort_few(builder: ir.IRBuilder, distances: Memory, rows: Memory, count: Value) -> Value:
-    """By distance alone: each goes to its rank, which takes no branch. Says if any two are equal."""
+    """By distance alone: each goes to its rank, without a branch. Says if any two are equal."""
     held, holders = Memory.on_stack(builder, F64, _FEW), Memory.on_stack(builder, I64, _FEW)
     held.store(others := distances.load_first(count, _FEW))
     holders.store(rows.load_first(count, _FEW))
@@ -115,26 +117,23 @@ def _partition(distances: Array, rows: Array, salt: np.uint64) -> int:
     return np.int64(before)  # type: ignore[return-value]
 
 
-@called
-def _arrange(distances: Array, rows: Array, first: int, stop: int, salt: np.uint64) -> None:
-    """A quicksort that sees only to the places from `first` to `stop`."""
-    while len(rows) > _FEW and first < len(rows) and stop > 0:
-        pivot = _partition(distances, rows, salt)
-        if first < pivot:
-            _arrange(distances[:pivot], rows[:pivot], first, stop, salt)
-        done = pivot + 1
-        distances, rows, first, stop = distances[done:], rows[done:], first - done, stop - done
-    if len(rows) <= _FEW and _sort_few(distances, rows, len(rows)):
-        _settle_ties(distances, rows, salt)
-
-
 @inlined
 def _cut(lists: Lists, query: int, first: int) -> None:
-    count, k = lists.counts[query], lists.k
-    distances, rows = lists.distances[query, :count], lists.rows[query, :count]
-    _arrange(distances, rows, first, k, lists.salts[query])
+    """Keep the best k, by a quicksort that sees only to the places from `first` to k."""
+    count, k, salt, ends = lists.counts[query], lists.k, lists.salts[query], lists.scratch
+    start, depth, ends[0] = 0, 0, count
+    while depth >= 0 and start < k:
+        end = ends[depth]
+        distances, rows = lists.distances[query, start:end], lists.rows[query, start:end]
+        if end > first and end - start > _FEW:
+            depth += 1
+            ends[depth] = start + _partition(distances, rows, salt)
+            continue
+        if end > first and _sort_few(distances, rows, end - start):
+            _settle_ties(distances, rows, salt)
+        start, depth = end + 1, depth - 1
     if count >= k:
-        lists.counts[query], lists.worst[query] = k, distances[k - 1]
+        lists.counts[query], lists.worst[query] = k, lists.distances[query, k - 1]
 
 
 @inlined

@@ -25,6 +25,7 @@ from knndist.kernels.vectors import (
     Value,
     call,
     emitted,
+    larger,
     picked,
     splat,
 )
@@ -49,10 +50,6 @@ class Operands(NamedTuple):
     left_starts: Any
     right_starts: Any
     lengths: Any
-
-
-def _larger(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
-    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
 def _walk(
@@ -110,7 +107,7 @@ def _gaps(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
     return call(builder, "llvm.fabs.v8f64", _DOUBLES, builder.fsub(a, b))
 
 
-_sum_of_gaps, _largest_gap = _reduced(_gaps), _reduced(_gaps, _larger)
+_sum_of_gaps, _largest_gap = _reduced(_gaps), _reduced(_gaps, larger)
 
 
 @_reduced

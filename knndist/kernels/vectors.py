@@ -16,6 +16,9 @@ Value: TypeAlias = Any
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
 
+WIDE = 16
+"""32-bit lanes in an AVX-512 register. LLVM splits such a vector for narrower CPUs."""
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -60,8 +63,8 @@ class Memory:
     def load_first(self, count: Value, lanes: int) -> Value:
         """Zeros in the lanes from `count` on, whose memory is not touched."""
         builder, kind = self.builder, ir.VectorType(self.element, lanes)
-        places = ir.VectorType(I64, lanes)(list(range(lanes)))
-        wanted = builder.icmp_signed("<", places, splat(builder, count, lanes))
+        places = ir.VectorType(I32, lanes)(list(range(lanes)))
+        wanted = builder.icmp_signed("<", places, splat(builder, builder.trunc(count, I32), lanes))
         name = f"llvm.masked.load.v{lanes}{self.element.intrinsic_name}.p0"
         return call(builder, name, kind, self.data, I32(1), wanted, kind(None))
 
@@ -104,6 +107,10 @@ def recast(builder: ir.IRBuilder, vector: Value, element: Any) -> Value:
 def call(builder: ir.IRBuilder, name: str, result: Any, *operands: Value) -> Value:
     kind = ir.FunctionType(result, [operand.type for operand in operands])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+
+def larger(builder: ir.IRBuilder, left: Value, right: Value) -> Value:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
 def multiply_add(builder: ir.IRBuilder, left: Value, right: Value, addend: Value) -> Value:

@@ -17,8 +17,6 @@ from knndist.methods.neighbours.sparse_kernel import SPARSE
 from knndist.rows import Array, Block
 
 _SAFE = 2.0**400
-_FEW_QUERIES = 24
-"""For fewer, rounding the training rows to int8 takes longer than it saves."""
 
 
 def _as_they_are(rows: Block) -> Points:
@@ -26,10 +24,7 @@ def _as_they_are(rows: Block) -> Points:
 
 
 def _product_kernels(queries: Points) -> list[Kernel]:
-    if queries.is_sparse:
-        return [SPARSE]
-    usable = kernels.for_products()
-    return usable[-1:] if len(queries.weights) < _FEW_QUERIES else usable
+    return [SPARSE] if queries.is_sparse else kernels.for_products()
 
 
 def _l2_kernels(queries: Points) -> list[Kernel]:

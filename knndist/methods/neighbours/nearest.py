@@ -30,9 +30,16 @@ def candidates(distances: Array, rows: Array, salts: Array) -> Array:
 class Nearest:
     def __init__(self, bound: Array | float, k: int, salts: Array) -> None:
         """Empty, but closed to rows beyond each query's bound."""
-        shape = len(salts), k + k // 4 + 1  # more room means fewer cuts, but a staler `worst`
-        worst, counts = np.full(len(salts), bound, float), np.zeros(len(salts), np.int64)
-        self.lists = Lists(np.empty(shape), np.empty(shape, np.int64), counts, worst, salts, k)
+        count, room = len(salts), k + k // 4 + 1  # more means fewer cuts, but a staler `worst`
+        self.lists = Lists(
+            distances=np.empty((count, room)),
+            rows=np.empty((count, room), np.int64),
+            counts=np.zeros(count, np.int64),
+            worst=np.full(count, bound, float),
+            salts=salts,
+            k=k,
+            scratch=np.empty(room, np.int64),
+        )
 
     def worst(self) -> Array:
         """The k-th distance so far, or a little more."""
@@ -48,8 +55,8 @@ class Nearest:
         return np.flatnonzero(self.lists.counts < self.lists.k)
 
     def adopt(self, queries: Array, other: Self) -> None:
-        for own, theirs in zip(self.lists[:-1], other.lists[:-1], strict=True):
-            own[queries] = theirs
+        for part in ("distances", "rows", "counts", "worst"):
+            getattr(self.lists, part)[queries] = getattr(other.lists, part)
 
     def offer(self, queries: Array, rows: Array, distances: Array) -> None:
         selection.offer(self.lists, queries, rows, distances)
