@@ -24,7 +24,7 @@ class Costs(NamedTuple):
     def guessed(cls, train: Shape) -> Self:
         """Good enough to choose between two ways to cut a search. `knndist plan` measures them."""
         reading = train.width * (train.dtype.itemsize + 1) * 0.5e-9
-        return cls(reading, reading, (train.width + 24) / 200e9, (150 + train.width / 2) * 1e-9)
+        return cls(reading, reading, (train.width + 24) / 200e9, (50 + train.width / 3) * 1e-9)
 
     def seconds(self, queries: int, rows: float, k: int) -> float:
         each_query = self.query + rows * self.pair + entrants(rows, k) * self.entrant
