@@ -52,18 +52,25 @@ def _in_slabs(smallest, test, rows):
 
 
 def numpy(train, test, k):
-    """BLAS products, a block at a time."""
+    """BLAS products, a block at a time. Like the others, it finds the rows too."""
     halves = np.einsum("ij,ij->i", train, train) / 2
+
+    def least(scores):
+        chosen = np.argpartition(scores, min(k, scores.shape[1]) - 1, axis=1)[:, :k]
+        return np.take_along_axis(scores, chosen, axis=1), chosen
 
     def smallest(slab):
         best = []
         for at in range(0, len(train), 16_384):
-            scores = halves[at : at + 16_384] - slab @ train[at : at + 16_384].T
-            best.append(np.partition(scores, min(k, scores.shape[1]) - 1, axis=1)[:, :k].copy())
-        scores = np.sort(np.hstack(best), axis=1)[:, :k]
+            scores, rows = least(halves[at : at + 16_384] - slab @ train[at : at + 16_384].T)
+            best.append((scores, rows + at))
+        scores, rows = (np.hstack(parts) for parts in zip(*best, strict=True))
+        if len(best) > 1:
+            scores, chosen = least(scores)
+            rows = np.take_along_axis(rows, chosen, axis=1)
         return np.sqrt(np.maximum(2 * scores + (slab**2).sum(axis=1, keepdims=True), 0))
 
-    return _in_slabs(smallest, test, 256)
+    return _in_slabs(smallest, test, 256 if len(train) > 1000 else 2048)
 
 
 def scipy_jaccard(train, test, k):

@@ -1,10 +1,9 @@
-"""The search beside its peers, in one run: python -m benchmarks.search [WORD ...]
+"""The search beside its peers.
 
-A WORD picks the cases whose names contain it. Both sides start from arrays in memory, and all
-preparation is timed. Our distances are checked against a float64 scan, and the peers' against ours.
+Both sides start from arrays in memory, and all preparation is timed. Our distances are checked
+against a float64 scan, and the peers' against ours.
 """
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +14,8 @@ from scipy.spatial.distance import cdist
 
 import knndist
 from benchmarks import data, peers
-from benchmarks.timing import best_of, cpu_name, seconds_of
+from benchmarks.table import Line
+from benchmarks.timing import best_of, seconds_of
 
 DENSE = {
     "intelex": peers.intelex,
@@ -84,10 +84,10 @@ def gower():
 gaussian_128 = partial(data.gaussian, 300_000, 6000, 128)
 TREE = {"cKDTree": peers.kd_tree}
 CASES = [
-    Case("Fashion-MNIST", fashion, 12),
+    Case("Fashion-MNIST", fashion, None),
     Case("Fashion-MNIST as float32", lambda: [rows.astype("f4") for rows in fashion()], None),
-    Case("GloVe", data.glove, 12),
-    Case("MiniLM", data.minilm, 12),
+    Case("GloVe", data.glove, None),
+    Case("MiniLM", data.minilm, None),
     Case("Gaussian", gaussian_128, 5),
     Case("Gaussian", partial(data.gaussian, 60_000, 6000, 768), 5),
     Case("Gaussian, k = 100", gaussian_128, 4, k=100),
@@ -152,23 +152,4 @@ def measure(case):
     seconds, theirs = timed[fastest]
     same = np.isclose(theirs, distances, rtol=1e-3, atol=1e-3 * distances.mean()).all(axis=1).mean()
     sizes = train.shape[0], len(distances), train.shape[1]
-    return [
-        case.name,
-        " × ".join(f"{size:,}" for size in sizes),
-        f"{own:.3f}",
-        f"{fastest} {seconds:.3f}",
-        f"{seconds / own:.1f}x",
-        f"{case.target}x" if case.target else "",
-        f"{100 * same:.0f} %",
-    ]
-
-
-if __name__ == "__main__":
-    print(f"{cpu_name()}\n")
-    print(
-        "| Work | Train × test × columns | knndist, s | Fastest peer, s | Ratio | Target | Same |"
-    )
-    print("|---|---|---|---|---|---|---|")
-    for case in CASES:
-        if any(word in case.name for word in sys.argv[1:] or [""]):
-            print("|", " | ".join(measure(case)), "|", flush=True)
+    return Line(case.name, sizes, own, fastest, seconds, case.target, same)

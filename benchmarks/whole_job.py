@@ -1,4 +1,4 @@
-"""Whole jobs, from process start to exit: python -m benchmarks.whole_job [ROWS]
+"""Whole jobs, from process start to exit.
 
 Each script runs as a process of its own, and the predictions of all are checked against ours.
 """
@@ -13,7 +13,8 @@ import numpy as np
 import zarr
 
 from benchmarks import data
-from benchmarks.timing import best_of, cpu_name, seconds_of
+from benchmarks.table import Line
+from benchmarks.timing import best_of, seconds_of
 
 LOAD = """
 import numpy as np, zarr
@@ -23,16 +24,12 @@ VOTE = """
 np.save("predicted.npy", train["y"][:][indices].mean(axis=1) > 0.5)
 """
 FROM_ZARR = {
-    "a script with intelex": """
+    ("a script with intelex", 6): """
 from sklearnex.neighbors import NearestNeighbors
 model = NearestNeighbors(n_neighbors=10, algorithm="brute").fit(train["X"][:])
 indices = model.kneighbors(test["X"][:], return_distance=False)
 """,
-    "a script with FAISS": """
-import faiss
-indices = faiss.knn(test["X"][:], train["X"][:], 10)[1]
-""",
-    "Dask with NumPy": """
+    ("Dask with NumPy", 8): """
 import dask.array as da
 from threadpoolctl import threadpool_limits
 x, q = da.from_zarr(train["X"]), da.from_zarr(test["X"]).rechunk((1000, -1))
@@ -69,34 +66,44 @@ def knndist_seconds(folder, *arguments):
     return best_of(run)
 
 
-def write_stores(folder, rows):
-    for name, x in zip(("train", "test"), data.gaussian(rows, 10_000, 128), strict=True):
+def write_stores(folder, sizes):
+    for name, x in zip(("train", "test"), data.gaussian(*sizes), strict=True):
         group = zarr.create_group(folder / f"{name}.zarr", overwrite=True)
         group.create_array("X", data=x, chunks=(16_384, 128))
         group.create_array("y", data=(x[:, :4].sum(axis=1) > 0).astype(np.int8))
 
 
-def from_zarr(folder, rows):
-    write_stores(folder, rows)
-    own, out = knndist_seconds(folder, "train.zarr", "test.zarr", "-k", 10)
-    print(f"{rows:,} × 10,000 × 128 from Zarr: knndist {own:.2f} s")
-    ours = zarr.open_array(f"{out}/predictions.zarr/predicted")[:]
-    for name, script in FROM_ZARR.items():
-        theirs = seconds(folder, "-c", LOAD + script + VOTE)
-        same = (np.load(folder / "predicted.npy") == ours).mean()
-        print(f"  {name}: {theirs:.2f} s, {theirs / own:.1f}x; {same:.2%} of predictions the same")
+def from_zarr(folder, sizes):
+    write_stores(folder, sizes)
+    return knndist_seconds(folder, "train.zarr", "test.zarr", "-k", 10)
 
 
-def from_csv(folder):
-    files = [data.public("inf442").resolve() / f"mail_{name}.csv.gz" for name in ("train", "test")]
-    own, _ = knndist_seconds(folder, *files, "--label", "first", "-k", 3)
-    theirs = seconds(folder, "-c", FROM_CSV, *files)
-    print(f"inf442 from CSV: knndist {own:.2f} s, pandas and scikit-learn {theirs:.2f} s")
-
-
-if __name__ == "__main__":
-    print(cpu_name())
+def lines():
     with tempfile.TemporaryDirectory() as scratch:
-        print(f"knndist --help: {seconds(scratch, '-m', 'knndist', '--help'):.2f} s")
-        from_csv(Path(scratch))
-        from_zarr(Path(scratch), int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000)
+        folder, sizes = Path(scratch), (1_000_000, 10_000, 128)
+        own, out = from_zarr(folder, sizes)
+        ours = zarr.open_array(f"{out}/predictions.zarr/predicted")[:]
+        for (name, target), script in FROM_ZARR.items():
+            theirs = seconds(folder, "-c", LOAD + script + VOTE)
+            same = (np.load(folder / "predicted.npy") == ours).mean()
+            yield Line("Whole job from Zarr", sizes, own, name, theirs, target, same)
+        for name, larger in (("training", (10**7, 10**4, 128)), ("test", (10**6, 10**5, 128))):
+            tenfold, _ = from_zarr(folder, larger)
+            yield Line(
+                f"Ten times the {name} rows", larger, tenfold, "10.5 × the above", 10.5 * own, 1
+            )
+
+        files = [data.public("inf442").resolve() / f"mail_{of}.csv.gz" for of in ("train", "test")]
+        own, _ = knndist_seconds(folder, *files, "--label", "first", "-k", 3)
+        theirs = seconds(folder, "-c", FROM_CSV, *files)
+        yield Line(
+            "Whole job from CSV: inf442",
+            (4000, 1000, 1899),
+            own,
+            "pandas and scikit-learn",
+            theirs,
+            1 / 1.5,
+        )
+        yield Line(
+            "`knndist --help`", (), seconds(folder, "-m", "knndist", "--help"), "limit", 0.3, 1
+        )

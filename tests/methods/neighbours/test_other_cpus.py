@@ -1,0 +1,42 @@
+"""The same source, compiled for less than this CPU has."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from knndist.kernels.jit import cpu_features
+from tests import oracle
+
+SEARCH = """
+import numpy as np
+from knndist.methods.neighbours import kernels, metrics
+from knndist.methods.neighbours.search import Question, Roster, search
+
+rows = np.load("rows.npy")
+for name in ("euclidean", "manhattan", "jaccard"):
+    sides = rows[:40], Roster("", range(40)), rows[40:], Roster("", range(700))
+    np.save(name, search(*sides, None, question=Question(20, metrics.named(name)), block_rows=300))
+print(*kernels.available())
+"""
+
+
+@pytest.mark.parametrize(
+    ("cpu", "features", "kernels"), [("generic", "", "float"), ("haswell", "+avx2", "avx2 float")]
+)
+def test_another_cpu_gives_the_oracles_bits(tmp_path, cpu, features, kernels):
+    if features and "avx2" not in cpu_features():
+        pytest.skip("this CPU has no AVX2")
+    rows = np.random.default_rng(0).standard_normal((740, 150), np.float32).clip(0)
+    np.save(tmp_path / "rows.npy", rows)
+    narrowed = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
+    narrowed.pop("KNNDIST_KERNEL", None)
+    command = [sys.executable, "-c", SEARCH]
+    assert subprocess.check_output(command, cwd=tmp_path, env=narrowed, text=True) == f"{kernels}\n"
+    for name in ("euclidean", "manhattan", "jaccard"):
+        found = np.load(tmp_path / f"{name}.npy")
+        distances, indices = oracle.neighbours(rows[40:], rows[:40], 20, name)
+        np.testing.assert_array_equal(found["distance"], distances)
+        np.testing.assert_array_equal(found["row"], indices)
