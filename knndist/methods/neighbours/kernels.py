@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knndist.errors import InputError, listing
-from knndist.kernels import dots, rounding
+from knndist.kernels import dots, placing, rounding
 from knndist.kernels.dots import GROUP, PANEL
 from knndist.kernels.jit import cpu_features
 from knndist.kernels.rounding import FOR_INT16, FOR_INT32, Coding
@@ -61,7 +61,7 @@ def padded(count: int, multiple: int) -> int:
 
 
 def _placed(points: Points, chosen: Array, frame: Frame) -> Array:
-    return rounding.place(points.rows, chosen, points.weights, *frame)
+    return placing.place(points.rows, chosen, points.weights, *frame)
 
 
 def unrounded(norm: Array) -> Facts:
@@ -116,7 +116,7 @@ def _bits(tile: int, group: int, points: Points, chosen: Array, frame: Frame) ->
 
 def _floats(points: Points, chosen: Array, frame: Frame) -> Rounded:
     placed = _placed(points, chosen, frame)
-    return Rounded(placed, unrounded(rounding.squares(placed)))
+    return Rounded(placed, unrounded(placing.squares(placed)))
 
 
 def multiplied(left: Array, right: Array) -> Iterator[tuple[slice, Array]]:

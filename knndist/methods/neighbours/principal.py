@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from knndist.kernels import rounding
+from knndist.kernels import placing
 from knndist.methods.neighbours.bounds import slack_of
 from knndist.methods.neighbours.kernels import Kernel, Rounded, Rounder
 from knndist.methods.neighbours.points import Frame, Points
@@ -42,8 +42,8 @@ def _principal_directions(queries: Points, most: int) -> Array | None:
     """Orthonormal, and mixed so that each holds a like share, which suits rounding to int8."""
     chosen = np.linspace(0, len(queries.weights) - 1, _SAMPLE_ROWS, dtype=np.int64)
     frame = Frame.around(queries, queries, centred=True)
-    sample = rounding.place(queries.rows, chosen, queries.weights, *frame)
-    sample = sample[rounding.squares(sample) < 1e4 * sample.shape[1]]  # outliers would steer it
+    sample = placing.place(queries.rows, chosen, queries.weights, *frame)
+    sample = sample[placing.squares(sample) < 1e4 * sample.shape[1]]  # outliers would steer it
     gram = sample[::8] @ sample[::8].T
     if len(sample) < 4 * most or not np.trace(gram) ** 2 < _STEP * (gram**2).sum():
         return None  # the variance is spread over too many directions, as this cheaply shows
@@ -51,7 +51,7 @@ def _principal_directions(queries: Points, most: int) -> Array | None:
     basis = np.linalg.qr((sample.T @ (sample @ start)).astype(float))[0]
     turned = sample @ basis
     variances, turn = np.linalg.eigh(turned.T @ turned)
-    held = np.cumsum(variances[::-1])[_STEP - 1 :: _STEP] / rounding.squares(sample).sum()
+    held = np.cumsum(variances[::-1])[_STEP - 1 :: _STEP] / placing.squares(sample).sum()
     if held[-1] < _LEAST_SHARE:
         return None
     wanted = _SHARE_FOR_BYTES if queries.rows.dtype == np.uint8 else _SHARE_FOR_FLOATS
@@ -66,8 +66,8 @@ def _shortened(
 ) -> Rounded:
     """Dropping directions shortens every distance, so the same bound holds, with one more error."""
     (width, kept), count = basis.shape, len(chosen)
-    placed = rounding.place(points.rows, chosen, points.weights, *frame)
-    whole = rounding.squares(placed)
+    placed = placing.place(points.rows, chosen, points.weights, *frame)
+    whole = placing.squares(placed)
     with np.errstate(all="ignore"):
         short = Points(placed @ basis, np.ones(count))
         codes, facts = inner(short, np.arange(count), Frame(np.zeros(kept), 1.0))
