@@ -43,8 +43,7 @@ SAVED_AS = {
     "quoted and padded": '"' + CLEAN.strip().replace(",", '", "').replace("\n", '"\n"') + '"',
     "rows end in a separator": CLEAN.replace("m\n", "m,\n"),
     "old mac": CLEAN.replace("\n", "\r"),
-    "utf-16": CLEAN.encode("utf-16"),
-    "cp1252": CLEAN.encode("cp1252"),
+    "joined from two files": "\ufeff" + CLEAN.replace("\n3", "\n\ufeff3"),
 }
 
 
@@ -52,6 +51,11 @@ SAVED_AS = {
 def test_a_table_reads_the_same_however_it_was_saved(read, form):
     seen = read(SAVED_AS[form])
     assert (seen.schema.names, seen.cells, seen.column()) == (("size", "weight"), CELLS, LABELS)
+
+
+def test_symbols_are_not_taken_for_another_encoding(read):
+    assert read("a,label\n1,€\n2,£\n").column() == ["€", "£"]
+    assert read("1.5\t2\n−4.7\t3\n").cells == [[1.5, 2], [-4.7, 3]]
 
 
 def test_a_title_and_empty_columns_around_a_table_without_a_header(read):
@@ -104,6 +108,9 @@ def test_a_url(tmp_path):
         ("", "no rows"),
         ("a,label\n", "no rows"),
         (bytes(range(256)), "not text"),
+        (CLEAN.encode("cp1252"), "line 3: this is not text in UTF-8"),
+        (CLEAN.encode("utf-16"), "line 1: this is not text in UTF-8"),
+        ("a,b\n1,2\n3,4\0\n", "line 3: this is not text"),
     ],
 )
 def test_refusals(read, content, message):
@@ -182,8 +189,10 @@ def test_numbers_are_kept_exactly_in_the_narrowest_type(read, last, dtype):
 @pytest.mark.usefixtures("small_blocks")
 def test_what_changes_far_down_is_read_or_refused_by_line(read):
     top = "a,b,label\n" + "1,,x\n" * 2000
-    seen = read((top + "2,red,é\n").encode("cp1252"))
+    seen = read(top + "2,red,é\n")
     assert (seen.cells[-2:], seen.column()[-1]) == ([[1, None], [2, "red"]], "é")
+    with pytest.raises(InputError, match="line 2002: this is not text in UTF-8"):
+        read((top + "2,red,é\n").encode("cp1252"))
     assert read(top + "2,0.1,x\n").cells[-1] == [2, 0.1]
     with pytest.raises(InputError, match=r"line 2002: '5more' in column 'a'.*input\.categorical"):
         read(top + "5more,,x\n")

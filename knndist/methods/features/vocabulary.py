@@ -119,12 +119,13 @@ def _listed(location: str, known: dict[str, int]) -> list[str]:
 
 
 def _read_list(location: str) -> list[str]:
-    import charset_normalizer
     import fsspec
 
     try:
-        with fsspec.open(location, compression="infer") as file:
-            text = str(charset_normalizer.from_bytes(file.read()).best() or "")
+        with fsspec.open(location, "rt", compression="infer", encoding="utf-8-sig") as file:
+            text = file.read()
+    except UnicodeDecodeError:
+        raise InputError(f"{location} is not text in UTF-8. Save it so.") from None
     except OSError as error:
         raise InputError(
             f"{location}: {error.strerror or error}. Set text.vocabulary to a list of words."
