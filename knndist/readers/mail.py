@@ -16,8 +16,6 @@ from email.policy import Compat32
 from itertools import count
 from typing import Any, BinaryIO
 
-import charset_normalizer
-
 from knndist.errors import InputError
 
 MOST_BYTES = 64 * 2**20
@@ -43,7 +41,6 @@ _MAIL_FIELD = re.compile(
 _MBOX_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,9}From ")
 _NEXT_IN_MBOX = re.compile(rb"\nFrom (?:(?=.{0,200}\d:\d\d).{0,250}+|\S{0,200}+ ?\r?)\n" + _NAME)
 _NOT_CHARSETS = {"ascii", "idna", "punycode", "undefined", "unicode-escape", "raw-unicode-escape"}
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class _Policy(Compat32):
@@ -78,10 +75,8 @@ def parse(content: bytes) -> tuple[str, dict[str, str]]:
     if len(content) > MOST_BYTES:
         raise InputError(f"it is larger than {MOST_BYTES >> 20} MiB")
     if is_binary(content):
-        raise InputError("it is neither mail nor text")
+        raise InputError("it is neither mail nor text in UTF-8")
     content = content.removeprefix(codecs.BOM_UTF8)
-    if content.startswith(_UTF16_MARKS):
-        content = decoded(content).encode()
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     content = content.lstrip(b"\n")
@@ -98,7 +93,7 @@ def has_headers(content: bytes) -> bool:
 
 def is_binary(content: bytes) -> bool:
     start = content[:512]
-    return b"\0" in start and not start.startswith(_UTF16_MARKS) and not has_headers(start)
+    return b"\0" in start and not has_headers(start)
 
 
 def messages(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
@@ -123,15 +118,12 @@ def messages(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
 
 
 def decoded(data: bytes, charset: str | None = None) -> str:
-    """Text in the charset that a mail declares; if it declares no real one, in a common one."""
+    """Text in the charset that a mail declares; if it declares no real one, in UTF-8."""
     if charset:
         with suppress(LookupError, ValueError):
             if (codec := codecs.lookup(charset).name) not in _NOT_CHARSETS:
                 return data.decode(codec, errors="replace")
-    if data.isascii():
-        return data.decode()
-    common = ["utf_8", "utf_16", "cp1252", "latin_1"]
-    return str(charset_normalizer.from_bytes(data, cp_isolation=common, threshold=1e9).best())
+    return data.decode(errors="replace")
 
 
 def _split(part: bytes) -> tuple[dict[str, bytes], bytes]:

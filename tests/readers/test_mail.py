@@ -66,6 +66,7 @@ def test_only_telling_headers_are_kept():
         (b"Subject:\nContent-Transfer-Encoding: BASE64\n\naGk=\n-- \nlist footer", "hi"),
         (b"Subject:\nContent-Transfer-Encoding: base64\n\naGk", "hi"),
         (b"Content-Type: text/plain; charset=nonsense\n\ncaf\xc3\xa9", "café"),
+        ("Subject: s\n\n→ ok".encode(), "s → ok"),
         (b"Content-Type: text/plain; charset=punycode\n\nnot-decoded", "not-decoded"),
         (b'Content-Type: text/plain;\n\tcharset="KOI8-R"\n\n\xc4\xc1', "да"),
     ],
@@ -74,7 +75,7 @@ def test_untidy_mail(content, expected):
     assert words_of(content) == expected.split()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_any_way_of_saving(encoding, newline):
     text = f"Subject: Grüße{newline}{newline}aus München"
