@@ -39,7 +39,10 @@ _MAIL_FIELD = re.compile(
     rb"\n(?:from|subject|received|message-id|content-type|newsgroups):", re.IGNORECASE
 )
 _MBOX_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,9}From ")
-_NEXT_IN_MBOX = re.compile(rb"\nFrom (?:(?=.{0,200}\d:\d\d).{0,250}+|\S{0,200}+ ?\r?)\n" + _NAME)
+_NEXT_IN_MBOX = re.compile(
+    rb"From (?<=[\r\n]From )(?:(?=[^\r\n]{0,200}\d:\d\d)[^\r\n]{0,250}+|\S{0,200}+ ?)(?:\r\n?|\n)"
+    + _NAME
+)
 _NOT_CHARSETS = {"ascii", "idna", "punycode", "undefined", "unicode-escape", "raw-unicode-escape"}
 
 
@@ -106,8 +109,8 @@ def messages(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
     searched = start.end()
     while True:
         while found := _NEXT_IN_MBOX.search(held, searched):
-            yield bytes(held[: found.start() + 1])
-            del held[: found.start() + 1]
+            yield bytes(held[: found.start()])
+            del held[: found.start()]
             searched = 0
         del held[MOST_BYTES + overlap : -overlap]
         searched = max(len(held) - overlap, searched)

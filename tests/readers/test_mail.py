@@ -115,6 +115,12 @@ def test_an_mbox_splits_alike_for_any_size_of_read(envelope, lengths, step):
     assert list(mail.messages(io.BytesIO(b"".join(mails)), step)) == mails
 
 
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
+def test_an_mbox_splits_at_any_line_end(newline):
+    one = b"From a@b Sat Jan  2 10:00:00 2021\nSubject: s\n\nbody\n\n".replace(b"\n", newline)
+    assert list(mail.messages(io.BytesIO(one * 3))) == [one] * 3
+
+
 def test_a_huge_mail_is_not_held_and_the_next_is_read(monkeypatch):
     monkeypatch.setattr(mail, "MOST_BYTES", 1000)
     small = b"From \nSubject: s\n\n"
