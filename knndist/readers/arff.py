@@ -73,7 +73,7 @@ def _as_csv(rows: Iterable[Row], attributes: list[Attribute], url: str) -> Itera
         if not block:
             first = following = line
         block += b"\n" * (line - following)
-        if re.search(r"""['"%{]""", text):
+        if "," not in text or re.search(r"""['"%{]""", text):
             cells = zeros.copy()
             for place, value in values_by_place((line, text), len(zeros), url).items():
                 cells[place] = quoted(value.encode())

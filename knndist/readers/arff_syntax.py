@@ -11,7 +11,7 @@ from knndist.readers.header import wrong_width
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
-_VALUE = re.compile(rf"\s*+({_QUOTED}|[^,%]*+)\s*+(,|%.*|$)")
+_VALUE = re.compile(rf"\s*+({_QUOTED}|[^,%\t]*+)(?:\s*+(%.*|$)|\s*+,| *+\t)")
 _PAIR = re.compile(rf"\s*+(\d+)\s++({_QUOTED}|[^,}}]*+)\s*+(,|}}.*)")
 _ESCAPES = {"n": " ", "r": " ", "t": " "}
 
@@ -72,7 +72,7 @@ def _values(text: str) -> list[str]:
     values = []
     for found in _VALUE.finditer(text):
         values.append(_unquoted(found[1]))
-        if found[2] != ",":
+        if found[2] is not None:
             break
     return values
 
@@ -90,13 +90,18 @@ def values_by_place(row: Row, width: int, url: str) -> dict[int, str]:
             raise wrong_width(url, line, len(values), width)
         return dict(enumerate(values))
     pairs: dict[int, str] = {}
-    at = len(text) if text[1:].strip() == "}" else 1
-    while at < len(text):
+    at, is_closed = 1, text[1:].lstrip().startswith("}")
+    while not is_closed:
         found = _PAIR.match(text, at)
+        if not found and "}" not in text[at:]:
+            raise InputError(
+                f"{url}, line {line}: the row has no closing brace. Mend or remove it."
+            )
         if not found or int(found[1]) >= width or int(found[1]) in pairs:
             raise InputError(
                 f"{url}, line {line}: {text[at:][:30]!r} is not a new index below {width:,} "
                 "and a value. Write {index value, index value}."
             )
-        pairs[int(found[1])], at = _unquoted(found[2]), found.end()
+        pairs[int(found[1])] = _unquoted(found[2])
+        at, is_closed = found.end(), found[3] != ","
     return pairs

@@ -46,6 +46,17 @@ def test_arff(read, name):
     assert seen.column() == ["yes", "no", "yes"]
 
 
+def test_arff_values_may_be_parted_by_tabs(read):
+    rows = "1.5\t'partly, cloudy'\t2\tyes\n?\tclear \t4\tno\n3,\t'clear'\t,2,no\n"
+    seen = read(ARFF[: ARFF.index("1.5")] + rows, name="data.arff")
+    assert seen.cells == [[1.5, "partly, cloudy", "2"], [None, "clear", "4"], [3, "clear", "2"]]
+    assert seen.column() == ["yes", "no", "no"]
+
+
+def test_an_empty_sparse_row_may_have_a_comment(read):
+    assert read(SPARSE_ARFF + "{ } % nothing\n", name="data.arff").cells[-1] == [0, 0]
+
+
 def test_sparse_arff_stays_sparse(read):
     seen = read(SPARSE_ARFF, name="data.arff")
     assert (seen.dataset.features.values_per_row, seen.schema.gaps) == (0.75, 1)
@@ -60,6 +71,7 @@ def test_sparse_arff_stays_sparse(read):
         (ARFF + "fast,clear,2,no\n", "line 12: 'fast'"),
         (SPARSE_ARFF + "{7 1}\n", "line 10: '7 1}'"),
         (SPARSE_ARFF + "{0 x}\n", "line 10: 'x'"),
+        (SPARSE_ARFF + "{0 1,", "line 10: the row has no closing brace"),
         ("@relation nothing\n", "no @attribute"),
     ],
 )
