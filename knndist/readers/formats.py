@@ -94,12 +94,14 @@ def _follows_documents(request: Request) -> bool:
 
 def _format_by_content(url: str) -> str:
     with sources.opened(url) as file:
-        start = file.read(1 << 16).removeprefix(BOM_UTF8)
+        start, is_cut = file.read(1 << 16).removeprefix(BOM_UTF8), bool(file.read(1))
     if start.startswith(b"PAR1"):
         return "parquet"
     if _ARFF.match(start):
         return "arff"
     rows = [row.partition(b"#")[0] for row in start.splitlines()]
-    rows = rows[:-1][:20] or [row.rpartition(b" ")[0] for row in rows]  # the last may be cut
+    if is_cut:
+        rows = rows[:-1] or [row.rpartition(b" ")[0] for row in rows]
+    rows = rows[:20]
     paired = [row for row in rows if b":" in row and _SVMLIGHT.fullmatch(row)]
     return "svmlight" if 2 * len(paired) > sum(b" " in row.strip() for row in rows) else "delimited"

@@ -89,6 +89,12 @@ def test_svmlight(read):
     assert not read("1:2 3:4\n", name="data.svm").dataset.columns
 
 
+@pytest.mark.parametrize("content", ["+1 1:0.5\n", "# made today\n+1 1:0.5\n"])
+def test_svmlight_of_one_row_is_known_by_its_content(read, content):
+    seen = read(content, name="query.txt")
+    assert (seen.cells, seen.column()) == ([[0, 0.5]], ["1"])
+
+
 @pytest.mark.parametrize("pairs", ["1:x", "3", "-1:2", "1:1 1:2", "1:nan", "1:2:3", "1.5:1"])
 def test_broken_svmlight_is_refused_by_line(read, pairs):
     with pytest.raises(InputError, match="line 4: "):
