@@ -34,7 +34,7 @@ def read_table(parts: Sequence[str], open_sheet: SheetOpener, request: Request) 
         texts = ((piece.cells(text).as_texts().tolist(), table.roles.read(piece)) for piece in rows)
         words = yield from count_words(texts, request)
     layout = table.described()
-    kept = layout.model_dump(include={"roles", "ignored", "heading"})
+    kept = layout.model_dump(include={"roles", "ignored", "heading", "blank_columns", "decimal"})
     return words.model_copy(update=kept | {"text": text, "notes": layout.notes + words.notes})
 
 

@@ -111,6 +111,14 @@ def test_free_text_becomes_counts_of_words(read):
     assert read(mixed, text="body", ignore="size").x.sum() == 3
 
 
+def test_a_table_of_text_keeps_its_layout_for_the_test_set(read):
+    settings = {"label": "first", "header": False, "separator": ";"}
+    train = read("1,5;cat and dog;\n2,5;dog and bird;\n", **settings)
+    assert train.schema.decimal == ","
+    test = read("cat;\n", like=train, **settings)
+    assert (test.schema.names, test.dataset.columns) == (("cat",), {})
+
+
 def test_parts_are_one_table(read, tmp_path):
     (folder := tmp_path / "parts").mkdir()
     (folder / "part-2.csv").write_text("a,b,label\n1,red,x\n")
