@@ -48,7 +48,14 @@ class Features:
 
     def described(self, layout: Schema) -> Schema:
         categories = {at: tuple(self._categories[at].codes) for at in sorted(self._categories)}
-        return layout.model_copy(update={"categories": categories, "gaps": self._gaps})
+        notes = layout.notes + tuple(
+            f"{alike[0]!r} and {alike[1]!r} in column {self._names[at]!r} were read as two "
+            "categories. Spell them alike if they are one."
+            for at in categories
+            if not self._testing and (alike := self._categories[at].lookalikes())
+        )
+        found = {"categories": categories, "gaps": self._gaps, "notes": notes}
+        return layout.model_copy(update=found)
 
     def convert(self, piece: Piece, places: Sequence[int], decimal: Decimal) -> Array:
         """`places` says where in the piece each feature lies."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow as pa
 from knndist.errors import InputError
 from knndist.readers.cells import GAPS, Decimal, number, resembles_number
 from knndist.rows import Array
+from knndist.schema import folded
 
 MOST_CATEGORIES = 100_000
 ENOUGH_CELLS = 20
@@ -101,8 +103,8 @@ class Categories:
     cells: int = 0
 
     def encode(self, cells: Cells) -> Array:
-        codes = self.codes
-        found = [np.nan if t in GAPS else codes.setdefault(t, len(codes)) for t in cells.texts]
+        codes, texts = self.codes, (normalize("NFC", text) for text in cells.texts)
+        found = [np.nan if t in GAPS else codes.setdefault(t, len(codes)) for t in texts]
         values = np.array(found, np.float64)[cells.codes]
         self.cells += int(np.count_nonzero(values >= 0))
         too_many = len(codes) > min(0.9 * self.cells, MOST_CATEGORIES)
@@ -113,3 +115,12 @@ class Categories:
                 "input.id, input.ignore or input.text, or else in input.categorical."
             )
         return values
+
+    def lookalikes(self) -> tuple[str, str] | None:
+        """Two values that may be spellings of one. Single letters, as a and A, are often codes."""
+        seen: dict[str, str] = {}
+        for text in self.codes:
+            key = folded(normalize("NFKC", text)).removesuffix(".")
+            if len(key) > 1 and seen.setdefault(key, text) != text:
+                return seen[key], text
+        return None

@@ -150,7 +150,7 @@ class _Table:
         assert self._features is not None
         notes = (*list(self._notes)[:20], *self.roles.notes())
         found = {"notes": notes, "decimal": self._decimal}
-        return self._features.described(self._layout).model_copy(update=found)
+        return self._features.described(self._layout.model_copy(update=found))
 
 
 def _differences(part: Schema, table: Schema) -> list[str]:

@@ -15,6 +15,19 @@ def test_categories_gaps_and_labels(read):
     assert (seen.schema.gaps, seen.column()) == (2, ["007", "7", ""])
 
 
+def test_an_accent_is_the_same_however_it_is_stored(read):
+    seen = read("colour,label\ngr\u00fcn,a\ngru\u0308n,b\n")
+    assert (seen.schema.categories, seen.schema.notes) == ({0: ("gr\u00fcn",)}, ())
+
+
+@pytest.mark.parametrize("other", ["RED", "red.", "\uff52\uff45\uff44"])
+def test_categories_that_look_alike_are_noted(read, other):
+    seen = read(f"colour,code,label\nred,a,x\n{other},A,y\n")
+    assert seen.cells == [["red", "a"], [other, "A"]]
+    (note,) = seen.schema.notes
+    assert note.startswith(f"'red' and '{other}' in column 'colour'")
+
+
 def test_na_is_no_label_among_numbers_but_a_class_among_names(read):
     assert read("a,label\n1,-1\n2,NA\n").column() == ["-1", ""]
     seen = read("a,label\n1,EU\n2,NA\n3,?\n")
