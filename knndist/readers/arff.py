@@ -14,10 +14,10 @@ from knndist.readers import lines
 from knndist.readers.arff_syntax import Attribute, Row, opened, values_by_place
 from knndist.readers.batch import Batch, Batches, Request
 from knndist.readers.cells import narrowest
-from knndist.readers.delimited import Parser
 from knndist.readers.kinds import Cells
 from knndist.readers.layout import columns_named, lay_out
 from knndist.readers.lines import Lines
+from knndist.readers.parser import Parser
 from knndist.readers.records import quoted
 from knndist.readers.sheet import Sheet
 from knndist.readers.table import Roles, read_table

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from knndist.errors import InputError
 from knndist.readers import lines
-from knndist.readers.header import wrong_width
+from knndist.readers.records import wrong_width
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)

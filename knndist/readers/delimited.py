@@ -1,32 +1,24 @@
-"""CSV, TSV and their kin. Arrow parses blocks of them side by side."""
+"""CSV, TSV and their kin: where the table lies in the file, and how it is written."""
 
 import re
-from collections import deque
-from collections.abc import Iterator, Sequence, Set
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from functools import partial
-from itertools import chain, dropwhile, islice
+from itertools import chain, dropwhile
 from pathlib import PurePosixPath
-
-import pyarrow as pa
-from pyarrow import csv
 
 from knndist.errors import InputError, listing
 from knndist.readers import lines
 from knndist.readers.batch import Request
 from knndist.readers.cells import GAPS, Decimal, number
 from knndist.readers.dialect import find_decimal, find_separator, sample_of
-from knndist.readers.header import Top, find_top, wrong_width
+from knndist.readers.header import Top, find_top
 from knndist.readers.lines import Lines
+from knndist.readers.parser import Parser, first_value
 from knndist.readers.records import Record, split, tidied
-from knndist.readers.sheet import Piece, Sheet
-
-MOST_THREADS = 4
+from knndist.readers.sheet import Sheet
 
 _TOTAL = re.compile(rb'[,;|\s"]*(grand |sub)?(totals?|sum):?[" ]*[,;|\t]', re.IGNORECASE)
-_NULLS = sorted(GAPS | {f" {gap}" for gap in GAPS})
 
 
 @contextmanager
@@ -95,7 +87,7 @@ def _has_text(rows: Sequence[Record], place: int, decimal: Decimal) -> bool:
     return any(number(cell, decimal) is None or cell.isalpha() for cell in cells - GAPS)
 
 
-def _blank_columns(top: Top, first: Lines, parser: "Parser", request: Request) -> set[int]:
+def _blank_columns(top: Top, first: Lines, parser: Parser, request: Request) -> set[int]:
     """Those with no name and no value, which spreadsheets leave around a table."""
     like = request.like
     if not top.names and like and not like.blank_columns and top.width == len(like.heading):
@@ -109,13 +101,7 @@ def _blank_columns(top: Top, first: Lines, parser: "Parser", request: Request) -
     if not blank or not first.text:
         return blank
     batch = parser.parse(first, None)
-    return {place for place in blank if _first_value(batch.column(place)) is None}
-
-
-def _first_value(column: pa.Array) -> int | None:
-    if not any(text.strip() for text in column.unique().to_pylist()):
-        return None
-    return next(row for row, text in enumerate(column.to_pylist()) if text.strip())
+    return {place for place in blank if first_value(batch.column(place)) is None}
 
 
 def _refusing_total(blocks: Iterator[Lines], url: str) -> Iterator[Lines]:
@@ -140,76 +126,3 @@ def _notes(url: str, titles: list[Record], blank: list[int]) -> tuple[str, ...]:
         numbers = listing(place + 1 for place in blank)
         notes.append(f"left out the empty column{'s' * (len(blank) > 1)} {numbers}")
     return tuple(f"{PurePosixPath(url.partition('?')[0]).name}: {note}." for note in notes)
-
-
-@dataclass(frozen=True)
-class Parser:
-    """Parses tidied blocks."""
-
-    url: str
-    separator: str
-    width: int
-    decimal: Decimal = None
-
-    def pieces(
-        self, blocks: Iterator[Lines], kept: Sequence[int], likely: Set[int], texts: Set[int]
-    ) -> Iterator[Piece]:
-        """`likely` and `texts` are places among the `kept` columns that hold or must be text."""
-
-        def numeric() -> frozenset[int]:
-            return frozenset(
-                place for at, place in enumerate(kept) if at not in texts and at not in likely
-            )
-
-        blocks = (block for block in blocks if block.text and not block.text.isspace())
-        for block in islice(blocks, 1):
-            yield self._piece(block, kept, numeric())
-        numbers, threads = numeric(), min(pa.cpu_count(), MOST_THREADS)
-        ahead: deque[Future[Piece]] = deque()
-        with ThreadPoolExecutor(threads) as pool:
-            for block in blocks:
-                ahead.append(pool.submit(self._piece, block, kept, numbers))
-                if len(ahead) > threads:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
-
-    def _piece(self, block: Lines, kept: Sequence[int], numbers: Set[int]) -> Piece:
-        batch, where = self.parse(block, numbers), partial(self._where, block)
-        if len(kept) == self.width:
-            return Piece(batch, where)
-        for place in set(range(self.width)).difference(kept):
-            if (row := _first_value(batch.column(place))) is not None:
-                raise InputError(
-                    f"{where(row)}: column {place + 1} has a value, but has no name and was "
-                    "empty until here. Give the column a heading, or remove the value."
-                )
-        return Piece(batch.select(kept), where)
-
-    def parse(self, block: Lines, numbers: Set[int] | None) -> pa.RecordBatch:
-        """All as text if some number is not as Arrow expects: the table then looks closer."""
-        names = [str(place) for place in range(self.width)]
-        real, text = pa.float64(), pa.string()
-        types = {name: real if numbers and at in numbers else text for at, name in enumerate(names)}
-        try:
-            table = csv.read_csv(
-                pa.BufferReader(block.text),
-                csv.ReadOptions(
-                    column_names=names, use_threads=False, block_size=len(block.text) + 1
-                ),
-                csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
-                csv.ConvertOptions(
-                    column_types=types, null_values=_NULLS, decimal_point=self.decimal or "."
-                ),
-            )
-        except pa.ArrowInvalid as error:
-            if numbers:
-                return self.parse(block, None)
-            for line, cells in split(block, self.separator):
-                if len(cells) != self.width:
-                    raise wrong_width(self.url, line, len(cells), self.width) from None
-            raise InputError(f"{self.url}, from line {block.first}: {error}") from None
-        return table.combine_chunks().to_batches()[0]
-
-    def _where(self, block: Lines, row: int) -> str:
-        return f"{self.url}, line {next(islice(split(block, self.separator), row, None)).line}"

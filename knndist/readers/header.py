@@ -8,7 +8,7 @@ from knndist.errors import InputError, listing
 from knndist.readers.batch import Request
 from knndist.readers.cells import GAPS, is_number, number
 from knndist.readers.dialect import usual_width
-from knndist.readers.records import WHITESPACE, Record
+from knndist.readers.records import WHITESPACE, Record, wrong_width
 from knndist.schema import asked_roles, folded, is_usual_heading
 
 ENOUGH_ROWS = 20
@@ -42,13 +42,6 @@ def find_top(records: list[Record], separator: str, url: str, request: Request) 
         if _is_short_row(cells, width, headed=names is not None):
             raise wrong_width(url, line, len(cells), width)
     return Top(records[:start], names, rows, width)
-
-
-def wrong_width(url: str, line: int, found: int, width: int) -> InputError:
-    return InputError(
-        f"{url}, line {line}: {found:,} value{'s' * (found != 1)}, but the other rows have "
-        f"{width:,}. Mend or remove the line, or set input.separator."
-    )
 
 
 def _count_comments(records: list[Record]) -> int:

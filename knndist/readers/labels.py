@@ -4,8 +4,7 @@ from knndist.errors import InputError
 from knndist.readers import lines
 from knndist.readers.cells import GAPS, is_number, number
 from knndist.readers.dialect import find_separator, sample_of
-from knndist.readers.header import wrong_width
-from knndist.readers.records import WHITESPACE, split, tidied
+from knndist.readers.records import WHITESPACE, split, tidied, wrong_width
 from knndist.schema import folded, is_usual_heading
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
+from knndist.errors import InputError
 from knndist.readers.lines import LONGEST_ROW, Lines, count_lines
 
 WHITESPACE = " "
@@ -120,3 +121,10 @@ def split(block: Lines, separator: str) -> Iterator[Record]:
             if len(cells) > 1 or match[0] != b"\n":
                 yield Record(line, cells)
             line, inner, cells = line + inner + 1, 0, []
+
+
+def wrong_width(url: str, line: int, found: int, width: int) -> InputError:
+    return InputError(
+        f"{url}, line {line}: {found:,} value{'s' * (found != 1)}, but the other rows have "
+        f"{width:,}. Mend or remove the line, or set input.separator."
+    )

@@ -7,14 +7,13 @@ import re
 import shutil
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from knndist.errors import InputError, listing
-from knndist.readers.archives import file_behind
+from knndist.readers.archives import DAMAGE, file_behind
 from knndist.remote import locate
 
 DIGITS = "example:digits"
@@ -102,7 +101,7 @@ def opened(url: str) -> Iterator[IO[bytes]]:
         with ExitStack() as stack:
             file = stack.enter_context(filesystem.open(path, "rb"))
             yield stack.enter_context(_unpacked(file, url))
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+    except (*DAMAGE, zipfile.BadZipFile) as error:
         raise InputError(
             f"{url} cannot be read: {error}. Check that it is whole, and what its name says."
         ) from None
