@@ -15,6 +15,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from knndist.report.text import short
+from knndist.rows import Array
+
+Facts = dict[str, Any]
+"""A stored result, or a part of one."""
 
 BLUE, ORANGE, GREEN, GREY, INK = "#0072b2", "#d55e00", "#009e73", "#7b8590", "#1c2733"
 """The first three are Okabe and Ito's, which colour-blind readers can tell apart."""
@@ -77,6 +81,16 @@ def chart(x: str, y: str, height: int = 260) -> Axes:
     axes.set(xlabel=short(x, 34), ylabel=short(y, 34))
     axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
     return axes
+
+
+def column(table: Sequence[Facts], key: str) -> Array:
+    """None becomes NaN, which leaves a gap in a line."""
+    return np.array([row[key] for row in table], float)
+
+
+def from_zero(axes: Axes) -> None:
+    highest = axes.dataLim.y1
+    axes.set_ylim(0, 1.15 * highest if highest > 0 else 0.01)
 
 
 def in_percent(*sides: Any) -> None:

@@ -1,16 +1,24 @@
 """The plots of `compare` and `diagnose`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from knndist.report.canvas import BLUE, GREY, ORANGE, Key, Plot, chart, finished, in_percent
-from knndist.report.run_plots import column, from_zero
+from knndist.report.canvas import (
+    BLUE,
+    GREY,
+    ORANGE,
+    Facts,
+    Key,
+    Plot,
+    chart,
+    column,
+    finished,
+    from_zero,
+    in_percent,
+)
 from knndist.report.text import short
-
-Facts = dict[str, Any]
 
 _MOST_TICKS = 7
 

@@ -1,17 +1,14 @@
 """The page: one file with no script, which asks the network for nothing."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from knndist.report import model_plots, run_plots, text
-from knndist.report.canvas import drawing
+from knndist.report.canvas import Facts, drawing
 from knndist.report.confusion import Confusion
 from knndist.report.region_plots import Regions
 from knndist.rows import Array
-
-Facts = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The plots of a run, from its metrics."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,26 +9,23 @@ from knndist.report.canvas import (
     BLUE,
     GREY,
     ORANGE,
+    Facts,
     Key,
     Plot,
     chart,
+    column,
     finished,
+    from_zero,
     in_percent,
     in_whole_numbers,
     ring,
 )
 from knndist.rows import Array
 
-Facts = dict[str, Any]
 Point = tuple[float, float]
 
 _MOST_MARKERS = 30
 _AREA: Facts = {"color": BLUE, "alpha": 0.07, "linewidth": 0}
-
-
-def column(table: Sequence[Facts], key: str) -> Array:
-    """None becomes NaN, which leaves a gap in a line."""
-    return np.array([row[key] for row in table], float)
 
 
 def error_against_k(metrics: Facts) -> Plot:
@@ -55,11 +51,6 @@ def error_against_k(metrics: Facts) -> Plot:
     return finished(
         axes, "The error with each k", *keys, Key(f"k = {metrics['k']}", ORANGE, "ring")
     )
-
-
-def from_zero(axes: Axes) -> None:
-    highest = axes.dataLim.y1
-    axes.set_ylim(0, 1.15 * highest if highest > 0 else 0.01)
 
 
 def roc(metrics: Facts) -> Plot:
