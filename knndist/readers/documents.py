@@ -138,6 +138,7 @@ def _is_document(file: File) -> bool:
         return False
     if mail.is_binary(start):
         return False
+    start = start.translate(None, b"\0\xfe\xff")  # enough of UTF-16 to see the layout
     lines = [line.decode("latin-1") for line in start.splitlines() if line.strip()]
     return mail.has_headers(b"\n".join(start.splitlines())) or not _is_table(lines[:200])
 

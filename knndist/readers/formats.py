@@ -1,7 +1,6 @@
 """Which reader takes a source. Each is imported only if it does, as their libraries are slow."""
 
 import re
-from codecs import BOM_UTF8
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -94,7 +93,8 @@ def _follows_documents(request: Request) -> bool:
 
 def _format_by_content(url: str) -> str:
     with sources.opened(url) as file:
-        start, is_cut = file.read(1 << 16).removeprefix(BOM_UTF8), bool(file.read(1))
+        start, is_cut = file.read(1 << 16), bool(file.read(1))
+    start = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
     if start.startswith(b"PAR1"):
         return "parquet"
     if _ARFF.match(start):

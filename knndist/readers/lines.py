@@ -1,11 +1,14 @@
-"""A UTF-8 file as blocks of whole lines, with plain line ends."""
+"""A text file as blocks of whole lines, in UTF-8 and with plain line ends."""
 
-from collections.abc import Generator, Iterator
+import codecs
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
+from knndist import charsets
 from knndist.errors import InputError
 from knndist.readers.sources import opened
 
@@ -28,11 +31,11 @@ class Lines:
 def blocks(url: str) -> Generator[Lines, None, None]:
     rest, line = b"", 1
     with opened(url) as file:
-        for chunk in iter(partial(file.read, BLOCK_BYTES), b""):
+        for chunk in _as_utf8(iter(partial(file.read, BLOCK_BYTES), b""), url):
             end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
             if end:
                 text, rest = _plain_ends(b"".join([rest, memoryview(chunk)[:end]])), chunk[end:]
-                yield _checked(text, line, url)
+                yield Lines(text, line)
                 line += count_lines(text)
             elif len(rest := rest + chunk) > LONGEST_ROW:
                 raise InputError(
@@ -40,7 +43,7 @@ def blocks(url: str) -> Generator[Lines, None, None]:
                     "Save rows this wide as .npy or Zarr."
                 )
     if rest := rest.rstrip(b"\x1a"):  # how DOS ends a file
-        yield _checked(_plain_ends(rest + b"\n"), line, url)
+        yield Lines(_plain_ends(rest + b"\n"), line)
 
 
 def count_lines(text: bytes) -> int:
@@ -51,19 +54,33 @@ def _plain_ends(text: bytes) -> bytes:
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
-def _checked(text: bytes, first: int, url: str) -> Lines:
-    """Without byte order marks, of which files that were joined have several."""
+def _as_utf8(chunks: Iterator[bytes], url: str) -> Iterable[bytes]:
+    """The encoding is found where the file first leaves ASCII, which may be far down."""
+    for chunk in chunks:
+        if not chunk.isascii():
+            yield from _recoded(chunk + next(chunks, b""), chunks, url)
+        elif b"\0" in chunk:
+            raise _not_text(url)
+        else:
+            yield chunk
+
+
+def _recoded(start: bytes, others: Iterator[bytes], url: str) -> Iterator[bytes]:
+    lines = start if len(start) <= BLOCK_BYTES else start[: max(map(start.rfind, b"\r\n"))]
+    _, encoding = charsets.decoded(lines + b"\n" * (-len(lines) % 4))  # in whole code units
+    decoder = codecs.getincrementaldecoder(encoding)()
     try:
-        decoded = text.decode()
-    except UnicodeDecodeError as error:
-        raise _not_text(url, first + count_lines(text[: error.start])) from None
-    if (nul := text.find(b"\0")) >= 0:
-        raise _not_text(url, first + count_lines(text[:nul]))
-    return Lines(decoded.replace("\ufeff", "").encode(), first)
+        for chunk in chain([start], others, [b""]):
+            text = decoder.decode(chunk, final=not chunk).replace("\ufeff", "")
+            if "\0" in text:
+                raise _not_text(url)
+            yield text.encode()
+    except UnicodeDecodeError:
+        raise InputError(f"{url} mixes text encodings. Save all of it as UTF-8.") from None
 
 
-def _not_text(url: str, line: int) -> InputError:
+def _not_text(url: str) -> InputError:
     return InputError(
-        f"{url}, line {line}: this is not text in UTF-8. Save it so (in Excel, as CSV UTF-8), "
-        "or as Parquet, .npy or Zarr with the usual suffix."
+        f"{url} is not text, and its name shows no other format that knndist reads. "
+        "Save it as CSV in UTF-8, Parquet, .npy or Zarr, with the usual suffix."
     )

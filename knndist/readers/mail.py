@@ -16,6 +16,7 @@ from email.policy import Compat32
 from itertools import count
 from typing import Any, BinaryIO
 
+from knndist import charsets
 from knndist.errors import InputError
 
 MOST_BYTES = 64 * 2**20
@@ -44,6 +45,7 @@ _NEXT_IN_MBOX = re.compile(
     + _NAME
 )
 _NOT_CHARSETS = {"ascii", "idna", "punycode", "undefined", "unicode-escape", "raw-unicode-escape"}
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class _Policy(Compat32):
@@ -78,8 +80,10 @@ def parse(content: bytes) -> tuple[str, dict[str, str]]:
     if len(content) > MOST_BYTES:
         raise InputError(f"it is larger than {MOST_BYTES >> 20} MiB")
     if is_binary(content):
-        raise InputError("it is neither mail nor text in UTF-8")
+        raise InputError("it is neither mail nor text")
     content = content.removeprefix(codecs.BOM_UTF8)
+    if content.startswith(_UTF16_MARKS):
+        content = decoded(content).encode()
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     content = content.lstrip(b"\n")
@@ -96,7 +100,7 @@ def has_headers(content: bytes) -> bool:
 
 def is_binary(content: bytes) -> bool:
     start = content[:512]
-    return b"\0" in start and not has_headers(start)
+    return b"\0" in start and not start.startswith(_UTF16_MARKS) and not has_headers(start)
 
 
 def messages(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
@@ -121,12 +125,12 @@ def messages(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
 
 
 def decoded(data: bytes, charset: str | None = None) -> str:
-    """Text in the charset that a mail declares; if it declares no real one, in UTF-8."""
+    """Text in the charset that a mail declares; if it declares no real one, in a common one."""
     if charset:
         with suppress(LookupError, ValueError):
             if (codec := codecs.lookup(charset).name) not in _NOT_CHARSETS:
                 return data.decode(codec, errors="replace")
-    return data.decode(errors="replace")
+    return data.decode() if data.isascii() else charsets.decoded(data)[0]
 
 
 def _split(part: bytes) -> tuple[dict[str, bytes], bytes]:

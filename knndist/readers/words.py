@@ -110,8 +110,6 @@ def _tokenise(parse: Parser[T], document: T) -> tuple[list[bytes], str | None]:
         found += tagged_tokens(name, value)
     if len(text) > MOST_CHARACTERS:
         return found, f"only its first {MOST_CHARACTERS:,} characters were counted."
-    if not headers and "\ufffd" in text:  # received mail cannot be saved again, and often has some
-        return found, "words were cut at bytes that are not UTF-8. Save it as UTF-8."
     return found, None
 
 

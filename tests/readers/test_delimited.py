@@ -43,6 +43,10 @@ SAVED_AS = {
     "quoted and padded": '"' + CLEAN.strip().replace(",", '", "').replace("\n", '"\n"') + '"',
     "rows end in a separator": CLEAN.replace("m\n", "m,\n"),
     "old mac": CLEAN.replace("\n", "\r"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "cp1252": CLEAN.encode("cp1252"),
+    "utf-16 be": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
     "joined from two files": "\ufeff" + CLEAN.replace("\n3", "\n\ufeff3"),
 }
 
@@ -56,6 +60,14 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form):
 def test_symbols_are_not_taken_for_another_encoding(read):
     assert read("a,label\n1,€\n2,£\n").column() == ["€", "£"]
     assert read("1.5\t2\n−4.7\t3\n").cells == [[1.5, 2], [-4.7, 3]]
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-be"])
+@pytest.mark.parametrize("name", ["a", "ab", "abc", "abcd"])
+def test_the_end_of_a_block_does_not_hide_the_encoding(read, encoding, name):
+    text = "\ufeff" * (encoding != "utf-8") + f"{name},label\n" + "1,€€€\n" * 3000
+    assert read(text.encode(encoding)).column() == ["€€€"] * 3000
 
 
 def test_a_title_and_empty_columns_around_a_table_without_a_header(read):
@@ -108,9 +120,6 @@ def test_a_url(tmp_path):
         ("", "no rows"),
         ("a,label\n", "no rows"),
         (bytes(range(256)), "not text"),
-        (CLEAN.encode("cp1252"), "line 3: this is not text in UTF-8"),
-        (CLEAN.encode("utf-16"), "line 1: this is not text in UTF-8"),
-        ("a,b\n1,2\n3,4\0\n", "line 3: this is not text"),
     ],
 )
 def test_refusals(read, content, message):
@@ -189,10 +198,8 @@ def test_numbers_are_kept_exactly_in_the_narrowest_type(read, last, dtype):
 @pytest.mark.usefixtures("small_blocks")
 def test_what_changes_far_down_is_read_or_refused_by_line(read):
     top = "a,b,label\n" + "1,,x\n" * 2000
-    seen = read(top + "2,red,é\n")
+    seen = read((top + "2,red,é\n").encode("cp1252"))
     assert (seen.cells[-2:], seen.column()[-1]) == ([[1, None], [2, "red"]], "é")
-    with pytest.raises(InputError, match="line 2002: this is not text in UTF-8"):
-        read((top + "2,red,é\n").encode("cp1252"))
     assert read(top + "2,0.1,x\n").cells[-1] == [2, 0.1]
     with pytest.raises(InputError, match=r"line 2002: '5more' in column 'a'.*input\.categorical"):
         read(top + "5more,,x\n")

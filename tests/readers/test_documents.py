@@ -182,14 +182,6 @@ def test_what_cannot_be_read_is_named_and_gets_an_empty_row(tmp_path):
     assert [note.partition(":")[0] for note in schema.notes] == columns["id"][:4]
 
 
-def test_text_that_is_not_utf8_is_named(tmp_path):
-    encodings = ["cp1252", "utf-16", "utf-8"]
-    write(tmp_path, {name: "Grüße aus München".encode(name) for name in encodings})
-    _, _, schema = read(tmp_path)
-    assert [note.partition(":")[0] for note in schema.notes] == encodings[:2]
-    assert all("UTF-8" in note for note in schema.notes)
-
-
 @pytest.mark.parametrize("name", ["mail.tar", "mail.tar.gz", "mail.tar.bz2", "mail.tar.xz"])
 def test_an_archive_cut_short_is_refused(tmp_path, name):
     archive = pack(tmp_path / name, {str(number): MAIL for number in range(20)})
@@ -214,7 +206,7 @@ def test_archives_past_the_limits_are_refused(tmp_path, monkeypatch):
         (MAIL, True),
         (b"A fine film, well acted, if long.", True),
         (b"Dear Ann,\n\nThanks for the book. See you on Friday\n\nBob\n", True),
-        ("Grüße aus München\nund bis bald, Anna\n".encode(), True),
+        ("Grüße aus München\nund bis bald, Anna\n".encode("utf-16"), True),
         (b"1 2 3\n", False),
         (b"+1 3:1 9:0.5\n-1 1:1\n", False),
         (b"Survey\nname;colour\nann;red\nbob;blue\n", False),

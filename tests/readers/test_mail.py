@@ -75,7 +75,7 @@ def test_untidy_mail(content, expected):
     assert words_of(content) == expected.split()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_any_way_of_saving(encoding, newline):
     text = f"Subject: Grüße{newline}{newline}aus München"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from knndist import charsets
 from knndist.errors import InputError, listing
 from knndist.job import Text
 from knndist.rows import Array, Block
@@ -122,10 +123,8 @@ def _read_list(location: str) -> list[str]:
     import fsspec
 
     try:
-        with fsspec.open(location, "rt", compression="infer", encoding="utf-8-sig") as file:
-            text = file.read()
-    except UnicodeDecodeError:
-        raise InputError(f"{location} is not text in UTF-8. Save it so.") from None
+        with fsspec.open(location, compression="infer") as file:
+            text, _ = charsets.decoded(file.read())
     except OSError as error:
         raise InputError(
             f"{location}: {error.strerror or error}. Set text.vocabulary to a list of words."

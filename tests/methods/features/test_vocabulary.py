@@ -55,6 +55,7 @@ def test_chunks_change_no_bit(counts, weighting, cut):
         b"run\nzebra\ncat\n",
         b"1\trun\r\n2\tzebra\r\n\r\n3\tcat\r\n4\tcat",
         b'\xef\xbb\xbf"Running",12\nZebra,3\ncats,1\n,\n',
+        "run\nzebra\ncat\n".encode("utf-16"),
     ],
 )
 def test_a_given_list_keeps_its_order(tmp_path, content):
@@ -72,15 +73,6 @@ def test_a_wrong_list_is_refused(tmp_path, content, message):
         (tmp_path / "words.txt").write_text(content)
     with pytest.raises(InputError, match=message):
         learn(np.eye(4), vocabulary=str(tmp_path / "words.txt"))
-
-
-def test_a_list_is_utf8(tmp_path):
-    listed = tmp_path / "words.txt"
-    listed.write_bytes("cat\nμm\n".encode())
-    assert learn(np.eye(4), vocabulary=str(listed)).words == ("cat", "μm")
-    listed.write_bytes("cat\n".encode("utf-16"))
-    with pytest.raises(InputError, match="not text in UTF-8"):
-        learn(np.eye(4), vocabulary=str(listed))
 
 
 def test_a_vocabulary_without_words_is_refused():
