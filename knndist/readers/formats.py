@@ -93,12 +93,15 @@ def _follows_documents(request: Request) -> bool:
 
 def _format_by_content(url: str) -> str:
     with sources.opened(url) as file:
-        start = file.read(1 << 16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
+        start, is_cut = file.read(1 << 16), bool(file.read(1))
+    start = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
     if start.startswith(b"PAR1"):
         return "parquet"
     if _ARFF.match(start):
         return "arff"
     rows = [row.partition(b"#")[0] for row in start.splitlines()]
-    rows = rows[:-1][:20] or [row.rpartition(b" ")[0] for row in rows]  # the last may be cut
+    if is_cut:
+        rows = rows[:-1] or [row.rpartition(b" ")[0] for row in rows]
+    rows = rows[:20]
     paired = [row for row in rows if b":" in row and _SVMLIGHT.fullmatch(row)]
     return "svmlight" if 2 * len(paired) > sum(b" " in row.strip() for row in rows) else "delimited"

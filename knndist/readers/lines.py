@@ -8,14 +8,12 @@ from itertools import chain
 
 import numpy as np
 
+from knndist import charsets
 from knndist.errors import InputError
 from knndist.readers.sources import opened
 
 BLOCK_BYTES = 2 << 20
 LONGEST_ROW = 128 << 20
-
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
-"""One code page only: among many, two files of one export would be given different ones."""
 
 
 @dataclass(frozen=True)
@@ -68,13 +66,9 @@ def _as_utf8(chunks: Iterator[bytes], url: str) -> Iterable[bytes]:
 
 
 def _recoded(start: bytes, others: Iterator[bytes], url: str) -> Iterator[bytes]:
-    from charset_normalizer import from_bytes
-
-    whole = start if len(start) <= BLOCK_BYTES else start[: start.rfind(b"\n") // 4 * 4]
-    found = from_bytes(whole, cp_isolation=_ENCODINGS, threshold=9, preemptive_behaviour=False)
-    if (best := found.best()) is None:
-        raise _not_text(url)
-    decoder = codecs.getincrementaldecoder(best.encoding)()
+    lines = start if len(start) <= BLOCK_BYTES else start[: max(map(start.rfind, b"\r\n"))]
+    _, encoding = charsets.decoded(lines + b"\n" * (-len(lines) % 4))  # in whole code units
+    decoder = codecs.getincrementaldecoder(encoding)()
     try:
         for chunk in chain([start], others, [b""]):
             text = decoder.decode(chunk, final=not chunk).replace("\ufeff", "")

@@ -16,8 +16,7 @@ from email.policy import Compat32
 from itertools import count
 from typing import Any, BinaryIO
 
-import charset_normalizer
-
+from knndist import charsets
 from knndist.errors import InputError
 
 MOST_BYTES = 64 * 2**20
@@ -41,7 +40,10 @@ _MAIL_FIELD = re.compile(
     rb"\n(?:from|subject|received|message-id|content-type|newsgroups):", re.IGNORECASE
 )
 _MBOX_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,9}From ")
-_NEXT_IN_MBOX = re.compile(rb"\nFrom (?:(?=.{0,200}\d:\d\d).{0,250}+|\S{0,200}+ ?\r?)\n" + _NAME)
+_NEXT_IN_MBOX = re.compile(
+    rb"From (?<=[\r\n]From )(?:(?=[^\r\n]{0,200}\d:\d\d)[^\r\n]{0,250}+|\S{0,200}+ ?)(?:\r\n?|\n)"
+    + _NAME
+)
 _NOT_CHARSETS = {"ascii", "idna", "punycode", "undefined", "unicode-escape", "raw-unicode-escape"}
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
@@ -111,8 +113,8 @@ def messages(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
     searched = start.end()
     while True:
         while found := _NEXT_IN_MBOX.search(held, searched):
-            yield bytes(held[: found.start() + 1])
-            del held[: found.start() + 1]
+            yield bytes(held[: found.start()])
+            del held[: found.start()]
             searched = 0
         del held[MOST_BYTES + overlap : -overlap]
         searched = max(len(held) - overlap, searched)
@@ -128,10 +130,7 @@ def decoded(data: bytes, charset: str | None = None) -> str:
         with suppress(LookupError, ValueError):
             if (codec := codecs.lookup(charset).name) not in _NOT_CHARSETS:
                 return data.decode(codec, errors="replace")
-    if data.isascii():
-        return data.decode()
-    common = ["utf_8", "utf_16", "cp1252", "latin_1"]
-    return str(charset_normalizer.from_bytes(data, cp_isolation=common, threshold=1e9).best())
+    return data.decode() if data.isascii() else charsets.decoded(data)[0]
 
 
 def _split(part: bytes) -> tuple[dict[str, bytes], bytes]:

@@ -34,7 +34,7 @@ def read_table(parts: Sequence[str], open_sheet: SheetOpener, request: Request) 
         texts = ((piece.cells(text).as_texts().tolist(), table.roles.read(piece)) for piece in rows)
         words = yield from count_words(texts, request)
     layout = table.described()
-    kept = layout.model_dump(include={"roles", "ignored", "heading"})
+    kept = layout.model_dump(include={"roles", "ignored", "heading", "blank_columns", "decimal"})
     return words.model_copy(update=kept | {"text": text, "notes": layout.notes + words.notes})
 
 
@@ -150,7 +150,7 @@ class _Table:
         assert self._features is not None
         notes = (*list(self._notes)[:20], *self.roles.notes())
         found = {"notes": notes, "decimal": self._decimal}
-        return self._features.described(self._layout).model_copy(update=found)
+        return self._features.described(self._layout.model_copy(update=found))
 
 
 def _differences(part: Schema, table: Schema) -> list[str]:

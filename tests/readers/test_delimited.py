@@ -45,6 +45,9 @@ SAVED_AS = {
     "old mac": CLEAN.replace("\n", "\r"),
     "utf-16": CLEAN.encode("utf-16"),
     "cp1252": CLEAN.encode("cp1252"),
+    "utf-16 be": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "joined from two files": "\ufeff" + CLEAN.replace("\n3", "\n\ufeff3"),
 }
 
 
@@ -52,6 +55,19 @@ SAVED_AS = {
 def test_a_table_reads_the_same_however_it_was_saved(read, form):
     seen = read(SAVED_AS[form])
     assert (seen.schema.names, seen.cells, seen.column()) == (("size", "weight"), CELLS, LABELS)
+
+
+def test_symbols_are_not_taken_for_another_encoding(read):
+    assert read("a,label\n1,€\n2,£\n").column() == ["€", "£"]
+    assert read("1.5\t2\n−4.7\t3\n").cells == [[1.5, 2], [-4.7, 3]]
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-be"])
+@pytest.mark.parametrize("name", ["a", "ab", "abc", "abcd"])
+def test_the_end_of_a_block_does_not_hide_the_encoding(read, encoding, name):
+    text = "\ufeff" * (encoding != "utf-8") + f"{name},label\n" + "1,€€€\n" * 3000
+    assert read(text.encode(encoding)).column() == ["€€€"] * 3000
 
 
 def test_a_title_and_empty_columns_around_a_table_without_a_header(read):

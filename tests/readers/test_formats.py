@@ -46,6 +46,17 @@ def test_arff(read, name):
     assert seen.column() == ["yes", "no", "yes"]
 
 
+def test_arff_values_may_be_parted_by_tabs(read):
+    rows = "1.5\t'partly, cloudy'\t2\tyes\n?\tclear \t4\tno\n3,\t'clear'\t,2,no\n"
+    seen = read(ARFF[: ARFF.index("1.5")] + rows, name="data.arff")
+    assert seen.cells == [[1.5, "partly, cloudy", "2"], [None, "clear", "4"], [3, "clear", "2"]]
+    assert seen.column() == ["yes", "no", "no"]
+
+
+def test_an_empty_sparse_row_may_have_a_comment(read):
+    assert read(SPARSE_ARFF + "{ } % nothing\n", name="data.arff").cells[-1] == [0, 0]
+
+
 def test_sparse_arff_stays_sparse(read):
     seen = read(SPARSE_ARFF, name="data.arff")
     assert (seen.dataset.features.values_per_row, seen.schema.gaps) == (0.75, 1)
@@ -60,6 +71,7 @@ def test_sparse_arff_stays_sparse(read):
         (ARFF + "fast,clear,2,no\n", "line 12: 'fast'"),
         (SPARSE_ARFF + "{7 1}\n", "line 10: '7 1}'"),
         (SPARSE_ARFF + "{0 x}\n", "line 10: 'x'"),
+        (SPARSE_ARFF + "{0 1,", "line 10: the row has no closing brace"),
         ("@relation nothing\n", "no @attribute"),
     ],
 )
@@ -75,6 +87,12 @@ def test_svmlight(read):
     assert (block.indices.tolist(), block.data.tolist()) == ([1, 3, 999999], [2, 0.5, 1])
     assert seen.column() == ["1", "-1", "1"]
     assert not read("1:2 3:4\n", name="data.svm").dataset.columns
+
+
+@pytest.mark.parametrize("content", ["+1 1:0.5\n", "# made today\n+1 1:0.5\n"])
+def test_svmlight_of_one_row_is_known_by_its_content(read, content):
+    seen = read(content, name="query.txt")
+    assert (seen.cells, seen.column()) == ([[0, 0.5]], ["1"])
 
 
 @pytest.mark.parametrize("pairs", ["1:x", "3", "-1:2", "1:1 1:2", "1:nan", "1:2:3", "1.5:1"])

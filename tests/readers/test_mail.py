@@ -66,6 +66,7 @@ def test_only_telling_headers_are_kept():
         (b"Subject:\nContent-Transfer-Encoding: BASE64\n\naGk=\n-- \nlist footer", "hi"),
         (b"Subject:\nContent-Transfer-Encoding: base64\n\naGk", "hi"),
         (b"Content-Type: text/plain; charset=nonsense\n\ncaf\xc3\xa9", "café"),
+        ("Subject: s\n\n→ ok".encode(), "s → ok"),
         (b"Content-Type: text/plain; charset=punycode\n\nnot-decoded", "not-decoded"),
         (b'Content-Type: text/plain;\n\tcharset="KOI8-R"\n\n\xc4\xc1', "да"),
     ],
@@ -112,6 +113,12 @@ def test_garbled_mail_still_gives_text(content):
 def test_an_mbox_splits_alike_for_any_size_of_read(envelope, lengths, step):
     mails = [envelope + b"Subject: s\n\n" + b"From here on\nPS: no\n" * n for n in lengths]
     assert list(mail.messages(io.BytesIO(b"".join(mails)), step)) == mails
+
+
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
+def test_an_mbox_splits_at_any_line_end(newline):
+    one = b"From a@b Sat Jan  2 10:00:00 2021\nSubject: s\n\nbody\n\n".replace(b"\n", newline)
+    assert list(mail.messages(io.BytesIO(one * 3))) == [one] * 3
 
 
 def test_a_huge_mail_is_not_held_and_the_next_is_read(monkeypatch):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from knndist import charsets
 from knndist.errors import InputError, listing
 from knndist.job import Text
 from knndist.rows import Array, Block
@@ -119,12 +120,11 @@ def _listed(location: str, known: dict[str, int]) -> list[str]:
 
 
 def _read_list(location: str) -> list[str]:
-    import charset_normalizer
     import fsspec
 
     try:
         with fsspec.open(location, compression="infer") as file:
-            text = str(charset_normalizer.from_bytes(file.read()).best() or "")
+            text, _ = charsets.decoded(file.read())
     except OSError as error:
         raise InputError(
             f"{location}: {error.strerror or error}. Set text.vocabulary to a list of words."
