@@ -84,6 +84,13 @@ def folded(name: str) -> str:
     return " ".join(normalize("NFC", name).casefold().split())
 
 
+def respelt(names: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Each name as `known` spells it. Exact matches go first, and none is used twice."""
+    same = set(names).intersection(known)
+    spellings = {folded(name): name for name in known if name not in same}
+    return [name if name in same else spellings.pop(folded(name), name) for name in names]
+
+
 def find_column(asked: str, names: Sequence[str]) -> int | None:
     """The place of a column given by its name, its number from 1, "first" or "last"."""
     if asked in names:

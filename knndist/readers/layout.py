@@ -15,6 +15,7 @@ from knndist.schema import (
     asked_roles,
     find_column,
     folded,
+    respelt,
     usual_column,
 )
 
@@ -115,7 +116,7 @@ def _after(like: Schema, sheet: Sheet, names: list[str], request: Request) -> Sc
     features = () if like.text else like.names or ()
     needed = (like.text,) if like.text else features
     by_name = sheet.headed and like.headed and not all(map(str.isdecimal, like.heading))
-    heading = _respelt(names, like.heading) if by_name else _by_place(like, sheet, needed)
+    heading = respelt(names, like.heading) if by_name else _by_place(like, sheet, needed)
     present = set(heading)
     if missing := [name for name in needed if name not in present]:
         raise InputError(
@@ -143,13 +144,6 @@ def _after(like: Schema, sheet: Sheet, names: list[str], request: Request) -> Sc
         blank_columns=sheet.blank_columns,
         notes=(note,) if unused else (),
     )
-
-
-def _respelt(names: list[str], known: Sequence[str]) -> list[str]:
-    exact = set(names)
-    spellings = {folded(name): name for name in known if name not in exact}
-    same = exact.intersection(known)
-    return [name if name in same else spellings.pop(folded(name), name) for name in names]
 
 
 def _by_place(like: Schema, sheet: Sheet, needed: Sequence[str]) -> list[str]:

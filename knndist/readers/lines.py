@@ -8,9 +8,9 @@ from itertools import chain
 
 import numpy as np
 
-from knndist import charsets
 from knndist.errors import InputError
 from knndist.readers.sources import opened
+from knndist.text import charsets
 
 BLOCK_BYTES = 2 << 20
 LONGEST_ROW = 128 << 20

@@ -16,8 +16,8 @@ from email.policy import Compat32
 from itertools import count
 from typing import Any, BinaryIO
 
-from knndist import charsets
 from knndist.errors import InputError
+from knndist.text import charsets
 
 MOST_BYTES = 64 * 2**20
 MOST_DEPTH = 20

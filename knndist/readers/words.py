@@ -11,9 +11,9 @@ import numpy as np
 
 from knndist.errors import InputError
 from knndist.readers.batch import Batch, Batches, Request
-from knndist.readers.stems import stem, tagged_tokens, tokens
 from knndist.rows import Array
 from knndist.schema import Role, Schema
+from knndist.text.stems import stem, tagged_tokens, tokens
 
 MOST_CHARACTERS = 2**22
 """Of a longer text, only the beginning is counted."""

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from knndist.errors import InputError, listing
 from knndist.methods.features.encoded import dense
 from knndist.rows import Array, Block
-from knndist.schema import Schema, folded
+from knndist.schema import Schema, folded, respelt
 
 UNSEEN = np.inf
 """The code of a category that the training set does not have."""
@@ -94,10 +94,8 @@ def _by_name(test: Columns, train: Columns) -> Sequence[int]:
     ours, theirs = train.schema.names or (), test.schema.names or ()
     if ours == theirs:
         return range(train.width)
-    exact = {name: at for at, name in enumerate(theirs)}
-    same = exact.keys() & ours
-    loose = {folded(name): at for name, at in exact.items() if name not in same}
-    places = [exact[name] if name in same else loose.pop(folded(name), -1) for name in ours]
+    place_of = {name: at for at, name in enumerate(theirs)}
+    places = [place_of.get(name, -1) for name in respelt(ours, theirs)]
     if missing := [name for name, at in zip(ours, places, strict=True) if at < 0]:
         raise InputError(
             f"{test.source} lacks the training set's column{'s' * (len(missing) > 1)} "

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from knndist import charsets
 from knndist.errors import InputError, listing
 from knndist.job import Text
 from knndist.rows import Array, Block
+from knndist.text import charsets
+from knndist.text.stems import stem, tokens
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -105,11 +106,8 @@ def _sparse(block: Block) -> "csr_array":
 
 def _listed(location: str, known: dict[str, int]) -> list[str]:
     """A list may hold stems or whole words: it is stemmed if that makes more of it known."""
-    import Stemmer  # type: ignore[import-not-found]
-
     words = _read_list(location)
-    porter = Stemmer.Stemmer("porter")
-    stems = [porter.stemWord(word) if len(word) > 2 else word for word in words]
+    stems = [stem(found[0]) if len(found := tokens(word)) == 1 else word for word in words]
     matched = max(words, stems, key=lambda listed: len(known.keys() & listed))
     if known.keys().isdisjoint(matched):
         raise InputError(

@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from knndist.errors import InputError
 from knndist.job import Text
 from knndist.methods.features.vocabulary import Vocabulary, document_counts
-from knndist.readers.stems import stem, tokens
+from knndist.text.stems import stem, tokens
 
 WORDS = ("emu", "cat", "run", "dog")
 COUNTS = arrays(np.float32, (6, 4), elements=st.sampled_from([0, 0, 1, 2, 700]))
@@ -73,6 +73,12 @@ def test_a_wrong_list_is_refused(tmp_path, content, message):
         (tmp_path / "words.txt").write_text(content)
     with pytest.raises(InputError, match=message):
         learn(np.eye(4), vocabulary=str(tmp_path / "words.txt"))
+
+
+def test_listed_words_lose_their_accents_as_the_texts_do(tmp_path):
+    (tmp_path / "words.txt").write_text("Cafés\nrunning\n", encoding="utf-8")
+    vocabulary = learn(np.eye(2), ("run", "cafe"), vocabulary=str(tmp_path / "words.txt"))
+    assert vocabulary.words == ("cafe", "run")
 
 
 def test_a_vocabulary_without_words_is_refused():

@@ -5,7 +5,7 @@ import Stemmer
 from hypothesis import given
 from hypothesis import strategies as st
 
-from knndist.readers.stems import LONGEST_WORD, stem, tagged_tokens, tokens
+from knndist.text.stems import LONGEST_WORD, stem, tagged_tokens, tokens
 
 
 def stems(text):
