@@ -1,8 +1,6 @@
 """Arrays that grow as rows arrive, in bounded memory."""
 
 import math
-from collections.abc import Iterator
-from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -11,16 +9,13 @@ from knndist.rows import LazyRows, Rows, load, spans
 from knndist.storage.anndata import CSR
 from knndist.storage.arrays import FORMAT, MARK, Group, StoredArray, create_array, fitting_chunks
 from knndist.storage.sparse import index_type
-from knndist.storage.views import TEXT
+from knndist.storage.views import TEXT, tiles
 
 BUFFER_BYTES = 8 << 20
 """How much is gathered for one write, and moved in one step of a copy."""
 
-
-def is_sparse(rows: Rows) -> bool:
-    if isinstance(rows, LazyRows):
-        return rows.values_per_row is not None
-    return not isinstance(rows, np.ndarray)
+SPARE = ".spare"
+"""Ends the name of an array's copy while it is widened."""
 
 
 class GrowingArray:
@@ -84,9 +79,6 @@ class GrowingArray:
         )
 
 
-SPARE = ".spare"
-
-
 class GrowingSparse:
     """AnnData's CSR layout. It is as wide as its widest rows."""
 
@@ -128,8 +120,7 @@ def _common(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
 
 def _copy(source: Rows, target: StoredArray) -> None:
     """Tile by tile, so that rows of any width pass through little memory."""
-    steps = _tile(source, target)
-    for tile in product(*map(_cuts, target.window, steps)):
+    for tile in tiles(target.window, _tile(source, target)):
         target[tile].write(np.asarray(load(source[tile]), target.dtype))
 
 
@@ -146,10 +137,3 @@ def _tile(source: Rows, target: StoredArray) -> tuple[int, ...]:
     )
     chunk = target.stored_chunk[0]
     return chunk * max(1, max(usual, min(height, most)) // chunk), *widths
-
-
-def _cuts(axis: range, step: int) -> Iterator[slice]:
-    """Slices of `axis` that end at multiples of `step`, counted from its start."""
-    inner = range((axis.start // step + 1) * step, axis.stop, step)
-    edges = [axis.start, *inner, axis.stop]
-    return (slice(a - axis.start, b - axis.start) for a, b in pairwise(edges) if a < b)

@@ -1,11 +1,11 @@
 """Zarr arrays as lazy rows, and the checksummed arrays that knndist writes."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import zarr
@@ -16,8 +16,9 @@ from zarr.core.buffer.cpu import NDBuffer
 from zarr.storage import StorePath, WrapperStore
 
 from knndist.errors import DamageError, InputError, KnndistError
-from knndist.rows import Array, LazyRows, aligned_spans
+from knndist.rows import Array
 from knndist.storage import files
+from knndist.storage.views import Window, Windowed, as_slice, tiles
 from knndist.storage.zarr_store import ZarrStore
 
 FORMAT = 1
@@ -47,19 +48,14 @@ class _EveryChunk(WrapperStore[Store]):
 
 
 @dataclass(frozen=True)
-class StoredArray(LazyRows):
+class StoredArray(Windowed):
     """A rectangle of a Zarr array."""
 
     array: ZarrArray
-    window: tuple[range, ...]
 
     @classmethod
     def of(cls, array: ZarrArray) -> Self:
-        return cls(array, tuple(map(range, array.shape)))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(map(len, self.window))
+        return cls(array, window=tuple(map(range, array.shape)))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -72,11 +68,6 @@ class StoredArray(LazyRows):
     @property
     def url(self) -> str:
         return f"{self.array.store}/{self.array.path}".removeprefix("file://").rstrip("/")
-
-    def __getitem__(self, index: slice | tuple[slice, ...]) -> Self:
-        cuts = index if isinstance(index, tuple) else (index,)
-        narrowed = tuple(axis[cut] for axis, cut in zip(self.window, cuts, strict=False))
-        return replace(self, window=narrowed + self.window[len(cuts) :])
 
     def __dask_tokenize__(self) -> object:
         return self.url, id(self.array), [(axis.start, axis.stop) for axis in self.window]
@@ -107,16 +98,16 @@ class StoredArray(LazyRows):
         """Whether any of our own array was written."""
         return bool(files.contents(f"{self.url}/c"))
 
-    def _decode(self, window: tuple[range, ...]) -> Array:
+    def _decode(self, window: Window) -> Array:
         array = self.array
         if MARK in array.attrs:
             strict = StorePath(_EveryChunk(array.store), array.path)
             array = zarr.Array(zarr.AsyncArray(array.metadata, strict))
-        tiles = list(product(*map(_cuts, window, _tile(array.chunks, window, self.dtype.itemsize))))
-        if len(tiles) < 2:
+        parts = list(tiles(window, _tile(array.chunks, window, self.dtype.itemsize)))
+        if len(parts) < 2:
             return np.asarray(array[_slices(window)])
         values = np.empty(tuple(map(len, window)), self.dtype)
-        for tile in tiles:
+        for tile in parts:
             within = tuple(axis[cut] for axis, cut in zip(window, tile, strict=True))
             array.get_basic_selection(_slices(within), out=NDBuffer.from_numpy_array(values[tile]))
         return values
@@ -145,7 +136,7 @@ class StoredArray(LazyRows):
                 ) from None
 
 
-def _tile(chunk: tuple[int, ...], window: tuple[range, ...], itemsize: int) -> list[int]:
+def _tile(chunk: tuple[int, ...], window: Window, itemsize: int) -> list[int]:
     """Whole chunks, as many as may be decoded at once. Zarr would take ten, of any size."""
     room, sizes = max(1, DECODED_BYTES // (math.prod(chunk) * itemsize)), list[int]()
     if room >= 10:
@@ -157,12 +148,8 @@ def _tile(chunk: tuple[int, ...], window: tuple[range, ...], itemsize: int) -> l
     return sizes
 
 
-def _cuts(axis: range, step: int) -> Iterator[slice]:
-    return aligned_spans(len(axis), step, axis.start)
-
-
-def _slices(window: tuple[range, ...]) -> tuple[slice, ...]:
-    return tuple(slice(axis.start, axis.stop) for axis in window)
+def _slices(window: Window) -> tuple[slice, ...]:
+    return tuple(map(as_slice, window))
 
 
 def open_node(url: str, *, writable: bool = False) -> Group | ZarrArray | None:
@@ -197,7 +184,12 @@ def is_zarr_array(value: object) -> bool:
     return isinstance(value, zarr.Array)
 
 
-def own_facts(node: Group | ZarrArray) -> dict[str, Any]:
+class _Attributed(Protocol):
+    @property
+    def attrs(self) -> Mapping[str, Any]: ...
+
+
+def own_facts(node: _Attributed) -> dict[str, Any]:
     """What knndist recorded on a group or array; nothing if it is a user's."""
     facts = node.attrs.get(MARK)
     return dict(facts) if isinstance(facts, Mapping) else {}

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from knndist.errors import InputError, listing, redacted
 from knndist.rows import LazyRows
 from knndist.schema import ROLE_KEYS, Role, Schema, find_column, folded, usual_column
 from knndist.storage import anndata, files
-from knndist.storage.arrays import MARK
+from knndist.storage.arrays import own_facts
 from knndist.storage.trees import Node, Tree, open_zarr
 
 ROLE_ARRAYS: dict[Role, str] = {role: role for role in ROLE_KEYS} | {"label": "y"}
@@ -45,6 +44,11 @@ class Dataset:
     @property
     def width(self) -> int:
         return self.features.shape[1]
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """Those of a bare array are "1", "2", …"""
+        return self.schema.names or tuple(str(place + 1) for place in range(self.width))
 
 
 @dataclass(frozen=True)
@@ -93,13 +97,8 @@ def features_stamp(url: str) -> str:
     return files.stamp(*places or [url])
 
 
-def facts_of(root: Tree) -> dict[str, Any]:
-    facts = root.attrs.get(MARK)
-    return dict(facts) if isinstance(facts, Mapping) else {}
-
-
 def _features_path(root: Tree, asked: str | None) -> str:
-    facts = facts_of(root)
+    facts = own_facts(root)
     if facts.get("complete") is False:
         raise InputError(f"{root.name} is from an ingest that never finished. Ingest it again.")
     if asked is None or asked == facts.get("features"):
@@ -125,7 +124,7 @@ def _matrix(root: Tree, path: str, name: str) -> LazyRows:
 
 
 def _schema(root: Tree, path: str, width: int) -> Schema:
-    if facts_of(root).get("complete") and path == "X":
+    if own_facts(root).get("complete") and path == "X":
         return Schema(**json.loads(np.asarray(anndata.member(root, SCHEMA_ARRAY).read()).tobytes()))
     if (var := anndata.frame(root, "var")) and path.partition("/")[0] in ("X", "layers"):
         names = tuple(map(str, anndata.member(var, anndata.index_name(var)).read().tolist()))
@@ -155,7 +154,7 @@ def _roles(
             raise InputError(
                 f"{root.name} has no {role} {asked!r} apart from its features. It holds "
                 f"{listing(held) or 'no columns'}. Name one of those in {ROLE_KEYS[role]}"
-                + (", or ingest its source again." if facts_of(root) else ".")
+                + (", or ingest its source again." if own_facts(root) else ".")
                 + (" A bare array takes input.train_labels." if held == ["X"] else "")
             )
     return columns, names
@@ -188,5 +187,5 @@ def _group_array(root: Tree, role: Role, asked: str | None) -> str | None:
     elif role == "label":
         names = ["y", "Y", "label", "labels", "target"]
     else:  # in a user's group, an array named "weight" or "group" could mean anything
-        names = [ROLE_ARRAYS[role]] if role == "id" or facts_of(root) else []
+        names = [ROLE_ARRAYS[role]] if role == "id" or own_facts(root) else []
     return next((name for name in names if root.get(name) is not None), None)

@@ -1,13 +1,13 @@
 """Sparse rows in AnnData's CSR layout: the arrays `data`, `indices` and `indptr`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from knndist.errors import InputError
 from knndist.rows import LazyRows
-from knndist.storage.views import Index, Window, as_slice, narrowed, native
+from knndist.storage.views import Windowed, as_slice, native
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -16,7 +16,7 @@ PARTS = ("data", "indices", "indptr")
 
 
 @dataclass(frozen=True)
-class SparseRows(LazyRows):
+class SparseRows(Windowed):
     """A rectangle of a CSR matrix. Reads check it, since compiled loops trust its indices."""
 
     name: str
@@ -24,7 +24,6 @@ class SparseRows(LazyRows):
     indices: LazyRows
     indptr: LazyRows
     full_width: int
-    window: Window
 
     @classmethod
     def of(cls, name: str, shape: Any, data: LazyRows, indices: LazyRows, indptr: LazyRows) -> Self:
@@ -36,11 +35,7 @@ class SparseRows(LazyRows):
             raise malformed(name, "the lengths of data, indices and indptr do not fit its shape")
         if indices.dtype.kind not in "iu" or indptr.dtype.kind not in "iu":
             raise malformed(name, "indices and indptr are not integers")
-        return cls(name, data, indices, indptr, width, (range(rows), range(width)))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(map(len, self.window))
+        return cls(name, data, indices, indptr, width, window=(range(rows), range(width)))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -61,9 +56,6 @@ class SparseRows(LazyRows):
     @property
     def _values_per_full_row(self) -> float:
         return self.data.shape[0] / max(self.indptr.shape[0] - 1, 1)
-
-    def __getitem__(self, index: Index) -> Self:
-        return replace(self, window=narrowed(self.window, index))
 
     def read(self) -> "csr_array":
         from scipy.sparse import csr_array

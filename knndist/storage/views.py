@@ -1,15 +1,16 @@
 """Arrays as users keep them, seen as the matrices and columns that a job needs."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
 
 from knndist.errors import InputError
-from knndist.rows import Array, LazyRows
+from knndist.rows import Array, LazyRows, aligned_spans
 
 Index = slice | tuple[slice, ...]
 Window = tuple[range, ...]
@@ -17,13 +18,14 @@ Window = tuple[range, ...]
 TEXT = np.dtypes.StringDType()
 
 
-def narrowed(window: Window, index: Index) -> Window:
-    cuts = index if isinstance(index, tuple) else (index,)
-    return tuple(axis[cut] for axis, cut in zip(window, cuts, strict=False)) + window[len(cuts) :]
-
-
 def as_slice(axis: range) -> slice:
     return slice(axis.start, axis.stop)
+
+
+def tiles(window: Window, steps: Iterable[int]) -> Iterator[tuple[slice, ...]]:
+    """Counted from the window's corner, but cut where the whole array is, every step."""
+    axes = zip(window, steps, strict=True)
+    return product(*(aligned_spans(len(axis), step, axis.start) for axis, step in axes))
 
 
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -32,25 +34,35 @@ def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 @dataclass(frozen=True)
-class Sliceable(LazyRows):
+class Windowed(LazyRows):
+    """A rectangle of something larger. Slicing only narrows it."""
+
+    window: Window = field(kw_only=True)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.window))
+
+    def __getitem__(self, index: Index) -> Self:
+        cuts = index if isinstance(index, tuple) else (index,)
+        narrowed = tuple(axis[cut] for axis, cut in zip(self.window, cuts, strict=False))
+        return replace(self, window=narrowed + self.window[len(cuts) :])
+
+
+@dataclass(frozen=True)
+class Sliceable(Windowed):
     """A window on anything that slices like a NumPy array."""
 
     open: Callable[[], Any]
     """Called for each read, so that the pages of a memory map do not pile up."""
 
-    window: Window
-
     @classmethod
     def of(cls, open: Callable[[], Any]) -> Self:
-        return cls(open, tuple(map(range, open().shape)))
+        return cls(open, window=tuple(map(range, open().shape)))
 
     @classmethod
     def holding(cls, values: Array) -> Self:
         return cls.of(partial(np.asarray, values))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(map(len, self.window))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -61,29 +73,21 @@ class Sliceable(LazyRows):
     def stored_chunk(self) -> tuple[int, ...]:
         return getattr(self.open(), "chunks", None) or (1,) * self.ndim
 
-    def __getitem__(self, index: Index) -> Self:
-        return replace(self, window=narrowed(self.window, index))
-
     def read(self) -> Array:
         return np.array(self.open()[tuple(map(as_slice, self.window))], order="C")
 
 
 @dataclass(frozen=True)
-class Flattened(LazyRows):
+class Flattened(Windowed):
     """Rows × columns in native numbers: a 1-D array is one column, and an image is one row."""
 
     whole: LazyRows
-    window: Window
 
     @classmethod
     def of(cls, whole: LazyRows) -> LazyRows:
         if whole.ndim == 2 and whole.dtype == native(whole.dtype):
             return whole
-        return cls(whole, (range(whole.shape[0]), range(math.prod(whole.shape[1:]))))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(map(len, self.window))
+        return cls(whole, window=(range(whole.shape[0]), range(math.prod(whole.shape[1:]))))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -98,9 +102,6 @@ class Flattened(LazyRows):
     def _line(self) -> int:
         """The columns that one step along the second axis covers."""
         return math.prod(self.whole.shape[2:])
-
-    def __getitem__(self, index: Index) -> Self:
-        return replace(self, window=narrowed(self.window, index))
 
     def read(self) -> Array:
         rows, columns = self.window

@@ -9,10 +9,10 @@ import numpy as np
 
 from knndist.errors import InputError, listing
 from knndist.job import is_local
-from knndist.rows import Rows
+from knndist.rows import Rows, is_sparse
 from knndist.schema import Role, Schema
 from knndist.storage import files
-from knndist.storage.appending import SPARE, GrowingArray, GrowingSparse, is_sparse
+from knndist.storage.appending import SPARE, GrowingArray, GrowingSparse
 from knndist.storage.arrays import create_group, open_node, own_facts, record_facts
 from knndist.storage.datasets import ROLE_ARRAYS, SCHEMA_ARRAY
 from knndist.storage.trees import entries, is_zarr

@@ -12,10 +12,9 @@ from knndist.errors import InputError, redacted
 from knndist.readers import formats, sources
 from knndist.readers.batch import Batch, Request
 from knndist.readers.labels import read_labels
-from knndist.rows import LazyRows
+from knndist.rows import LazyRows, is_sparse
 from knndist.schema import Role, Schema, asked_roles, find_column
 from knndist.storage import anndata, files, trees
-from knndist.storage.appending import is_sparse
 from knndist.storage.datasets import (
     Choice,
     Dataset,
@@ -189,7 +188,7 @@ def _refuse_column_settings(found: Dataset, request: Request) -> None:
         return
     if not settings.ignore and not settings.categorical:
         return
-    names = schema.names or tuple(str(place + 1) for place in range(found.width))
+    names = found.feature_names
     heading = schema.heading or names
     numbers = {name for place, name in enumerate(names) if place not in schema.categories}
     for key, unfit in (("ignore", set(names)), ("categorical", numbers)):

@@ -24,7 +24,7 @@ Scorer = Callable[[Array], Array]
 
 def feature_places(dataset: Dataset, asked: tuple[str, str]) -> list[int]:
     """A number counts the columns of the file, as it does in --label."""
-    schema, names = dataset.schema, _names(dataset)
+    schema, names = dataset.schema, dataset.feature_names
     heading = (schema.kind == "table" and schema.heading) or names
     places = []
     for feature in asked:
@@ -63,7 +63,7 @@ def regions_of(sample: Sample, dataset: Dataset, places: list[int], k: int) -> R
     x, y = np.linspace(points.min(axis=0) - margins, points.max(axis=0) + margins, _GRID).T
     grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
     return Regions(
-        features=[column_title(_names(dataset)[place]) for place in places],
+        features=[column_title(dataset.feature_names[place]) for place in places],
         axes=(x, y),
         points=points,
         labels=labels,
@@ -73,10 +73,6 @@ def regions_of(sample: Sample, dataset: Dataset, places: list[int], k: int) -> R
         scaled=sample.scaled,
         training_rows=sample.total,
     )
-
-
-def _names(dataset: Dataset) -> tuple[str, ...]:
-    return dataset.schema.names or tuple(str(place + 1) for place in range(dataset.width))
 
 
 def _few_classes(names: list[str], positive: int | None, labels: Array) -> tuple[list[str], Array]:
