@@ -30,6 +30,9 @@ Ties = Literal["first", "shuffled", "random"]
 Weighting = Literal["uniform", "distance", "gaussian", "softmax"]
 ProjectionKind = Literal["sparse", "gaussian"]
 
+NOT_DISTANCES = ("inner_product", "optimal")
+"""The metrics under which a row is not at 0 from itself."""
+
 
 def _as_text(value: object) -> object:
     """`positive = 8` means the class named "8"."""

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array, issparse, vstack
 
 Array: TypeAlias = NDArray[Any]
 Block: TypeAlias = Array | csr_array
@@ -97,6 +97,12 @@ class Mapped(LazyRows):
 
 def load(rows: Rows) -> Block:
     return rows.read() if isinstance(rows, LazyRows) else rows
+
+
+def stacked(blocks: list[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    return np.concatenate(blocks) if isinstance(blocks[0], np.ndarray) else vstack(blocks, "csr")
 
 
 def values_per_row(rows: Any) -> float | None:

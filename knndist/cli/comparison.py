@@ -1,12 +1,8 @@
 """What `compare` prints."""
 
-from typing import Any
-
-from knndist.cli.figures import duration, table
+from knndist.cli.figures import Result, duration, table
 from knndist.job import Job
 from knndist.report.text import counted
-
-Result = dict[str, Any]
 
 MOST_TERMS = 5
 

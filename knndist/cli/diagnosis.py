@@ -1,13 +1,10 @@
 """What `diagnose` prints."""
 
 import textwrap
-from typing import Any
 
-from knndist.cli.figures import decimal, duration, percent, table
+from knndist.cli.figures import Result, decimal, duration, percent, table
 from knndist.job import Job
 from knndist.report.text import counted
-
-Result = dict[str, Any]
 
 MOST_PREDICTORS = 12
 _BARS = "▁▂▃▄▅▆▇█"

@@ -1,6 +1,10 @@
 """Numbers, names and tables as people read them."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
+
+Result = dict[str, Any]
+"""What a command found, as --json prints it."""
 
 
 def amount(count: float) -> str:

@@ -15,7 +15,7 @@ from dataclasses import fields
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from knndist.cli.figures import printable
+from knndist.cli.figures import Result, printable
 from knndist.cli.options import JOB_KEYS
 from knndist.cli.progress import display
 from knndist.cluster.observer import STOP_SIGNALS
@@ -25,7 +25,6 @@ from knndist.job import Job, overridden
 if TYPE_CHECKING:
     from knndist.cluster.runner import Runner
 
-Result = dict[str, Any]
 Summary = Callable[[Result, Job], str]
 
 RESUME = "The same command goes on from the last checkpoint."

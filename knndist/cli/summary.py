@@ -1,14 +1,12 @@
 """What a command prints when it is done."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from knndist.cli.figures import decimal, duration, percent, size, table
+from knndist.cli.figures import Result, decimal, duration, percent, size, table
 from knndist.errors import listing
 from knndist.job import Job
 from knndist.report.text import counted
 
-Result = dict[str, Any]
 Line = tuple[str, str]
 
 MOST_SHOWN = 12

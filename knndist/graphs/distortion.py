@@ -8,7 +8,6 @@ import dask.array as da
 import numpy as np
 from dask.array.core import Array as DaskArray
 from dask.delayed import Delayed, delayed
-from scipy.sparse import vstack
 
 from knndist.graphs.projection import cut_columns
 from knndist.graphs.projection_layout import READ_BYTES, stored_chunk
@@ -16,7 +15,7 @@ from knndist.graphs.rows import Source, as_blocks, task, unique
 from knndist.job import Metric
 from knndist.methods.distortion import GRAM_WIDTH, compare, gram, magnitude, sample_runs
 from knndist.methods.projection import pairwise_sum, power_of_two_from
-from knndist.rows import Block, LazyRows, load, spans, values_per_row
+from knndist.rows import Block, LazyRows, load, spans, stacked, values_per_row
 
 _FAN_IN = 8
 """A power of two, so that the tree adds in the order of `pairwise_sum`."""
@@ -62,7 +61,7 @@ def _samples(rows: Source, runs: list[slice], step: int, memory: int) -> Iterato
         if isinstance(window, LazyRows):
             yield task("read-sample", _read_runs, _opaque(window), runs, memory)
         else:
-            yield task("read-sample", _stacked, _opaque([window[run] for run in runs]))
+            yield task("read-sample", stacked, _opaque([window[run] for run in runs]))
 
 
 def _opaque(value: object) -> Any:
@@ -78,10 +77,4 @@ def _read_runs(rows: LazyRows, runs: list[slice], memory: int) -> Block:
     for _, group in groupby(runs, key=lambda run: run.start // tallest):
         wanted = np.r_[tuple(group)]
         blocks.append(load(rows[int(wanted[0]) : int(wanted[-1]) + 1])[wanted - wanted[0]])
-    return _stacked(blocks)
-
-
-def _stacked(blocks: list[Block]) -> Block:
-    if isinstance(blocks[0], np.ndarray):
-        return np.concatenate(blocks)
-    return vstack(blocks, format="csr")
+    return stacked(blocks)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from knndist.cluster.runner import Runner
+from knndist.job import NOT_DISTANCES
 from knndist.pipeline.inputs.reading import Inputs
 from knndist.pipeline.reporting.exhibits import Curator, store_exhibits
 from knndist.pipeline.reporting.region_sample import Sample
@@ -93,6 +94,6 @@ def _metrics(inputs: Inputs, poll: Poll, choice: Choice, tally: Tally) -> dict[s
     metrics |= zip(
         ("abstained", "tied_at_k", "also_in_training"), tally.counts.tolist(), strict=True
     )
-    if inputs.job.search.metric in ("inner_product", "optimal"):  # a row is not nearest to itself
+    if inputs.job.search.metric in NOT_DISTANCES:
         metrics["also_in_training"] = None
     return metrics | ({"tuning": choice.evidence} if choice.evidence else {})

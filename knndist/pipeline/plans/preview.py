@@ -3,9 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-from scipy.sparse import vstack
-
 from knndist.cluster.runner import Runner
 from knndist.job import Job, Vote
 from knndist.methods.features.encoded import rows_in
@@ -14,7 +11,7 @@ from knndist.pipeline.inputs.features import prepare_features
 from knndist.pipeline.inputs.labels import Labels, read_labels
 from knndist.pipeline.inputs.reading import Inputs, filled_in, neighbours_needed, request_for
 from knndist.readers import sources
-from knndist.rows import Block, LazyRows, Mapped
+from knndist.rows import Block, LazyRows, Mapped, stacked
 from knndist.schema import Role, asked_roles
 from knndist.storage import files, trees
 from knndist.storage.datasets import Choice, Dataset, as_dataset
@@ -64,9 +61,7 @@ def picked(
     blocks = [rows[run].read() for run in runs]
     for block, run in zip(blocks, runs, strict=True):
         check(block, run.start)
-    if len(blocks) == 1:
-        return blocks[0]
-    return np.concatenate(blocks) if isinstance(blocks[0], np.ndarray) else vstack(blocks, "csr")
+    return stacked(blocks)
 
 
 def _opened(

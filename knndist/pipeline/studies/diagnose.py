@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from knndist.cluster.runner import Runner
-from knndist.job import Job
+from knndist.job import NOT_DISTANCES, Job
 from knndist.methods.features.encoded import rows_in
 from knndist.methods.neighbours import metrics
 from knndist.pipeline.inputs.learning import checked
@@ -24,9 +24,6 @@ SAMPLE_ROWS = (256, 5000)
 """The least and the most. Between them, as many as have SAMPLE_CELLS."""
 
 SAMPLE_CELLS = 1 << 26
-
-_NO_DISTANCES = ("inner_product", "optimal")
-"""Under these a row is not at 0 from itself, so a ratio of two distances says nothing."""
 
 
 def diagnose_data(job: Job, runner: Runner) -> Result:
@@ -72,7 +69,8 @@ def _check_every_row(inputs: Inputs, runner: Runner) -> None:
 
 
 def _with_distances(inputs: Inputs, plain: Inputs) -> Inputs:
-    if inputs.job.search.metric not in _NO_DISTANCES:
+    """A ratio of two scores says nothing unless they are distances."""
+    if inputs.job.search.metric not in NOT_DISTANCES:
         return inputs
     search = plain.job.search.model_copy(update={"metric": "euclidean"})
     features = replace(plain.features, metric=metrics.EUCLIDEAN)
