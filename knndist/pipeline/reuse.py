@@ -10,22 +10,15 @@ from knndist.pipeline.inputs.labels import digest
 from knndist.pipeline.inputs.reading import Inputs
 from knndist.storage import files
 from knndist.storage.neighbours import NeighbourStore
-from knndist.storage.run_folder import NEIGHBOURS, OUTPUTS, WORK, RunFolder
+from knndist.storage.run_folder import NEIGHBOURS, WORK, RunFolder
 
 Fingerprint = dict[str, Any]
 """Its keys are what a refusal names. A dotted one is a setting, whose values are worth showing."""
 
 
 def of_sources(job: Job) -> list[str]:
-    """The files, before they are read. It refuses a wrong path, or one that the run would spoil."""
-    sources = [source for source in (job.train, job.test) if source]
-    stamps = [ingest.source_stamp(source) for source in sources]
-    for source in sources:
-        if files.is_within(job.out, source):
-            raise InputError(f"{job.out} lies within the input {source}. Give another --out.")
-        if any(files.is_within(source, f"{job.out}/{name}") for name in OUTPUTS):
-            raise InputError(f"the run would replace its own input, {source}. Give another --out.")
-    return stamps
+    """The files, before they are read."""
+    return [ingest.source_stamp(source) for source in (job.train, job.test) if source]
 
 
 def of_sets(inputs: Inputs) -> Fingerprint:

@@ -14,7 +14,7 @@ from knndist.job import Job
 from knndist.methods.neighbours import kernels
 from knndist.pipeline import reuse
 from knndist.pipeline.choosing import choice_of
-from knndist.pipeline.inputs.reading import Inputs, read_inputs
+from knndist.pipeline.inputs.reading import Inputs, check_paths, read_inputs
 from knndist.pipeline.plans.planning import plan_of
 from knndist.pipeline.projecting import projected, projector_of
 from knndist.pipeline.searching import Search, Searched
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 def run_job(job: Job, runner: Runner, *, overwrite: bool = False) -> dict[str, Any]:
     """Returns what it wrote to metrics.json."""
     kernels.forced()  # a wrong KNNDIST_KERNEL is refused before any work
+    check_paths(job)
     sources, mended = reuse.of_sources(job), set[str]()
     with RunFolder(job.out).held() as folder, runner.working_in(folder, job.train, job.test):
         while True:

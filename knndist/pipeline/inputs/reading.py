@@ -12,10 +12,12 @@ from knndist.methods.neighbours.search import Question
 from knndist.pipeline.inputs import ingest
 from knndist.pipeline.inputs.features import Features, default_metric, prepare_features
 from knndist.pipeline.inputs.labels import Labels, read_labels
+from knndist.readers import sources
 from knndist.readers.batch import Request
 from knndist.rows import LazyRows
 from knndist.storage import files
 from knndist.storage.datasets import Dataset
+from knndist.storage.run_folder import OUTPUTS
 
 MOST_AUTO_K = 20
 
@@ -65,6 +67,16 @@ class Inputs:
             "unlabelled_training_rows": self.train.rows - self.labels.usable,
             **self.features.summary,
         }
+
+
+def check_paths(job: Job) -> None:
+    """Before the run's folder is made: refuses a missing input, or one that the run would spoil."""
+    for source in filter(None, (job.train, job.test)):
+        sources.matches(source)
+        if files.is_within(job.out, source):
+            raise InputError(f"{job.out} lies within the input {source}. Give another --out.")
+        if any(files.is_within(source, f"{job.out}/{name}") for name in OUTPUTS):
+            raise InputError(f"the run would replace its own input, {source}. Give another --out.")
 
 
 def read_inputs(job: Job, work: str, runner: Runner) -> Inputs:

@@ -13,7 +13,7 @@ from knndist.cluster.runner import Runner
 from knndist.job import Job
 from knndist.pipeline import reuse
 from knndist.pipeline.inputs.features import prepare_features
-from knndist.pipeline.inputs.reading import Inputs, read_inputs
+from knndist.pipeline.inputs.reading import Inputs, check_paths, read_inputs
 from knndist.pipeline.inputs.sampling import sampled
 from knndist.pipeline.projecting import PROJECTABLE
 from knndist.rows import Array, LazyRows
@@ -92,7 +92,7 @@ class Study:
 @contextmanager
 def studying(job: Job, name: str, runner: Runner) -> Iterator[Study]:
     started = time.perf_counter()
-    reuse.of_sources(job)  # refuses a wrong path before the folder is made
+    check_paths(job)
     with RunFolder(job.out).held() as folder, runner.working_in(folder, job.train, job.test):
         folder.claim(name)
         yield Study(folder, name, runner, started)
