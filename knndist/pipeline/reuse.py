@@ -88,7 +88,9 @@ def reusable(
     if store is None or not store.has_work():
         return None
     was = folder.recall(MAIN.key)
-    changes = [_change(key, was.get(key), now) for key, now in fingerprint.items()]
+    # A key that only one of them has comes last, as it usually follows from another change.
+    keys = sorted(fingerprint | was, key=lambda key: key not in was or key not in fingerprint)
+    changes = [_change(key, was.get(key), fingerprint.get(key)) for key in keys]
     if k != store.k if overwrite else k > store.k:
         changes.append(f"k = {k}, but it has only {store.k} for each row")
     changed = [change for change in changes if change]

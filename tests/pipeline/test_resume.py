@@ -2,7 +2,9 @@ import json
 import os
 import signal
 
+import anndata
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 
@@ -63,6 +65,35 @@ def test_another_search_is_refused_by_name_and_loses_nothing(sets, change, messa
     run(overwrite=True, **change)
     run("fresh", **change)
     assert bits("run") == bits("fresh")
+
+
+@pytest.mark.parametrize(
+    ("was", "message"),
+    [
+        ({"features": {"scale": "range"}}, "features.scale was range, and is now none"),
+        ({"search": {"metric": "gower"}}, "search.metric was gower, and is now euclidean"),
+        ({"search": {"metric": "optimal"}}, "search.metric was optimal, and is now euclidean"),
+        ({"projection": {"dimensions": 4}}, r"\[projection\] has changed"),
+    ],
+)
+def test_a_setting_that_is_dropped_is_refused_by_name(sets, was, message):
+    run(**was)
+    with pytest.raises(knndist.InputError, match=message):
+        run()
+
+
+@pytest.mark.parametrize("orders", [("abc", "cba"), ("cba", "abc")])
+def test_renamed_columns_of_a_store_are_noticed(tmp_path, monkeypatch, orders):
+    monkeypatch.chdir(tmp_path)
+    for name, order in (("train", "abc"), ("test", orders[0])):
+        cells = anndata.AnnData(np.random.default_rng(0).random((9, 3)))
+        cells.var_names = list(order)
+        anndata.io.write_elem(zarr.create_group(f"{name}.zarr"), "/", cells)
+    run(command="search")
+    renamed = pd.DataFrame(index=list(orders[1]))
+    anndata.io.write_elem(zarr.open_group("test.zarr"), "var", renamed)
+    with pytest.raises(knndist.InputError, match="the order of the test columns has changed"):
+        run(command="search")
 
 
 def test_a_changed_input_is_noticed(sets):

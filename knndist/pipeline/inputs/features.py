@@ -134,6 +134,8 @@ def _of_table(learner: Learner, test: Dataset | None, labels: Labels) -> Feature
         held_out = Folded.from_folds(whole, folds, job.search.seed)
     lines = embedding.lines + _gap_lines(table, gaps)
     summary = {"features": lines, "encoded_columns": rows.shape[1]}
+    if alignment and alignment.places is not None:  # a store's stamp does not cover their names
+        settings["the order of the test columns"] = files.digest(alignment.places.tolist())
     if test and alignment:
         lines += _alignment_lines(alignment, test)
         summary["unseen_categories"] = len(alignment.unseen)
