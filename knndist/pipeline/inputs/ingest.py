@@ -50,7 +50,7 @@ def dataset(request: Request, scratch: str, labels: str | None = None) -> Datase
         assert found is not None
         _refuse_column_settings(found, request)
     else:
-        url, recipe = files.absolute(scratch), _recipe(request)
+        url, recipe = files.absolute(scratch), _recipe(request, labelled=labelled)
         if finished_facts(url).get("recipe") != recipe or not is_untouched(url):
             _write(request, scratch, None, labelled=labelled, recipe=recipe)
         found = _stored(request, scratch)
@@ -71,7 +71,7 @@ def _refuse_wrong_paths(*paths: str | None) -> None:
         sources.matches(path)
 
 
-def _recipe(request: Request) -> str:
+def _recipe(request: Request, *, labelled: bool) -> str:
     """All that decides what a store holds."""
     job, like = request.job, request.like
     return files.digest(
@@ -79,7 +79,7 @@ def _recipe(request: Request) -> str:
             source_stamp(request.source),
             files.stamp(*filter(trees.is_zarr, sources.matches(request.source))),  # their labels
             job.input.model_dump(exclude={"classes", "train_labels", "test_labels"}),
-            asked_roles(job),
+            _choice(request, labelled=labelled).roles,
             job.text.model_dump(),
             job.text.vocabulary and source_stamp(job.text.vocabulary),
             like and like.model_dump(),

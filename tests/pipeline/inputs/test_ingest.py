@@ -60,6 +60,14 @@ def test_scratch_is_used_again_until_files_or_settings_change(table, store):
     assert dataset(request(table, label="other"), str(store)).rows == 3
 
 
+def test_scratch_gets_the_label_that_a_file_of_labels_stood_in_for(tmp_path, store):
+    np.savez(source := tmp_path / "x.npz", X=np.eye(2), y=[0, 1], kind=[7, 8])
+    np.save(labels := tmp_path / "labels.npy", [3, 4])
+    asked = request(source, label="kind")
+    assert Seen(dataset(asked, str(store), str(labels))).column() == [3, 4]
+    assert Seen(dataset(asked, str(store))).column() == [7, 8]
+
+
 def test_scratch_that_lost_a_chunk_is_made_again(table, store):
     cells = Seen(dataset(request(table), str(store))).cells
     (store / "X/c/0/0").unlink()
