@@ -82,10 +82,10 @@ def _needs_labels(job: Job) -> bool:
 
 
 def _plain(job: Job) -> Job:
-    """Without the settings that name a class or a column, which the sample may lack."""
+    """Without the settings that need a class or a column, which the sample may lack."""
     return job.model_copy(
         update={
-            "input": job.input.model_copy(update={"weight": None, "classes": {}}),
+            "input": job.input.model_copy(update={"weight": None}),
             "search": job.search.model_copy(update={"exclude": None}),
             "vote": Vote(task=job.vote.task),
         }

@@ -89,3 +89,9 @@ def test_too_little_memory_is_refused_before_anything_is_written(tmp_path, cli):
     done = cli("classify", "train.zarr", "--out", "run", "--memory", "200MB", status=2)
     assert "Use --memory" in done.stderr
     assert not (tmp_path / "run/neighbors.zarr").exists()
+
+
+def test_labels_are_merged_for_a_plan_as_for_a_run(tmp_path):
+    (tmp_path / "train.csv").write_text("colour,label\n" + "red,Yes\nred,yes\nblue,no\n" * 9)
+    made = plan(train="train.csv", input={"classes": {"yes": ["Yes"]}})
+    assert (made["metric"], made["columns"]) == ("hvdm", 2)
