@@ -38,6 +38,7 @@ def folder(tmp_path, monkeypatch):
         ("classify train.zarr --threshold 1.5", ["vote.threshold = 1.5", "0 to 1"]),
         ("classify train.zarr --metric cosin", ["search.metric", "'cosine'"]),
         ("classify train.zarr --set vote.positive=spam", ["'spam'", "'0', '1'"]),
+        ("classify train.zarr --set input.classes.a=[0,2]", ["'2' in 'a'", "train.zarr", "'1'"]),
         ("classify train.zarr --set k=3", ["unknown key k", "search.k"]),
         ("classify train.zarr --set projection.epsilon=0.1", ["columns", "dimensions"]),
         ("classify train.zarr --memory lots", ["--memory lots", "4GB"]),

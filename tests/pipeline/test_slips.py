@@ -1,10 +1,14 @@
 """Everyday slips that would give a wrong result in silence, or a needless refusal."""
 
+from contextlib import closing
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import knndist
+from knndist.cluster.runner import Runner
+from knndist.pipeline.studies.diagnose import diagnose_data
 
 
 @pytest.fixture
@@ -102,3 +106,27 @@ def test_new_rows_need_no_group_when_it_serves_to_choose_k(run, table):
     assert run(test="test.csv", search={"k": "auto", "exclude": "patient"})["rows"] == 120
     with pytest.raises(knndist.InputError, match="lacks the group column"):
         run(test="test.csv", search={"exclude": "patient"}, out="other")
+
+
+def test_a_misspelt_member_of_a_class_is_refused(run, table):
+    table.assign(label=["ham", "hard_ham", "spam"] * 40).to_csv("train.csv")
+    message = r"input\.classes puts 'hard_hma' in 'ham', but .*train\.csv.*'hard_ham'"
+    with pytest.raises(knndist.InputError, match=message):
+        run(input={"classes": {"ham": ["ham", "hard_hma"]}})
+    assert run(input={"classes": {"ham": ["Hard_Ham"]}})["classes"] == ["ham", "spam"]
+
+
+def test_a_test_set_may_lack_a_member_of_a_class(run, table, caplog):
+    table.to_csv("train.csv")
+    table.assign(label="p.").to_csv("test.csv")
+    result = run(test="test.csv", input={"classes": {"p": ["p."], "q": ["q."]}})
+    assert (result["classes"], result["scored"]) == (["p", "q"], 120)
+    assert "input.classes puts 'q.' in 'q', but" in caplog.text
+
+
+def test_a_diagnosis_allows_for_members_in_the_test_set_that_it_does_not_read(run, table):
+    table.to_csv("train.csv")
+    table.assign(label="p.").to_csv("test.csv")
+    job = knndist.Job(train="train.csv", test="test.csv", out="run", input={"classes": {"p": "p."}})
+    with closing(Runner()) as runner:
+        assert diagnose_data(job, runner)["input"].keys() & {"train", "test"} == {"train"}

@@ -1,19 +1,22 @@
 """What the rows say, apart from their features: labels or targets, weights and groups."""
 
 import hashlib
+import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from knndist.errors import InputError, listing
+from knndist.errors import InputError, listing, redacted
 from knndist.job import Job
-from knndist.methods.voting.classes import MOST_CLASSES, Classes, as_number
+from knndist.methods.voting.classes import MOST_CLASSES, Classes, _spelt_as, as_number
 from knndist.pipeline.inputs.columns import NONE, Dictionary, blocks, store_codes, store_numbers
 from knndist.rows import Array, LazyRows, Mapped
 from knndist.schema import ROLE_KEYS, Role
 from knndist.storage.arrays import Group, create_group
 from knndist.storage.datasets import Dataset
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,24 @@ def read_labels(job: Job, train: Dataset, test: Dataset | None, url: str) -> Lab
     if job.search.exclude is not None:
         labels = replace(labels, **_groups(job, train, test, labels, group))
     return labels if test else replace(labels, test=labels.train, test_groups=labels.train_groups)
+
+
+def check_members(job: Job, classes: Classes) -> None:
+    """Refuses a member of `input.classes` that no row has, if it may be a label misspelt.
+
+    It cannot be if the key names every label already. Then the sets just lack it.
+    """
+    labels, given = classes.of_label, job.input.classes
+    members = {_spelt_as(member, labels): name for name in given for member in given[name]}
+    idle = next((member for member in members if member not in labels), None)
+    if idle is None:
+        return
+    sets = " or ".join(filter(None, (job.train, job.test)))
+    fault = f"input.classes puts {idle!r} in {members[idle]!r}, but no row of {sets} has that label"
+    named = members.keys() | given.keys()
+    if others := [label for label in labels if _spelt_as(label, named) not in named]:
+        raise InputError(f"{fault}. Drop it, or write the one that is meant: {listing(others)}.")
+    log.warning("%s.", redacted(fault))
 
 
 def digest(column: LazyRows | None) -> str | None:

@@ -11,7 +11,7 @@ from knndist.job import Job
 from knndist.methods.neighbours.search import Question
 from knndist.pipeline.inputs import ingest
 from knndist.pipeline.inputs.features import Features, default_metric, prepare_features
-from knndist.pipeline.inputs.labels import Labels, read_labels
+from knndist.pipeline.inputs.labels import Labels, check_members, read_labels
 from knndist.readers import sources
 from knndist.readers.batch import Request
 from knndist.rows import LazyRows
@@ -79,18 +79,22 @@ def check_paths(job: Job) -> None:
             raise InputError(f"the run would replace its own input, {source}. Give another --out.")
 
 
-def read_inputs(job: Job, work: str, runner: Runner) -> Inputs:
+def read_inputs(job: Job, work: str, runner: Runner, *, training_only: bool = False) -> Inputs:
     """What is not Zarr yet is ingested into `work`, and kept there for a rerun."""
     with runner.observer.stage("read"):
         train = ingest.dataset(
             request_for(job.train, job, runner), f"{work}/train.zarr", job.input.train_labels
         )
-        test = None
+        test, is_partial = None, training_only and job.test is not None
+        if is_partial:
+            job = job.model_copy(update={"test": None})
         if job.test:
             asked = request_for(job.test, job, runner, like=train)
             test = ingest.dataset(asked, f"{work}/test.zarr", job.input.test_labels)
         files.remove(f"{work}/labels.zarr")
         labels = read_labels(job, train, test, f"{work}/labels.zarr")
+        if labels.classes and not is_partial:  # a member may be in the test set alone
+            check_members(job, labels.classes)
         job = filled_in(job, train, labels)
         k = neighbours_needed(job, train, labels)
         features = prepare_features(job, train, test, labels, f"{work}/learnt.zarr", runner)

@@ -30,7 +30,7 @@ def diagnose_data(job: Job, runner: Runner) -> Result:
     """Looks at the training set alone. Returns what it wrote to diagnose.json."""
     stage = runner.observer.stage
     with studying(job, DIAGNOSIS, runner) as study:
-        inputs = study.read(job.model_copy(update={"test": None}))
+        inputs = study.read(job, training_only=True)
         plain, labels = study.as_numbers(inputs), inputs.labels
         projector_of(inputs)  # a projection that the job could not run is refused here too
         bends, flagged, notes = None, list[str](), list[str]()

@@ -49,8 +49,8 @@ class Study:
         """That of the inner run, which thus finds the files ingested already."""
         return RunFolder(self.inner_run).work
 
-    def read(self, job: Job) -> Inputs:
-        return read_inputs(job, self.work, self.runner)
+    def read(self, job: Job, *, training_only: bool = False) -> Inputs:
+        return read_inputs(job, self.work, self.runner, training_only=training_only)
 
     def as_numbers(self, inputs: Inputs) -> Inputs:
         """With plain features: categories one-hot, and nothing that has seen the labels."""
