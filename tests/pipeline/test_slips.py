@@ -58,11 +58,34 @@ def test_accents_typed_in_two_ways_are_one_class(run, tmp_path):
     assert run(test="test.csv")["errors"] == 0
 
 
-def test_a_text_with_commas_is_a_document_if_the_training_set_is_text(run, tmp_path):
+@pytest.fixture
+def mail(tmp_path):
     for kind, words in (("ham", "lunch meeting today"), ("spam", "free cash prize")):
         (tmp_path / "mail" / kind).mkdir(parents=True)
         for number in range(3):
             (tmp_path / f"mail/{kind}/{number}").write_text(f"Subject: {words}\n\n{words}")
+
+
+def test_a_label_column_is_refused_for_mail(run, mail, cli, tmp_path):
+    message = "--label names 'kind', but mail has no columns"
+    assert message in cli("ingest", "mail", "mail.zarr", "--label", "kind", status=2).stderr
+    assert not list(tmp_path.glob("mail.zarr*"))
+    cli("ingest", "mail", "mail.zarr")
+    for test in (None, "mail/ham", "mail.zarr"):
+        with pytest.raises(knndist.InputError, match=message):
+            run("mail", test=test, input={"label": "kind"})
+    assert run("mail", input={"label": "folder"})["errors"] == 0
+
+
+def test_a_label_column_may_be_for_the_set_that_is_not_mail(run, mail):
+    texts = ["the lunch meeting is today at noon", "claim your free cash prize right now"]
+    rows = [(f"{texts[at % 2]} {'x' * at}", ["ham", "spam"][at % 2]) for at in range(30)]
+    pd.DataFrame(rows, columns=["body", "kind"]).to_csv("texts.csv", index=False)
+    assert run("mail", test="texts.csv", input={"label": "kind"})["errors"] == 0
+    assert run("texts.csv", test="mail", input={"label": "kind"}, out="other")["errors"] == 0
+
+
+def test_a_text_with_commas_is_a_document_if_the_training_set_is_text(run, mail, tmp_path):
     (tmp_path / "new.txt").write_text("Hello, free cash prize\nclick now, winner\n")
     assert run("mail", test="new.txt")["predicted"] == [0, 1]
 

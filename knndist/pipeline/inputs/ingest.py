@@ -49,6 +49,7 @@ def dataset(request: Request, scratch: str, labels: str | None = None) -> Datase
         found = open_dataset(request.source, _choice(request, labelled=labelled))
         assert found is not None
         _refuse_column_settings(found, request)
+        _refuse_idle_label(found.schema, request)
     else:
         url, recipe = files.absolute(scratch), _recipe(request, labelled=labelled)
         if finished_facts(url).get("recipe") != recipe or not is_untouched(url):
@@ -100,6 +101,7 @@ def _write(
         raise InputError(f"{store} lies within its source, {request.source}. Give another place.")
     with new_dataset(store) as writer, closing(_pieces(request, labelled=labelled)) as pieces:
         schema = _pour(pieces, writer, request.source, skip="label" if labels else None)
+        _refuse_idle_label(schema, request)
         if not writer.rows or not writer.width:
             lacking = "features" if writer.rows else "rows"
             raise InputError(f"{request.source} is empty: it has no {lacking}. Check the file.")
@@ -198,6 +200,20 @@ def _refuse_column_settings(found: Dataset, request: Request) -> None:
                     f"input.{key} names {asked!r}, but {found.name} holds arrays, which are used "
                     "as they are. Set it when the table is ingested, or change the array."
                 )
+
+
+def _refuse_idle_label(schema: Schema, request: Request) -> None:
+    """Documents have no columns. The other set may be a table, so the last one read decides."""
+    job, like = request.job, request.like
+    if job.input.label is None or (job.test and like is None):
+        return
+    if any(one.kind != "words" or one.heading for one in (schema, like) if one):
+        return
+    if job.input.label != (like or schema).roles.get("label"):
+        raise InputError(
+            f"--label names {job.input.label!r}, but {job.train} has no columns: the class of a "
+            "mail or a text is its folder or mbox. Drop --label, or input.label from the job."
+        )
 
 
 def _label_column(source: str, rows: int) -> LazyRows:
