@@ -1,4 +1,4 @@
-"""One run at a time holds a folder, by a file that it keeps renewing.
+"""One process at a time holds a folder, by a file that it keeps renewing.
 
 A contender writes its own file, then looks for others, and backs out if one is alive. That needs
 no atomic operation, so it holds on object stores too.
@@ -108,7 +108,7 @@ def _acquire(folder: str, name: str) -> Holder:
         for rival in rivals.keys() & before.keys():
             if attempt >= _TRIES and (rival.is_here() or rivals[rival] != before[rival]):
                 raise InputError(
-                    f"{name} is in use by {rival}. Wait for that run, or give another --out."
+                    f"{name} is in use by {rival}. Wait for it to end, or write somewhere else."
                 )
             if attempt == _TRIES:
                 log.info("%s is held by %s. Waiting to see whether that has died.", name, rival)

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from knndist.storage import files
 from knndist.storage.appending import SPARE, GrowingArray, GrowingSparse
 from knndist.storage.arrays import create_group, open_node, own_facts, record_facts
 from knndist.storage.datasets import ROLE_ARRAYS, SCHEMA_ARRAY
+from knndist.storage.lease import lease
 from knndist.storage.trees import entries, is_zarr
 
 _MEMBERS = ("X", SCHEMA_ARRAY, *ROLE_ARRAYS.values())
@@ -65,7 +67,7 @@ def new_dataset(store: str) -> Iterator[DatasetWriter]:
     try:
         writer = DatasetWriter(draft)
     except OSError as error:
-        raise InputError(f"{store} cannot be written: {error}. Give another place.") from None
+        raise _unwritable(store, error) from None
     try:
         yield writer
     except BaseException:
@@ -76,6 +78,27 @@ def new_dataset(store: str) -> Iterator[DatasetWriter]:
         if not is_local(url):  # a kill would leave a part of the files, which must pass for ours
             create_group(url, complete=False)
         files.move_store(draft, url)
+
+
+@contextmanager
+def sole_writer(store: str) -> Iterator[None]:
+    """For a store that no run's folder guards. The lease lies beside it, since it is replaced."""
+    leases = f"{files.absolute(store)}.lease"
+    try:
+        files.make_folder(leases)
+    except OSError as error:
+        raise _unwritable(store, error) from None
+    try:
+        with lease(leases, store):
+            yield
+    finally:
+        if is_local(leases):
+            with suppress(OSError):  # it stays if another's lease is in it
+                Path(leases).rmdir()
+
+
+def _unwritable(store: str, error: OSError) -> InputError:
+    return InputError(f"{store} cannot be written: {error}. Give another place.")
 
 
 def finished_facts(url: str) -> dict[str, Any]:

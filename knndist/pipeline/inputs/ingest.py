@@ -24,7 +24,13 @@ from knndist.storage.datasets import (
     open_dataset,
 )
 from knndist.storage.views import TEXT, Column, Sliceable
-from knndist.storage.writing import DatasetWriter, finished_facts, is_untouched, new_dataset
+from knndist.storage.writing import (
+    DatasetWriter,
+    finished_facts,
+    is_untouched,
+    new_dataset,
+    sole_writer,
+)
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +43,11 @@ Pieces = Generator[Batch | Dataset, None, Schema]
 def ingest(request: Request, store: str, labels: str | None = None) -> Dataset:
     """Write any source as a store of our own. `labels` is a file with one label for each row."""
     _refuse_wrong_paths(request.source, labels)
-    _write(request, store, labels, labelled=labels is not None)
-    return _stored(request, store)
+    if files.is_within(store, request.source):
+        raise InputError(f"{store} lies within its source, {request.source}. Give another place.")
+    with sole_writer(store):
+        _write(request, store, labels, labelled=labels is not None)
+        return _stored(request, store)
 
 
 def dataset(request: Request, scratch: str, labels: str | None = None) -> Dataset:
@@ -97,8 +106,6 @@ def _stored(request: Request, store: str) -> Dataset:
 def _write(
     request: Request, store: str, labels: str | None, *, labelled: bool, recipe: str | None = None
 ) -> None:
-    if files.is_within(store, request.source):
-        raise InputError(f"{store} lies within its source, {request.source}. Give another place.")
     with new_dataset(store) as writer, closing(_pieces(request, labelled=labelled)) as pieces:
         schema = _pour(pieces, writer, request.source, skip="label" if labels else None)
         _refuse_idle_label(schema, request)

@@ -8,6 +8,7 @@ import zarr
 
 from knndist.errors import DamageError, InputError
 from knndist.pipeline.inputs.ingest import dataset, ingest, source_stamp
+from knndist.storage.writing import DatasetWriter
 from tests.ingesting import Seen, request
 
 TABLE = "a,colour,kind,other\n1,red,x,p\n2,green,y,q\n"
@@ -133,6 +134,21 @@ def test_a_failed_ingest_keeps_the_earlier_store(read, table, store):
     with pytest.raises(InputError, match="line 4"):
         ingest(request(table), str(store))
     assert read(store).dataset.rows == 2
+    assert list(store.parent.glob("store*")) == [store]
+
+
+def test_a_store_takes_one_ingest_at_a_time(read, table, store, monkeypatch):
+    finish = DatasetWriter.finish
+
+    def finish_after_a_rival(*arguments, **facts):
+        monkeypatch.undo()
+        with pytest.raises(InputError, match=r"store\.zarr is in use by process \d+"):
+            ingest(request(table, label="other"), str(store))
+        finish(*arguments, **facts)
+
+    monkeypatch.setattr(DatasetWriter, "finish", finish_after_a_rival)
+    ingest(request(table, label="kind"), str(store))
+    assert read(store).column() == ["x", "y"]
     assert list(store.parent.glob("store*")) == [store]
 
 
