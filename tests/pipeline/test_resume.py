@@ -82,6 +82,7 @@ def test_a_setting_that_is_dropped_is_refused_by_name(sets, was, message):
         run()
 
 
+@pytest.mark.filterwarnings("ignore:zarr v3 autosharding")
 @pytest.mark.parametrize("orders", [("abc", "cba"), ("cba", "abc")])
 def test_renamed_columns_of_a_store_are_noticed(tmp_path, monkeypatch, orders):
     monkeypatch.chdir(tmp_path)
