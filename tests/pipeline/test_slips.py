@@ -1,10 +1,14 @@
 """Everyday slips that would give a wrong result in silence, or a needless refusal."""
 
+from contextlib import closing
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import knndist
+from knndist.cluster.runner import Runner
+from knndist.pipeline.studies.diagnose import diagnose_data
 
 
 @pytest.fixture
@@ -54,11 +58,34 @@ def test_accents_typed_in_two_ways_are_one_class(run, tmp_path):
     assert run(test="test.csv")["errors"] == 0
 
 
-def test_a_text_with_commas_is_a_document_if_the_training_set_is_text(run, tmp_path):
+@pytest.fixture
+def mail(tmp_path):
     for kind, words in (("ham", "lunch meeting today"), ("spam", "free cash prize")):
         (tmp_path / "mail" / kind).mkdir(parents=True)
         for number in range(3):
             (tmp_path / f"mail/{kind}/{number}").write_text(f"Subject: {words}\n\n{words}")
+
+
+def test_a_label_column_is_refused_for_mail(run, mail, cli, tmp_path):
+    message = "--label names 'kind', but mail has no columns"
+    assert message in cli("ingest", "mail", "mail.zarr", "--label", "kind", status=2).stderr
+    assert not list(tmp_path.glob("mail.zarr*"))
+    cli("ingest", "mail", "mail.zarr")
+    for test in (None, "mail/ham", "mail.zarr"):
+        with pytest.raises(knndist.InputError, match=message):
+            run("mail", test=test, input={"label": "kind"})
+    assert run("mail", input={"label": "folder"})["errors"] == 0
+
+
+def test_a_label_column_may_be_for_the_set_that_is_not_mail(run, mail):
+    texts = ["the lunch meeting is today at noon", "claim your free cash prize right now"]
+    rows = [(f"{texts[at % 2]} {'x' * at}", ["ham", "spam"][at % 2]) for at in range(30)]
+    pd.DataFrame(rows, columns=["body", "kind"]).to_csv("texts.csv", index=False)
+    assert run("mail", test="texts.csv", input={"label": "kind"})["errors"] == 0
+    assert run("texts.csv", test="mail", input={"label": "kind"}, out="other")["errors"] == 0
+
+
+def test_a_text_with_commas_is_a_document_if_the_training_set_is_text(run, mail, tmp_path):
     (tmp_path / "new.txt").write_text("Hello, free cash prize\nclick now, winner\n")
     assert run("mail", test="new.txt")["predicted"] == [0, 1]
 
@@ -102,3 +129,27 @@ def test_new_rows_need_no_group_when_it_serves_to_choose_k(run, table):
     assert run(test="test.csv", search={"k": "auto", "exclude": "patient"})["rows"] == 120
     with pytest.raises(knndist.InputError, match="lacks the group column"):
         run(test="test.csv", search={"exclude": "patient"}, out="other")
+
+
+def test_a_misspelt_member_of_a_class_is_refused(run, table):
+    table.assign(label=["ham", "hard_ham", "spam"] * 40).to_csv("train.csv")
+    message = r"input\.classes puts 'hard_hma' in 'ham', but .*train\.csv.*'hard_ham'"
+    with pytest.raises(knndist.InputError, match=message):
+        run(input={"classes": {"ham": ["ham", "hard_hma"]}})
+    assert run(input={"classes": {"ham": ["Hard_Ham"]}})["classes"] == ["ham", "spam"]
+
+
+def test_a_test_set_may_lack_a_member_of_a_class(run, table, caplog):
+    table.to_csv("train.csv")
+    table.assign(label="p.").to_csv("test.csv")
+    result = run(test="test.csv", input={"classes": {"p": ["p."], "q": ["q."]}})
+    assert (result["classes"], result["scored"]) == (["p", "q"], 120)
+    assert "input.classes puts 'q.' in 'q', but" in caplog.text
+
+
+def test_a_diagnosis_allows_for_members_in_the_test_set_that_it_does_not_read(run, table):
+    table.to_csv("train.csv")
+    table.assign(label="p.").to_csv("test.csv")
+    job = knndist.Job(train="train.csv", test="test.csv", out="run", input={"classes": {"p": "p."}})
+    with closing(Runner()) as runner:
+        assert diagnose_data(job, runner)["input"].keys() & {"train", "test"} == {"train"}

@@ -12,10 +12,9 @@ from knndist.errors import InputError, redacted
 from knndist.readers import formats, sources
 from knndist.readers.batch import Batch, Request
 from knndist.readers.labels import read_labels
-from knndist.rows import LazyRows
+from knndist.rows import LazyRows, is_sparse
 from knndist.schema import Role, Schema, asked_roles, find_column
 from knndist.storage import anndata, files, trees
-from knndist.storage.appending import is_sparse
 from knndist.storage.datasets import (
     Choice,
     Dataset,
@@ -25,7 +24,13 @@ from knndist.storage.datasets import (
     open_dataset,
 )
 from knndist.storage.views import TEXT, Column, Sliceable
-from knndist.storage.writing import DatasetWriter, finished_facts, is_untouched, new_dataset
+from knndist.storage.writing import (
+    DatasetWriter,
+    finished_facts,
+    is_untouched,
+    new_dataset,
+    sole_writer,
+)
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +43,11 @@ Pieces = Generator[Batch | Dataset, None, Schema]
 def ingest(request: Request, store: str, labels: str | None = None) -> Dataset:
     """Write any source as a store of our own. `labels` is a file with one label for each row."""
     _refuse_wrong_paths(request.source, labels)
-    _write(request, store, labels, labelled=labels is not None)
-    return _stored(request, store)
+    if files.is_within(store, request.source):
+        raise InputError(f"{store} lies within its source, {request.source}. Give another place.")
+    with sole_writer(store):
+        _write(request, store, labels, labelled=labels is not None)
+        return _stored(request, store)
 
 
 def dataset(request: Request, scratch: str, labels: str | None = None) -> Dataset:
@@ -50,8 +58,9 @@ def dataset(request: Request, scratch: str, labels: str | None = None) -> Datase
         found = open_dataset(request.source, _choice(request, labelled=labelled))
         assert found is not None
         _refuse_column_settings(found, request)
+        _refuse_idle_label(found.schema, request)
     else:
-        url, recipe = files.absolute(scratch), _recipe(request)
+        url, recipe = files.absolute(scratch), _recipe(request, labelled=labelled)
         if finished_facts(url).get("recipe") != recipe or not is_untouched(url):
             _write(request, scratch, None, labelled=labelled, recipe=recipe)
         found = _stored(request, scratch)
@@ -72,7 +81,7 @@ def _refuse_wrong_paths(*paths: str | None) -> None:
         sources.matches(path)
 
 
-def _recipe(request: Request) -> str:
+def _recipe(request: Request, *, labelled: bool) -> str:
     """All that decides what a store holds."""
     job, like = request.job, request.like
     return files.digest(
@@ -80,7 +89,7 @@ def _recipe(request: Request) -> str:
             source_stamp(request.source),
             files.stamp(*filter(trees.is_zarr, sources.matches(request.source))),  # their labels
             job.input.model_dump(exclude={"classes", "train_labels", "test_labels"}),
-            asked_roles(job),
+            _choice(request, labelled=labelled).roles,
             job.text.model_dump(),
             job.text.vocabulary and source_stamp(job.text.vocabulary),
             like and like.model_dump(),
@@ -97,10 +106,9 @@ def _stored(request: Request, store: str) -> Dataset:
 def _write(
     request: Request, store: str, labels: str | None, *, labelled: bool, recipe: str | None = None
 ) -> None:
-    if files.is_within(store, request.source):
-        raise InputError(f"{store} lies within its source, {request.source}. Give another place.")
     with new_dataset(store) as writer, closing(_pieces(request, labelled=labelled)) as pieces:
         schema = _pour(pieces, writer, request.source, skip="label" if labels else None)
+        _refuse_idle_label(schema, request)
         if not writer.rows or not writer.width:
             lacking = "features" if writer.rows else "rows"
             raise InputError(f"{request.source} is empty: it has no {lacking}. Check the file.")
@@ -189,7 +197,7 @@ def _refuse_column_settings(found: Dataset, request: Request) -> None:
         return
     if not settings.ignore and not settings.categorical:
         return
-    names = schema.names or tuple(str(place + 1) for place in range(found.width))
+    names = found.feature_names
     heading = schema.heading or names
     numbers = {name for place, name in enumerate(names) if place not in schema.categories}
     for key, unfit in (("ignore", set(names)), ("categorical", numbers)):
@@ -199,6 +207,20 @@ def _refuse_column_settings(found: Dataset, request: Request) -> None:
                     f"input.{key} names {asked!r}, but {found.name} holds arrays, which are used "
                     "as they are. Set it when the table is ingested, or change the array."
                 )
+
+
+def _refuse_idle_label(schema: Schema, request: Request) -> None:
+    """Documents have no columns. The other set may be a table, so the last one read decides."""
+    job, like = request.job, request.like
+    if job.input.label is None or (job.test and like is None):
+        return
+    if any(one.kind != "words" or one.heading for one in (schema, like) if one):
+        return
+    if job.input.label != (like or schema).roles.get("label"):
+        raise InputError(
+            f"--label names {job.input.label!r}, but {job.train} has no columns: the class of a "
+            "mail or a text is its folder or mbox. Drop --label, or input.label from the job."
+        )
 
 
 def _label_column(source: str, rows: int) -> LazyRows:

@@ -11,11 +11,13 @@ from knndist.job import Job
 from knndist.methods.neighbours.search import Question
 from knndist.pipeline.inputs import ingest
 from knndist.pipeline.inputs.features import Features, default_metric, prepare_features
-from knndist.pipeline.inputs.labels import Labels, read_labels
+from knndist.pipeline.inputs.labels import Labels, check_members, read_labels
+from knndist.readers import sources
 from knndist.readers.batch import Request
 from knndist.rows import LazyRows
 from knndist.storage import files
 from knndist.storage.datasets import Dataset
+from knndist.storage.run_folder import OUTPUTS
 
 MOST_AUTO_K = 20
 
@@ -67,18 +69,32 @@ class Inputs:
         }
 
 
-def read_inputs(job: Job, work: str, runner: Runner) -> Inputs:
+def check_paths(job: Job) -> None:
+    """Before the run's folder is made: refuses a missing input, or one that the run would spoil."""
+    for source in filter(None, (job.train, job.test)):
+        sources.matches(source)
+        if files.is_within(job.out, source):
+            raise InputError(f"{job.out} lies within the input {source}. Give another --out.")
+        if any(files.is_within(source, f"{job.out}/{name}") for name in OUTPUTS):
+            raise InputError(f"the run would replace its own input, {source}. Give another --out.")
+
+
+def read_inputs(job: Job, work: str, runner: Runner, *, training_only: bool = False) -> Inputs:
     """What is not Zarr yet is ingested into `work`, and kept there for a rerun."""
     with runner.observer.stage("read"):
         train = ingest.dataset(
             request_for(job.train, job, runner), f"{work}/train.zarr", job.input.train_labels
         )
-        test = None
+        test, is_partial = None, training_only and job.test is not None
+        if is_partial:
+            job = job.model_copy(update={"test": None})
         if job.test:
             asked = request_for(job.test, job, runner, like=train)
             test = ingest.dataset(asked, f"{work}/test.zarr", job.input.test_labels)
         files.remove(f"{work}/labels.zarr")
         labels = read_labels(job, train, test, f"{work}/labels.zarr")
+        if labels.classes and not is_partial:  # a member may be in the test set alone
+            check_members(job, labels.classes)
         job = filled_in(job, train, labels)
         k = neighbours_needed(job, train, labels)
         features = prepare_features(job, train, test, labels, f"{work}/learnt.zarr", runner)

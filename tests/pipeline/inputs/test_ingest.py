@@ -8,6 +8,7 @@ import zarr
 
 from knndist.errors import DamageError, InputError
 from knndist.pipeline.inputs.ingest import dataset, ingest, source_stamp
+from knndist.storage.writing import DatasetWriter
 from tests.ingesting import Seen, request
 
 TABLE = "a,colour,kind,other\n1,red,x,p\n2,green,y,q\n"
@@ -58,6 +59,14 @@ def test_scratch_is_used_again_until_files_or_settings_change(table, store):
     assert Seen(dataset(request(table, label="other"), str(store))).column() == ["p", "q"]
     table.write_text(TABLE + "3,red,x,p\n")
     assert dataset(request(table, label="other"), str(store)).rows == 3
+
+
+def test_scratch_gets_the_label_that_a_file_of_labels_stood_in_for(tmp_path, store):
+    np.savez(source := tmp_path / "x.npz", X=np.eye(2), y=[0, 1], kind=[7, 8])
+    np.save(labels := tmp_path / "labels.npy", [3, 4])
+    asked = request(source, label="kind")
+    assert Seen(dataset(asked, str(store), str(labels))).column() == [3, 4]
+    assert Seen(dataset(asked, str(store))).column() == [7, 8]
 
 
 def test_scratch_that_lost_a_chunk_is_made_again(table, store):
@@ -125,6 +134,21 @@ def test_a_failed_ingest_keeps_the_earlier_store(read, table, store):
     with pytest.raises(InputError, match="line 4"):
         ingest(request(table), str(store))
     assert read(store).dataset.rows == 2
+    assert list(store.parent.glob("store*")) == [store]
+
+
+def test_a_store_takes_one_ingest_at_a_time(read, table, store, monkeypatch):
+    finish = DatasetWriter.finish
+
+    def finish_after_a_rival(*arguments, **facts):
+        monkeypatch.undo()
+        with pytest.raises(InputError, match=r"store\.zarr is in use by process \d+"):
+            ingest(request(table, label="other"), str(store))
+        finish(*arguments, **facts)
+
+    monkeypatch.setattr(DatasetWriter, "finish", finish_after_a_rival)
+    ingest(request(table, label="kind"), str(store))
+    assert read(store).column() == ["x", "y"]
     assert list(store.parent.glob("store*")) == [store]
 
 
