@@ -16,7 +16,7 @@ from knndist.cluster.preflight import Needs
 from knndist.cluster.resources import LOOPBACK, OFF, Resources
 from knndist.cluster.supervisor import Order, Standby
 from knndist.errors import InputError
-from knndist.graphs.plan import Workers
+from knndist.graphs.memory import Workers
 from knndist.job import Job
 from knndist.readers.archives import is_archive
 from knndist.storage import files

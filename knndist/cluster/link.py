@@ -18,7 +18,7 @@ from knndist.cluster import preflight
 from knndist.cluster.preflight import Needs
 from knndist.cluster.resources import allowance, pooled
 from knndist.errors import KnndistError
-from knndist.graphs.plan import Workers
+from knndist.graphs.memory import Workers
 
 T = TypeVar("T")
 

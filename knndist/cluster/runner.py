@@ -22,7 +22,7 @@ from knndist.cluster.launching import Launcher
 from knndist.cluster.link import LOOK_SECONDS, Link
 from knndist.cluster.observer import Observer
 from knndist.cluster.resources import Resources, allowance
-from knndist.graphs.plan import Workers
+from knndist.graphs.memory import Workers
 from knndist.graphs.rows import task
 from knndist.job import Job
 from knndist.storage.run_folder import RunFolder

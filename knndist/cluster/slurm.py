@@ -31,7 +31,7 @@ from knndist.cluster.resources import (
 from knndist.cluster.settings import as_environment
 from knndist.cluster.supervisor import Order, supervise
 from knndist.errors import InputError, KnndistError
-from knndist.graphs.plan import Workers
+from knndist.graphs.memory import Workers
 
 QUEUE_SECONDS = 30
 """The longest between two looks at the queue, which all users of a site share."""

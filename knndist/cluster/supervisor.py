@@ -30,7 +30,7 @@ from knndist.cluster.observer import STOP_SIGNALS
 from knndist.cluster.resources import LOOPBACK
 from knndist.cluster.settings import Settings
 from knndist.errors import KnndistError
-from knndist.graphs.plan import Workers
+from knndist.graphs.memory import Workers
 
 
 @dataclass(frozen=True)

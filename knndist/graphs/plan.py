@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 from knndist.errors import InputError
 from knndist.graphs.costs import Costs
-from knndist.graphs.memory import BRINK, MIB, Footprint, Shape
-from knndist.graphs.memory import Workers as Workers
+from knndist.graphs.memory import BRINK, MIB, Footprint, Shape, Workers
 from knndist.graphs.rows import Source
 from knndist.job import Chunks
 from knndist.rows import working_type

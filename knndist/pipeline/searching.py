@@ -13,8 +13,9 @@ from dask.task_spec import Task, TaskRef
 
 from knndist.cluster.runner import Chain, Runner
 from knndist.errors import InputError
+from knndist.graphs.memory import Workers
 from knndist.graphs.neighbours import Side, neighbours
-from knndist.graphs.plan import Plan, Workers
+from knndist.graphs.plan import Plan
 from knndist.graphs.rows import unique
 from knndist.graphs.windows import Pace, next_window
 from knndist.methods.neighbours.nearest import NOBODY, candidates, merge, tie_salts

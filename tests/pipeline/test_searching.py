@@ -6,8 +6,9 @@ import pytest
 
 from knndist.cluster.runner import Runner
 from knndist.graphs import windows
+from knndist.graphs.memory import Workers
 from knndist.graphs.neighbours import Side
-from knndist.graphs.plan import Workers, plan_search
+from knndist.graphs.plan import plan_search
 from knndist.job import Chunks
 from knndist.methods.neighbours.metrics import EUCLIDEAN
 from knndist.methods.neighbours.search import Question

@@ -49,7 +49,7 @@ def _loosely(name: str) -> str:
     return as_text(number) if respelt else folded(name)
 
 
-def _spelt_as(name: str, known: Iterable[str]) -> str:
+def spelt_as(name: str, known: Iterable[str]) -> str:
     """The one known name that it is a spelling of, or else itself."""
     if name in known:
         return name
@@ -75,7 +75,7 @@ class Classes:
         for label, count in train.items():
             sizes[renamed[label]] += count
         _refuse_respellings(sizes.keys() - job.input.classes.keys(), job.train)
-        renamed |= {label: _spelt_as(renamed[label], sizes) for label in test}
+        renamed |= {label: spelt_as(renamed[label], sizes) for label in test}
         _refuse_strangers({renamed[label] for label in test}, sizes, job)
 
         names = in_order(set(renamed.values()))
@@ -108,7 +108,7 @@ class Classes:
 def _renaming(job: Job, labels: list[str]) -> dict[str, str]:
     merged: dict[str, str] = {}
     for name, members in job.input.classes.items():
-        for member in (_spelt_as(member, labels) for member in members):
+        for member in (spelt_as(member, labels) for member in members):
             if merged.setdefault(member, name) != name:
                 raise InputError(
                     f"input.classes puts {member!r} in both {merged[member]!r} and {name!r}. "
@@ -140,7 +140,7 @@ def _refuse_strangers(test: set[str], train: Mapping[str, int], job: Job) -> Non
 
 
 def _named(name: str, names: Iterable[str], key: str) -> str:
-    found = _spelt_as(name, names)
+    found = spelt_as(name, names)
     if found not in names:
         raise InputError(f"{key} names {name!r}, but the classes are {listing(in_order(names))}.")
     return found

@@ -9,7 +9,7 @@ import numpy as np
 
 from knndist.errors import InputError, listing, redacted
 from knndist.job import Job
-from knndist.methods.voting.classes import MOST_CLASSES, Classes, _spelt_as, as_number
+from knndist.methods.voting.classes import MOST_CLASSES, Classes, as_number, spelt_as
 from knndist.pipeline.inputs.columns import NONE, Dictionary, blocks, store_codes, store_numbers
 from knndist.rows import Array, LazyRows, Mapped
 from knndist.schema import ROLE_KEYS, Role
@@ -65,14 +65,14 @@ def check_members(job: Job, classes: Classes) -> None:
     It cannot be if the key names every label already. Then the sets just lack it.
     """
     labels, given = classes.of_label, job.input.classes
-    members = {_spelt_as(member, labels): name for name in given for member in given[name]}
+    members = {spelt_as(member, labels): name for name in given for member in given[name]}
     idle = next((member for member in members if member not in labels), None)
     if idle is None:
         return
     sets = " or ".join(filter(None, (job.train, job.test)))
     fault = f"input.classes puts {idle!r} in {members[idle]!r}, but no row of {sets} has that label"
     named = members.keys() | given.keys()
-    if others := [label for label in labels if _spelt_as(label, named) not in named]:
+    if others := [label for label in labels if spelt_as(label, named) not in named]:
         raise InputError(f"{fault}. Drop it, or write the one that is meant: {listing(others)}.")
     log.warning("%s.", redacted(fault))
 
