@@ -44,6 +44,8 @@ class Result(Mapping[str, Any]):
 
 def run(job: Job | str | os.PathLike[str], *, overwrite: bool = False) -> Result:
     """Run a job, or a job file, on the current Dask client or else on this process's threads."""
+    if isinstance(job, Mapping):
+        raise InputError("knndist.run takes a Job or a job file. Write knndist.Job(**settings).")
     job = job if isinstance(job, Job) else Job.from_file(job)
     with closing(Runner()) as runner:
         return Result(job.out, run_job(job, runner, overwrite=overwrite))

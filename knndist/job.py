@@ -225,6 +225,12 @@ class Job(Section, frozen=True):
             )
         return self
 
+    @model_validator(mode="after")
+    def _has_no_idle_key(self) -> Self:
+        if self.input.test_labels and not self.test:
+            raise ValueError("input.test_labels is for a test set. Give one, or drop the key")
+        return self
+
     @property
     def is_tuned(self) -> bool:
         """k or the threshold is to be chosen on the training set."""
@@ -242,10 +248,12 @@ class Job(Section, frozen=True):
         _anchor_paths(settings, Path(path).parent)
         return cls.checked(overridden(settings, overrides), os.fspath(path))
 
-    def to_toml(self) -> str:
-        """A job file that means the same wherever it is put."""
+    def to_toml(self, *, in_out: bool = False) -> str:
+        """A job file that means the same wherever it is put, or that moves with its `out`."""
         settings = self.model_dump(mode="json", exclude_none=True)
         _anchor_paths(settings, Path.cwd())
+        if in_out and is_local(self.out):
+            settings["out"] = "."
         return tomli_w.dumps(settings)
 
 

@@ -97,6 +97,8 @@ class Launcher:
 
 def _make_room_for(report: str) -> None:
     """It is written last, which would be late to find out."""
+    if files.exists(report) and not report.lower().endswith((".html", ".htm")):
+        raise InputError(f"--performance-report would replace {report}. Name an .html file.")
     try:
         files.make_folder(files.absolute(report).rpartition("/")[0] or "/")
     except OSError as error:

@@ -64,7 +64,7 @@ class Resources:
         if not self.memory:
             return None
         with suppress(ValueError, OverflowError):
-            if (count := parse_bytes(self.memory)) > 1:
+            if (count := parse_bytes(self.memory)) >= 10**6:
                 return count
         raise InputError(f"--memory {self.memory} is not a size. Write it like 4GB or 500MB.")
 

@@ -21,18 +21,14 @@ def of_sources(job: Job) -> list[str]:
     return [ingest.source_stamp(source) for source in (job.train, job.test) if source]
 
 
-def of_sets(inputs: Inputs) -> Fingerprint:
-    test = inputs.test.stamp if inputs.test else None
-    return {"the training set": inputs.train.stamp, "the test set": test}
-
-
 def of_features(inputs: Inputs) -> Fingerprint:
     projection, schema = inputs.job.projection, inputs.train.schema
     return {
         "the choice of feature columns": files.digest(
             schema.heading and schema.kind == "table" and schema.names
         ),
-        **of_sets(inputs),
+        "the training set": inputs.train.stamp,
+        "the test set": inputs.test.stamp if inputs.test else None,
         **inputs.features.depends_on,
         "[projection]": projection and projection.model_dump(exclude_none=True),
     }
@@ -92,7 +88,7 @@ def reusable(
     keys = sorted(fingerprint | was, key=lambda key: key not in was or key not in fingerprint)
     changes = [_change(key, was.get(key), fingerprint.get(key)) for key in keys]
     if k != store.k if overwrite else k > store.k:
-        changes.append(f"k = {k}, but it has only {store.k} for each row")
+        changes.append(f"this job needs k = {k}, but it has only {store.k} for each row")
     changed = [change for change in changes if change]
     if changed and not overwrite:
         raise InputError(

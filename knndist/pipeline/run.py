@@ -106,7 +106,7 @@ class _Run:
             )
         self.folder.claim(*outputs)
         self.folder.withdraw_verdicts(claims=outputs)
-        files.write(self.folder.place(JOB), redacted(job.to_toml()).encode())
+        files.write(self.folder.place(JOB), redacted(job.to_toml(in_out=True)).encode())
 
     def _account(self, searched: Searched, started: float) -> dict[str, Any]:
         seconds = {**self.runner.observer.seconds, "total": time.perf_counter() - started}

@@ -163,6 +163,13 @@ def _names_are_known(cells: list[str], new: list[str], request: Request) -> bool
     )
 
 
+def _is_ladder(cells: list[str]) -> bool:
+    """Whole numbers in equal steps, too many to be chance."""
+    if len(cells) < 5 or not all(map(str.isdecimal, cells)):
+        return False
+    return len({b - a for a, b in pairwise(map(float, cells))}) == 1
+
+
 def _numbers_are_names(
     cells: list[str], body: Sequence[list[str]], *, texts_new: bool
 ) -> bool | None:
@@ -177,7 +184,9 @@ def _numbers_are_names(
         rising = all(a < b for a, b in pairwise(values))
         others = (number(row[place]) or 0 for row in body for place in places)
         apart = maybe_new and not any(values[0] <= value <= values[-1] for value in others)
-        return None if rising and ((texts_new and len(head) > 3) or apart) else False
+        years = len(body) >= ENOUGH_ROWS and _is_ladder(head)
+        years = years and not _is_ladder([body[0][place] for place in places])
+        return None if rising and ((texts_new and len(head) > 3) or apart or years) else False
     below = [row[place] for row in body for place in places if row[place] not in GAPS]
     if below[: len(head)] == [str(len(head) + count) for count in range(len(head))]:
         return False

@@ -103,7 +103,7 @@ class Categories:
     cells: int = 0
 
     def encode(self, cells: Cells) -> Array:
-        codes, texts = self.codes, (normalize("NFC", text) for text in cells.texts)
+        codes, texts = self.codes, (normalize("NFC", t).replace("\xa0", " ") for t in cells.texts)
         found = [np.nan if t in GAPS else codes.setdefault(t, len(codes)) for t in texts]
         values = np.array(found, np.float64)[cells.codes]
         self.cells += int(np.count_nonzero(values >= 0))

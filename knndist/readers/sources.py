@@ -97,6 +97,8 @@ def suffix(url: str) -> str:
 def opened(url: str) -> Iterator[IO[bytes]]:
     """The bytes of a file, unpacked as they are read."""
     filesystem, path = locate(url)
+    if "://" not in url and Path(path).is_fifo():
+        raise InputError(f"{url} is a pipe, which can be read only once. Save it as a file.")
     try:
         with ExitStack() as stack:
             file = stack.enter_context(filesystem.open(path, "rb"))

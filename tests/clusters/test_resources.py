@@ -80,7 +80,7 @@ def test_the_limits_of_the_control_groups_above_count(tmp_path, membership, file
         ({}, Workers(4, 8, 16)),
         ({"workers": 2}, Workers(2, 16, 32)),
         ({"threads": 2}, Workers(1, 2, 64)),
-        ({"memory": "5B"}, Workers(4, 8, 5)),
+        ({"memory": "5GB"}, Workers(4, 8, 5 * 10**9)),
     ],
 )
 def test_a_machine_is_shared_out(flags, expected):
@@ -101,6 +101,8 @@ def test_a_pool_has_all_the_cores_and_the_least_memory_for_each():
         ("--scheduler tls://127.0.0.1:1", "distributed.comm.tls"),
         ("--scheduler-file notes.txt", "notes.txt is not a scheduler file"),
         ("--dashboard localhost", "PORT"),
+        ("--performance-report notes.txt", "would replace notes.txt"),
+        ("--memory 4", "--memory 4 is not a size"),
         ("--performance-report notes.txt/report.html", "notes.txt/report.html cannot be written"),
     ],
 )

@@ -1,5 +1,6 @@
 """Everyday slips that would give a wrong result in silence, or a needless refusal."""
 
+import shutil
 from contextlib import closing
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import knndist
 from knndist.cluster.runner import Runner
+from knndist.pipeline.reporting.report import write_report
 from knndist.pipeline.studies.diagnose import diagnose_data
 
 
@@ -153,3 +155,70 @@ def test_a_diagnosis_allows_for_members_in_the_test_set_that_it_does_not_read(ru
     job = knndist.Job(train="train.csv", test="test.csv", out="run", input={"classes": {"p": "p."}})
     with closing(Runner()) as runner:
         assert diagnose_data(job, runner)["input"].keys() & {"train", "test"} == {"train"}
+
+
+def test_groups_that_were_named_at_ingest_are_left_out(run, table, cli):
+    twins = table.assign(patient=[f"p{at}" for at in range(120)]).loc[[*range(120)] * 2]
+    twins.to_csv("train.csv", index=False)
+    table.to_csv("new.csv", index=False)
+    cli("ingest", "train.csv", "train.zarr", "--set", "search.exclude=patient")
+    errors = run(search={"k": 1, "exclude": "patient"})["errors"]
+    assert errors > 50
+    assert run("train.zarr", out="alone")["errors"] == errors
+    assert run("train.zarr", test="train.csv", out="beside")["errors"] == errors
+    assert run("train.zarr", test="new.csv", out="new")["errors"] == 0
+
+
+@pytest.mark.parametrize("key", ["features.scale=standard", "input.classes={r='p'}", "search.k=3"])
+def test_ingest_refuses_a_key_that_it_would_drop(run, table, cli, key):
+    table.to_csv("train.csv")
+    said = cli("ingest", "train.csv", "train.zarr", "--set", key, status=2).stderr
+    assert f"{key.partition('=')[0]} is no part of a store" in said
+
+
+def test_keys_that_would_do_nothing_are_refused(run, table):
+    table.to_csv("train.csv")
+    with pytest.raises(knndist.InputError, match=r"text\.min_count is for text"):
+        run(text={"min_count": 2})
+    with pytest.raises(knndist.InputError, match="is for a test set"):
+        knndist.Job.checked({"train": "a.csv", "out": "run", "input": {"test_labels": "b.txt"}})
+
+
+def test_a_copied_run_is_a_run_of_its_own(run, table, tmp_path):
+    table.to_csv("train.csv")
+    run(search={"k": 3})
+    before = (tmp_path / "run/metrics.json").read_bytes()
+    shutil.copytree("run", "copy")
+    again = knndist.run(knndist.Job.from_file("copy/job.toml", ["search.k=1"]))
+    assert (again.out, again["k"], again["chunks_searched"]) == ("copy", 1, 0)
+    assert (tmp_path / "run/metrics.json").read_bytes() == before
+
+
+def test_a_header_of_years_is_not_taken_for_a_row(run):
+    rows = np.random.default_rng(0).random((40, 5)) * [1, 5000, 1, 1, 1]
+    pd.DataFrame(rows.round(), columns=range(2019, 2024)).to_csv("train.csv", index=False)
+    with pytest.raises(knndist.InputError, match="could be a header or a row"):
+        run(input={"label": "last"})
+
+
+def test_a_no_break_space_is_a_space(run, table):
+    table.assign(city=["New York", "New\xa0York", "Rome"] * 40).to_csv("train.csv")
+    table.assign(city=["New York", "New York", "Rome"] * 40).to_csv("clean.csv")
+    run(), run("clean.csv", out="clean")
+    assert pd.read_csv("run/predictions.csv").equals(pd.read_csv("clean/predictions.csv"))
+
+
+def test_a_pipe_is_refused(cli):
+    said = cli("classify", "/dev/stdin", "--out", "run", input="x,label\n1,a\n", status=2).stderr
+    assert "is a pipe" in said
+
+
+def test_a_diagnosis_names_a_column_that_swamps_the_rest_and_the_report_its_scaling(run, table):
+    table.assign(income=np.random.default_rng(1).normal(3e4, 1e4, 120)).to_csv("train.csv")
+    with closing(Runner()) as runner:
+        advice = diagnose_data(knndist.Job(train="train.csv", out="run"), runner)["advice"]
+    assert any("'income' has 100% of the variance" in sentence for sentence in advice)
+    run()
+    assert "another" not in write_report("run", None)
+    run(features={"scale": "standard"}, overwrite=True)
+    assert "diagnose.json was made with another features.scale" in write_report("run", None)

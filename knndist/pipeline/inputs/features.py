@@ -81,6 +81,11 @@ def _refuse_conflicts(job: Job, train: Dataset, test: Dataset | None) -> None:
         )
     if text and metric in _LEARNT:
         raise InputError(f"{metric} is for tables, but {train.name} holds text. Use cosine.")
+    if not text and (idle := job.text.model_dump(exclude_defaults=True)):
+        raise InputError(
+            f"text.{next(iter(idle))} is for text, but {train.name} was read as a table. "
+            "Name its text column in input.text, or drop the key."
+        )
     if settings.probabilities and metric != "optimal":
         raise InputError(
             f'features.probabilities is for metric = "optimal", not {metric}. Drop one of them.'

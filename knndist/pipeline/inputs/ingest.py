@@ -90,8 +90,6 @@ def _recipe(request: Request, *, labelled: bool) -> str:
             files.stamp(*filter(trees.is_zarr, sources.matches(request.source))),  # their labels
             job.input.model_dump(exclude={"classes", "train_labels", "test_labels"}),
             _choice(request, labelled=labelled).roles,
-            job.text.model_dump(),
-            job.text.vocabulary and source_stamp(job.text.vocabulary),
             like and like.model_dump(),
         ]
     )

@@ -7,7 +7,7 @@ from typing import Any
 from knndist.cluster.runner import Runner
 from knndist.errors import InputError, redacted
 from knndist.graphs.neighbours import Side
-from knndist.job import Job
+from knndist.job import Input, Job
 from knndist.methods.neighbours.search import Question
 from knndist.pipeline.inputs import ingest
 from knndist.pipeline.inputs.features import Features, default_metric, prepare_features
@@ -20,6 +20,11 @@ from knndist.storage.datasets import Dataset
 from knndist.storage.run_folder import OUTPUTS
 
 MOST_AUTO_K = 20
+
+_FOR_INGEST = {
+    "input": set(Input.model_fields) - {"classes"},
+    "search": {"exclude"},
+}
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,7 @@ def read_inputs(job: Job, work: str, runner: Runner, *, training_only: bool = Fa
         if job.test:
             asked = request_for(job.test, job, runner, like=train)
             test = ingest.dataset(asked, f"{work}/test.zarr", job.input.test_labels)
+        job = _with_stored_groups(job, train, test)
         files.remove(f"{work}/labels.zarr")
         labels = read_labels(job, train, test, f"{work}/labels.zarr")
         if labels.classes and not is_partial:  # a member may be in the test set alone
@@ -101,8 +107,23 @@ def read_inputs(job: Job, work: str, runner: Runner, *, training_only: bool = Fa
     return Inputs(job, train, test, labels, features, k)
 
 
+def _with_stored_groups(job: Job, train: Dataset, test: Dataset | None) -> Job:
+    """Groups that were named at ingest are left out unasked, or the scores would leak."""
+    group = train.schema.roles.get("group")
+    applies = test is None or job.is_tuned or "group" in test.columns
+    if job.search.exclude is not None or group is None or not applies:
+        return job
+    return job.model_copy(update={"search": job.search.model_copy(update={"exclude": group})})
+
+
 def ingest_source(job: Job, runner: Runner) -> dict[str, Any]:
     """Write `job.train` to the store `job.out`, and say how it was understood."""
+    for section, keys in job.model_dump(exclude_defaults=True, exclude=_FOR_INGEST).items():
+        if isinstance(keys, dict) and keys:
+            raise InputError(
+                f"{section}.{next(iter(keys))} is no part of a store, which holds rows as they "
+                "were read. Give it to classify or search instead."
+            )
     with runner.observer.stage("read"):
         written = ingest.ingest(
             request_for(job.train, job, runner), job.out, job.input.train_labels

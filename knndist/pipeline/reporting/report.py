@@ -23,6 +23,7 @@ from knndist.storage.run_folder import JOB, METRICS, REPORT, RunFolder
 Facts = dict[str, Any]
 
 _STUDIES = {COMPARISON: "compare", DIAGNOSIS: "diagnose"}
+_SETTINGS = ("search.metric", "features.scale", "text.weighting", "[projection]")
 _PACKAGES = ("knndist", "numpy", "dask", "zarr", "numba", "matplotlib")
 _MOST_DISTANCES = 1 << 20
 
@@ -72,6 +73,11 @@ def _content(run: RunFolder, features: tuple[str, str] | None) -> Content:
                 f"{name} is left out: it is stale, as its {change} is not that of {first}. "
                 f"Run knndist {_STUDIES[name]} again."
             )
+        elif change := _difference(_settings(run, results[first]), _settings(run, results[name])):
+            notices.append(
+                f"{name} was made with another {change} than {first}, so their figures differ. "
+                f"Run knndist {_STUDIES[name]} again to bring them in line."
+            )
     metrics = results.get(METRICS)
     has_voted = metrics is not None and "task" in metrics
     return Content(
@@ -99,9 +105,18 @@ def _read(url: str) -> Facts:
     return facts
 
 
+def _sources(run: RunFolder, result: Facts) -> Facts:
+    sources: Facts = result.get("sources") or run.recall("search")
+    return sources
+
+
+def _settings(run: RunFolder, result: Facts) -> Facts:
+    return {key: value for key, value in _sources(run, result).items() if key in _SETTINGS}
+
+
 def _subject(run: RunFolder, result: Facts) -> Facts:
     """What a result is about, by the names that a notice uses. A diagnosis reads no test set."""
-    sources, train = result.get("sources") or run.recall("search"), result["input"]["train"]
+    sources, train = _sources(run, result), result["input"]["train"]
     subject = {
         "training set": sources["the training set"],
         "label": train["roles"].get("label"),

@@ -10,7 +10,7 @@ from knndist.pipeline.studies.study import Result
 CLEAR, BLURRED = 0.5, 0.75
 """Ratios of the nearest to the typical distance: the unit cube's near 20 and 70 dimensions."""
 
-MANY_DUPLICATES = 0.1
+MANY_DUPLICATES, DOMINANT = 0.1, 0.9
 FEW_COLUMNS = 64
 """Up to here a search is so quick that a projection has little to save."""
 
@@ -19,7 +19,7 @@ FAITHFUL = 0.8
 
 
 def advice(findings: Result) -> list[str]:
-    topics = (_on_distances, _on_errors, _on_projection, _on_containment)
+    topics = (_on_distances, _on_scale, _on_errors, _on_projection, _on_containment)
     return [sentence for topic in topics for sentence in topic(findings)]
 
 
@@ -42,6 +42,14 @@ def _on_distances(findings: Result) -> Iterator[str]:
         yield (
             f"{curse['duplicates']:.0%} of the rows have a twin at distance 0, which lowers that "
             "figure, and flatters leave-one-out if the twins are copies."
+        )
+
+
+def _on_scale(findings: Result) -> Iterator[str]:
+    if (column := findings["dominant_column"]) and column["share"] >= DOMINANT:
+        yield (
+            f"Column {column['name']!r} has {column['share']:.0%} of the variance, so the others "
+            'hardly count. If that comes from its unit, set features.scale = "standard".'
         )
 
 

@@ -78,7 +78,7 @@ class Study:
         result = {
             "format": FORMAT,
             **findings,
-            "sources": reuse.of_sets(inputs),
+            "sources": reuse.of_features(inputs) | {"search.metric": inputs.job.search.metric},
             "label": inputs.train.schema.roles.get("label"),
             "positive": inputs.job.vote.positive,
             "input": inputs.summary(),
