@@ -19,6 +19,8 @@ from knndist.cluster.runner import Runner
 from knndist.errors import InputError
 from knndist.estimators.blocks import in_memory, per_block
 from knndist.estimators.parameters import Parameters, space_of
+from knndist.graphs.costs import Costs
+from knndist.graphs.memory import Shape
 from knndist.graphs.neighbours import Side, neighbours
 from knndist.graphs.plan import plan_search
 from knndist.job import Chunks
@@ -27,6 +29,8 @@ from knndist.methods.neighbours.search import Question
 from knndist.pipeline.inputs.arrays import as_rows, columns_of, matched
 from knndist.rows import Array
 from knndist.storage.arrays import is_zarr_array
+
+_BRIEF_SECONDS = 0.015
 
 
 class Searcher(BaseEstimator):  # type: ignore[misc]
@@ -109,11 +113,14 @@ class Searcher(BaseEstimator):  # type: ignore[misc]
         question = Question(
             asked.n_neighbors, self._space.metric, asked.ties, leave_one_out=rows is None
         )
-        runner, options = Runner(), {}
+        runner, options = Runner(), dict[str, Any]()
         workers = runner.workers
         if runner.client is None:
-            workers = replace(workers, threads=_threads(asked.n_jobs, workers.threads))
-            options = {"num_workers": workers.threads}
+            threads = (
+                1 if _is_brief(test, train, question.k) else _threads(asked.n_jobs, workers.threads)
+            )
+            workers = replace(workers, threads=threads)
+            options = {"num_workers": threads} if threads > 1 else {"scheduler": "sync"}
         plan = plan_search(test.rows, train.rows, question.k, workers, Chunks())
         found = neighbours(test, train, question, plan)
         return found if isinstance(test.rows, DaskArray) else found.compute(**options)
@@ -123,6 +130,13 @@ class Searcher(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = tags.input_tags.positive_only = self._is_precomputed
         return tags
+
+
+def _is_brief(test: Side, train: Side, k: int) -> bool:
+    """Threads would spend such a search handing each other the interpreter's lock."""
+    if not all(isinstance(side.rows, np.ndarray) for side in (test, train)):
+        return False
+    return Costs.guessed(Shape.of(train.rows)).seconds(len(test), len(train), k) < _BRIEF_SECONDS
 
 
 def _threads(n_jobs: int | None, cores: int) -> int:
