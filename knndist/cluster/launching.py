@@ -85,7 +85,7 @@ class Launcher:
         chosen = settings.WORKING | settings.profiling(bool(self.resources.performance_report))
         if self.workers.count == 1 and not self._slurm:
             return enter(clients.local_client(self.workers, page, chosen)), None
-        chosen |= settings.throw_away_tls()
+        chosen |= settings.throw_away_tls() | ({} if self._slurm else settings.ON_ONE_MACHINE)
         host = slurm.scheduler_host() if self._slurm else LOOPBACK
         client = enter(clients.listening_client(host, page, chosen))
         order = Order(_scheduler_of(client).address, chosen)

@@ -18,6 +18,11 @@ WORKING: Settings = {
     "distributed.worker.http.routes": [],
 }
 
+ON_ONE_MACHINE: Settings = {
+    # The first worker to join is given every task, and the others would idle for a second.
+    "distributed.scheduler.work-stealing-interval": "50ms",
+}
+
 
 def profiling(wanted: bool) -> Settings:
     """Its sampling takes the interpreter's lock a hundred times a second."""
