@@ -10,7 +10,7 @@ from knndist.methods.neighbours.nearest import NOBODY, Nearest
 from knndist.methods.neighbours.points import Frame, Pairs, Points
 from knndist.rows import Array, spans
 
-_LEAF_ROWS = 48
+_LEAF_ROWS = 96
 _MOST_WIDTH, _FEWEST_QUERIES = 10, 256
 _CELLS = 1 << 17
 
