@@ -17,9 +17,8 @@ from knndist.pipeline.studies.advice import advice
 from knndist.pipeline.studies.bends import containment
 from knndist.pipeline.studies.examples import Streamed
 from knndist.pipeline.studies.probes import Probe
-from knndist.pipeline.studies.study import DIAGNOSIS, Result, Study, studying
+from knndist.pipeline.studies.study import DIAGNOSIS, Result, studying
 from knndist.pipeline.warm_up import compile_kernels
-from knndist.rows import Array, is_sparse, load
 
 SAMPLE_ROWS = (256, 5000)
 """The least and the most. Between them, as many as have SAMPLE_CELLS."""
@@ -54,7 +53,7 @@ def diagnose_data(job: Job, runner: Runner) -> Result:
             "sample": len(numbers),
             "metric": inputs.job.search.metric,
             "curse": curse,
-            "dominant_column": _dominant_column(inputs, study, numbers),
+            "dominant_column": Probe(inputs, study, numbers).dominant_column(),
             "projection": projection,
             "containment": bends,
             "non_monotonic": flagged,
@@ -68,21 +67,6 @@ def _check_every_row(inputs: Inputs, runner: Runner) -> None:
     if inputs.train.features.dtype.kind == "f" and inputs.train.rows > SAMPLE_ROWS[0]:
         everyone = np.broadcast_to(np.int8(0), inputs.train.rows)
         Streamed(checked(inputs.train), everyone, None, runner).total(lambda *_: 0)
-
-
-def _dominant_column(inputs: Inputs, study: Study, numbers: Array) -> Result | None:
-    """The number column with the most variance and its share, if scaling would change that."""
-    train, settings = inputs.train, inputs.features.depends_on
-    if settings.get("features.scale") != "none" or is_sparse(train.features):
-        return None
-    sample = load(study.sample("spread", train.features, numbers, train.stamp))
-    with np.errstate(all="ignore"):
-        variances = np.nan_to_num(np.ma.masked_invalid(sample).var(axis=0, dtype=float).filled(0))
-    variances[list(train.schema.categories)] = 0
-    if np.count_nonzero(variances) < 2:
-        return None
-    at = int(variances.argmax())
-    return {"name": train.feature_names[at], "share": float(1 / (variances / variances[at]).sum())}
 
 
 def _with_distances(inputs: Inputs, plain: Inputs) -> Inputs:

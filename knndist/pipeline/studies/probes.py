@@ -24,7 +24,7 @@ from knndist.pipeline.inputs.reading import Inputs
 from knndist.pipeline.inputs.sampling import drawn
 from knndist.pipeline.studies.study import Result, Study
 from knndist.pipeline.voting import contest_of
-from knndist.rows import Array, LazyRows, gather
+from knndist.rows import Array, LazyRows, gather, is_sparse, load
 
 PAIRED_ROWS = 512
 """Every pair among so many rows gives the typical distance."""
@@ -60,6 +60,21 @@ class Probe:
             "k": k,
             "error_rate": error_rate,
         }
+
+    def dominant_column(self) -> Result | None:
+        """The number column with the most variance and its share, if scaling would change that."""
+        train, settings = self.inputs.train, self.inputs.features.depends_on
+        if settings.get("features.scale") != "none" or is_sparse(train.features):
+            return None
+        sample = np.ma.masked_invalid(load(self._rows("probe", train.features, self.numbers)))
+        with np.errstate(all="ignore"):
+            variances = np.nan_to_num(sample.var(axis=0, dtype=float).filled(0))
+        variances[list(train.schema.categories)] = 0
+        if np.count_nonzero(variances) < 2:
+            return None
+        at = int(variances.argmax())
+        share = float(1 / (variances / variances[at]).sum())
+        return {"name": train.feature_names[at], "share": share}
 
     def projection(self) -> Result:
         """The inputs must have a metric that a projection keeps."""
