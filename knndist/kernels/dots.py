@@ -7,7 +7,7 @@ PANEL of training rows, and returns where the products are, as [query, row].
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core import cgutils
 
 from knndist.kernels.jit import cpu_features
@@ -67,8 +67,7 @@ class Int8Vnni(NamedTuple):
 
 def add_quads(builder: ir.IRBuilder, sums: Value, unsigned: Value, signed: Value) -> Value:
     """Each 32-bit lane gains the products of its four bytes."""
-    declared = I8 if binding.llvm_version_info[0] >= 22 else I32
-    codes = (recast(builder, side, declared) for side in (unsigned, signed))
+    codes = (recast(builder, side, I8) for side in (unsigned, signed))
     return call(builder, "llvm.x86.avx512.vpdpbusd.512", sums.type, sums, *codes)
 
 

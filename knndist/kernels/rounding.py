@@ -117,10 +117,8 @@ def _round(
         whole = builder.fptosi(builder.fadd(levels, raised), ir.VectorType(I32, WIDE))
         (codes + at).store(builder.trunc(whole, ir.VectorType(I8, WIDE)))
         rest = multiply_add(builder, levels, back, values)
-        norm, lost = (
-            multiply_add(builder, levels, levels, norm),
-            multiply_add(builder, rest, rest, lost),
-        )
+        norm = multiply_add(builder, levels, levels, norm)
+        lost = multiply_add(builder, rest, rest, lost)
         return [norm, lost, builder.fadd(total, levels)]
 
     norm, lost, total = (
@@ -159,12 +157,8 @@ def quantise(placed: Array, coding: Coding, raised: int, packed: Array, facts: A
                 squares, rest, low, high = _round(
                     values, np.float32(facts[0, at]), np.float32(raised), codes[segment, lane]
                 )
-                norm, lost, low, high = (
-                    norm + squares,
-                    lost + rest,
-                    -most * int(low),
-                    -most * int(high),
-                )
+                norm, lost = norm + squares, lost + rest
+                low, high = -most * int(low), -most * int(high)
                 target[segment, 0, lane] = low & 0xFFFF | high << 16 if in_halves else low + high
             norm *= facts[0, at] ** 2
             facts[1, at], facts[2, at] = norm if norm < WILD else np.nan, lost
