@@ -94,8 +94,11 @@ class Input(Section, frozen=True):
     """Features that would otherwise be refused, or taken for the id."""
     categorical: Names = ()
     text: Name | None = None
-    features: Name | None = None
-    """In AnnData or an .npz: the array to use in place of X."""
+    features: Names = ()
+    """The only feature columns of a table, or the one array to use in place of X."""
+    missing_chunks: Literal["refuse", "fill"] = "refuse"
+    """What to do with a Zarr store in which whole rows were never written."""
+    encoding: str | None = None
     header: bool | None = None
     separator: (
         Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_as_tab)] | None
@@ -104,6 +107,11 @@ class Input(Section, frozen=True):
     classes: dict[str, Names] = {}
     train_labels: Location | None = None
     test_labels: Location | None = None
+
+    @property
+    def feature_array(self) -> str | None:
+        """The array that `features` names, for a source that holds arrays."""
+        return self.features[0] if len(self.features) == 1 else None
 
 
 class Text(Section, frozen=True):

@@ -101,7 +101,7 @@ def ingest(**flags: Any) -> None:
 
     with session(flags) as (job, runner, show):
         from knndist.cli.summary import ingest_summary
-        from knndist.pipeline.inputs.reading import ingest_source
+        from knndist.pipeline.inputs.job_sources import ingest_source
 
         show(ingest_source(job, runner), ingest_summary)
 

@@ -14,7 +14,8 @@ from knndist.job import Job
 from knndist.methods.neighbours import kernels
 from knndist.pipeline import reuse
 from knndist.pipeline.choosing import choice_of
-from knndist.pipeline.inputs.reading import Inputs, check_paths, read_inputs
+from knndist.pipeline.inputs.job_sources import check_paths
+from knndist.pipeline.inputs.reading import Inputs, read_inputs
 from knndist.pipeline.plans.planning import plan_of
 from knndist.pipeline.projecting import projected, projector_of
 from knndist.pipeline.searching import Search, Searched
@@ -62,7 +63,7 @@ class _Run:
     def whole(self, job: Job, sources: list[str]) -> dict[str, Any]:
         started, folder, runner = time.perf_counter(), self.folder, self.runner
         stage = runner.observer.stage
-        inputs = read_inputs(job, folder.work, runner)
+        inputs = read_inputs(job, folder.work, runner, overwrite=self.overwrite)
         features = reuse.of_features(inputs)
         fingerprint = reuse.of_search(inputs, features)
         store = reuse.reusable(folder, fingerprint, inputs.k, overwrite=self.overwrite)

@@ -46,7 +46,7 @@ def columns_named(asked: Iterable[str], names: Sequence[str]) -> set[str]:
 def _afresh(sheet: Sheet, names: list[str], request: Request) -> Schema:
     settings, testing = request.job.input, request.like is not None
 
-    if settings.features is not None and not testing:
+    if settings.features and not testing:
         raise InputError(
             f"input.features picks an array, but {sheet.url} is a table. "
             "Remove it, and name the columns to leave out in input.ignore."

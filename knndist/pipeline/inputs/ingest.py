@@ -50,7 +50,9 @@ def ingest(request: Request, store: str, labels: str | None = None) -> Dataset:
         return _stored(request, store)
 
 
-def dataset(request: Request, scratch: str, labels: str | None = None) -> Dataset:
+def dataset(
+    request: Request, scratch: str, labels: str | None = None, *, overwrite: bool = False
+) -> Dataset:
     """A Zarr source where it lies; any other by way of `scratch`, which a rerun uses again."""
     _refuse_wrong_paths(request.source, labels)
     labelled = labels is not None
@@ -61,7 +63,7 @@ def dataset(request: Request, scratch: str, labels: str | None = None) -> Datase
         _refuse_idle_label(found.schema, request)
     else:
         url, recipe = files.absolute(scratch), _recipe(request, labelled=labelled)
-        if finished_facts(url).get("recipe") != recipe or not is_untouched(url):
+        if overwrite or finished_facts(url).get("recipe") != recipe or not is_untouched(url):
             _write(request, scratch, None, labelled=labelled, recipe=recipe)
         found = _stored(request, scratch)
     if labels is None:
@@ -114,7 +116,7 @@ def _write(
             column = _label_column(labels, writer.rows)
             check_length(request.source, writer.rows, "label", column)
             writer.append_columns({"label": column})
-        writer.finish(schema, recipe=recipe, features=request.job.input.features)
+        writer.finish(schema, recipe=recipe, features=request.job.input.feature_array)
 
 
 def _pour(batches: Pieces, writer: DatasetWriter, name: str, skip: Role | None) -> Schema:
@@ -185,7 +187,7 @@ def _choice(request: Request, *, labelled: bool) -> Choice:
     roles = asked_roles(request.job)
     if labelled:
         roles.pop("label", None)
-    return Choice(request.job.input.features, roles, optional=request.like is not None)
+    return Choice(request.job.input.feature_array, roles, optional=request.like is not None)
 
 
 def _refuse_column_settings(found: Dataset, request: Request) -> None:

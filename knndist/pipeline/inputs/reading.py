@@ -1,30 +1,22 @@
 """A job's inputs, read and checked, with the settings that depend on them filled in."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from knndist.cluster.runner import Runner
-from knndist.errors import InputError, redacted
+from knndist.errors import InputError
 from knndist.graphs.neighbours import Side
-from knndist.job import Input, Job
+from knndist.job import Job
 from knndist.methods.neighbours.search import Question
 from knndist.pipeline.inputs import ingest
 from knndist.pipeline.inputs.features import Features, default_metric, prepare_features
+from knndist.pipeline.inputs.job_sources import describe_dataset, request_for
 from knndist.pipeline.inputs.labels import Labels, check_members, read_labels
-from knndist.readers import sources
-from knndist.readers.batch import Request
 from knndist.rows import LazyRows
 from knndist.storage import files
 from knndist.storage.datasets import Dataset
-from knndist.storage.run_folder import OUTPUTS
 
 MOST_AUTO_K = 20
-
-_FOR_INGEST = {
-    "input": set(Input.model_fields) - {"classes"},
-    "search": {"exclude"},
-}
 
 
 @dataclass(frozen=True)
@@ -68,34 +60,31 @@ class Inputs:
     def summary(self) -> dict[str, Any]:
         """How the input was understood."""
         sets = {"train": self.train, "test": self.test}
-        return {name: _described(dataset) for name, dataset in sets.items() if dataset} | {
+        return {name: describe_dataset(dataset) for name, dataset in sets.items() if dataset} | {
             "unlabelled_training_rows": self.train.rows - self.labels.usable,
             **self.features.summary,
         }
 
 
-def check_paths(job: Job) -> None:
-    """Before the run's folder is made: refuses a missing input, or one that the run would spoil."""
-    for source in filter(None, (job.train, job.test)):
-        sources.matches(source)
-        if files.is_within(job.out, source):
-            raise InputError(f"{job.out} lies within the input {source}. Give another --out.")
-        if any(files.is_within(source, f"{job.out}/{name}") for name in OUTPUTS):
-            raise InputError(f"the run would replace its own input, {source}. Give another --out.")
-
-
-def read_inputs(job: Job, work: str, runner: Runner, *, training_only: bool = False) -> Inputs:
+def read_inputs(
+    job: Job, work: str, runner: Runner, *, training_only: bool = False, overwrite: bool = False
+) -> Inputs:
     """What is not Zarr yet is ingested into `work`, and kept there for a rerun."""
     with runner.observer.stage("read"):
         train = ingest.dataset(
-            request_for(job.train, job, runner), f"{work}/train.zarr", job.input.train_labels
+            request_for(job.train, job, runner),
+            f"{work}/train.zarr",
+            job.input.train_labels,
+            overwrite=overwrite,
         )
         test, is_partial = None, training_only and job.test is not None
         if is_partial:
             job = job.model_copy(update={"test": None})
         if job.test:
             asked = request_for(job.test, job, runner, like=train)
-            test = ingest.dataset(asked, f"{work}/test.zarr", job.input.test_labels)
+            test = ingest.dataset(
+                asked, f"{work}/test.zarr", job.input.test_labels, overwrite=overwrite
+            )
         job = _with_stored_groups(job, train, test)
         files.remove(f"{work}/labels.zarr")
         labels = read_labels(job, train, test, f"{work}/labels.zarr")
@@ -114,27 +103,6 @@ def _with_stored_groups(job: Job, train: Dataset, test: Dataset | None) -> Job:
     if job.search.exclude is not None or group is None or not applies:
         return job
     return job.model_copy(update={"search": job.search.model_copy(update={"exclude": group})})
-
-
-def ingest_source(job: Job, runner: Runner) -> dict[str, Any]:
-    """Write `job.train` to the store `job.out`, and say how it was understood."""
-    for section, keys in job.model_dump(exclude_defaults=True, exclude=_FOR_INGEST).items():
-        if isinstance(keys, dict) and keys:
-            raise InputError(
-                f"{section}.{next(iter(keys))} is no part of a store, which holds rows as they "
-                "were read. Give it to classify or search instead."
-            )
-    with runner.observer.stage("read"):
-        written = ingest.ingest(
-            request_for(job.train, job, runner), job.out, job.input.train_labels
-        )
-    return _described(written)
-
-
-def request_for(source: str, job: Job, runner: Runner, like: Dataset | None = None) -> Request:
-    return Request(
-        source, job, like.schema if like else None, partial(runner.map_in_processes, "parse")
-    )
 
 
 def filled_in(job: Job, train: Dataset, labels: Labels) -> Job:
@@ -167,18 +135,3 @@ def neighbours_needed(job: Job, train: Dataset, labels: Labels) -> int:
         rows += f", of which {left_out:,} {'are' if left_out > 1 else 'is'} left out for a query"
     way = f"Use -k {most} or less." if most > 0 else "Give more rows."
     raise InputError(f"k = {k}, but {train.name} has only {rows}. {way}")
-
-
-def _described(dataset: Dataset) -> dict[str, Any]:
-    schema = dataset.schema
-    kinds = {"word" if schema.kind == "words" else "number": dataset.width - len(schema.categories)}
-    kinds["category"] = len(schema.categories)
-    return {
-        "source": redacted(dataset.name),
-        "rows": dataset.rows,
-        "columns": {kind: count for kind, count in kinds.items() if count},
-        "roles": schema.roles,
-        "ignored": list(schema.ignored),
-        "cells_filled": schema.gaps,
-        "notes": list(schema.notes),
-    }

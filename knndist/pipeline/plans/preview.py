@@ -8,8 +8,9 @@ from knndist.job import Job, Vote
 from knndist.methods.features.encoded import rows_in
 from knndist.pipeline.inputs import ingest
 from knndist.pipeline.inputs.features import prepare_features
+from knndist.pipeline.inputs.job_sources import request_for
 from knndist.pipeline.inputs.labels import Labels, read_labels
-from knndist.pipeline.inputs.reading import Inputs, filled_in, neighbours_needed, request_for
+from knndist.pipeline.inputs.reading import Inputs, filled_in, neighbours_needed
 from knndist.readers import sources
 from knndist.rows import Block, LazyRows, Mapped, stacked
 from knndist.schema import Role, asked_roles
@@ -72,7 +73,7 @@ def _opened(
     if not labels and trees.is_zarr(place := sources.resolved(source)):
         node = trees.open_zarr(files.absolute(place), source)
         assert node is not None
-        choice = Choice(job.input.features, asked_roles(job), optional=like is not None)
+        choice = Choice(job.input.feature_array, asked_roles(job), optional=like is not None)
         return as_dataset(node, source, choice)
     return ingest.dataset(request_for(source, job, runner, like), scratch, labels)
 

@@ -62,7 +62,7 @@ class Sample:
         kept = np.random.default_rng(job.search.seed).permutation(labelled)[:MOST_ROWS]
         return cls(
             source=redacted(files.absolute(job.train)),
-            array=job.input.features,
+            array=job.input.feature_array,
             stamp=train.stamp,
             total=train.rows,
             seed=job.search.seed,

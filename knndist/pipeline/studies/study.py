@@ -13,7 +13,8 @@ from knndist.cluster.runner import Runner
 from knndist.job import Job
 from knndist.pipeline import reuse
 from knndist.pipeline.inputs.features import prepare_features
-from knndist.pipeline.inputs.reading import Inputs, check_paths, read_inputs
+from knndist.pipeline.inputs.job_sources import check_paths
+from knndist.pipeline.inputs.reading import Inputs, read_inputs
 from knndist.pipeline.inputs.sampling import sampled
 from knndist.pipeline.projecting import PROJECTABLE
 from knndist.rows import Array, LazyRows
