@@ -1,6 +1,7 @@
 """The job file as typed, validated settings: all that changes the answer."""
 
 import difflib
+import io
 import os
 import re
 import tomllib
@@ -11,6 +12,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 import tomli_w
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     Field,
@@ -49,6 +51,15 @@ def _as_tab(value: object) -> object:
 
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str | int) else value
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        # This also refuses codecs such as base64, which do not turn bytes into text.
+        io.TextIOWrapper(io.BytesIO(), encoding=name)
+    except (LookupError, ValueError):
+        raise ValueError('it should name a text encoding, such as "utf-8" or "cp1252"') from None
+    return name
 
 
 def _either(choices: str) -> WrapValidator:
@@ -98,7 +109,9 @@ class Input(Section, frozen=True):
     """The only feature columns of a table, or the one array to use in place of X."""
     missing_chunks: Literal["refuse", "fill"] = "refuse"
     """What to do with a Zarr store in which whole rows were never written."""
-    encoding: str | None = None
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    """Whether the day or the month comes first, in dates that could be read both ways."""
     header: bool | None = None
     separator: (
         Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_as_tab)] | None
@@ -121,7 +134,7 @@ class Text(Section, frozen=True):
 
 
 class Features(Section, frozen=True):
-    scale: Literal["none", "standard", "range"] = "none"
+    scale: Literal["auto", "none", "standard", "range"] = "auto"
     probabilities: bool = False
     """For the optimal metric: the features are class probabilities already."""
 

@@ -112,6 +112,8 @@ def filled_in(job: Job, train: Dataset, labels: Labels) -> Job:
         "ties": job.search.ties or ("first" if job.command == "search" else "shuffled"),
     }
     filled: dict[str, Any] = {"search": job.search.model_copy(update=search)}
+    if job.features.scale == "auto":
+        filled["features"] = job.features.model_copy(update={"scale": "none"})
     if labels.classes and labels.classes.positive is not None:
         positive = labels.classes.names[labels.classes.positive]
         filled["vote"] = job.vote.model_copy(update={"positive": positive})
