@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.core import cgutils
 
 from knndist.kernels.jit import cpu_features
+from knndist.kernels.numba_internals import cgutils
 from knndist.kernels.vectors import I8, I16, I32, I64, WIDE, Memory, Value, call, pinned, recast
 
 GROUP, PANEL = 6, 64

@@ -10,8 +10,9 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 import platformdirs
-from llvmlite import binding
 from numba.core import event
+
+from knndist.kernels.numba_internals import NO_REFCOUNTS, cache_in, get_host_cpu_features
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -21,35 +22,28 @@ log = logging.getLogger(__name__)
 
 @cache
 def cpu_features() -> frozenset[str]:
-    """What the compiler may use here; NUMBA_CPU_NAME=generic or NUMBA_CPU_FEATURES narrows it."""
+    """Return the CPU features that Numba compiles for, after its environment variables."""
     flags = numba.config.CPU_FEATURES
     if flags is None:
-        flags = binding.get_host_cpu_features().flatten()
+        flags = get_host_cpu_features()
     return frozenset(flag[1:] for flag in flags.split(",") if flag.startswith("+"))
 
 
 @cache
 def cache_folder() -> Path:
-    """A folder for this source on this CPU.
+    """Return the folder that holds the kernels compiled from this source for this CPU.
 
-    Numba's own cache misses an edited callee in another file, and unlike CPUs that share a home
-    folder would race for its file names.
+    Its name covers every file of the package, because a kernel inlines code from other files.
     """
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    build = repr((sources, __file__, sorted(cpu_features()), numba.__version__))
+    build = repr((sources, sorted(cpu_features()), numba.__version__))
     root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("knndist")
     return Path(root) / hashlib.sha256(build.encode()).hexdigest()[:16]
 
 
 def _compile(function: Callable[P, R], **options: Any) -> Callable[P, R]:
     dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    elsewhere, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
-    try:
-        dispatcher.enable_caching()
-    except RuntimeError:
-        log.debug("nowhere to keep %s: it is compiled in each process", function.__name__)
-    finally:
-        numba.config.CACHE_DIR = elsewhere
+    cache_in(cache_folder, dispatcher)
     return cast("Callable[P, R]", dispatcher)
 
 
@@ -69,7 +63,7 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
 
 
 _helper = partial(
-    numba.njit, error_model="numpy", forceinline=True, no_cpython_wrapper=True, _nrt=False
+    numba.njit, error_model="numpy", forceinline=True, no_cpython_wrapper=True, **NO_REFCOUNTS
 )
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from knndist.kernels.jit import compiled, compiled_in_any_order
+from knndist.kernels.numba_internals import cgutils
 from knndist.kernels.vectors import F32, I8, I64, Memory, emitted
 from knndist.rows import Array
 

@@ -8,10 +8,10 @@ so dense rows skip the zeros of R, and sparse rows skip their own.
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from knndist.kernels.hashing import scrambled
 from knndist.kernels.jit import compiled, inlined
+from knndist.kernels.numba_internals import cgutils
 from knndist.kernels.vectors import I16, I32, I64, Memory, Value, emitted
 from knndist.rows import Array
 

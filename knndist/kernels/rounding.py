@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from knndist.kernels.jit import compiled, compiled_in_any_order
+from knndist.kernels.numba_internals import cgutils
 from knndist.kernels.vectors import (
     F32,
     I8,

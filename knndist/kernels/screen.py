@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from knndist.kernels.dots import GROUP, PANEL
 from knndist.kernels.jit import compiled
+from knndist.kernels.numba_internals import trailing_zeros
 from knndist.kernels.vectors import F32, I64, WIDE, Memory, Value, emitted, joined, multiply_add
 from knndist.rows import Array
 

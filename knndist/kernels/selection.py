@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from knndist.kernels.hashing import scrambled
 from knndist.kernels.jit import compiled, inlined
+from knndist.kernels.numba_internals import cgutils
 from knndist.kernels.vectors import F64, I16, I64, Memory, Value, emitted, splat
 from knndist.rows import Array
 

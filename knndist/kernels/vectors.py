@@ -7,8 +7,9 @@ from typing import Any, TypeAlias, cast
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
+
+from knndist.kernels.numba_internals import cgutils
 
 Value: TypeAlias = Any
 """An LLVM value, or a Python int where a constant index will do."""

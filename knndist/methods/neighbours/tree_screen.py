@@ -61,7 +61,7 @@ class TreeScreen:
 def _placed(points: Points, unit: float) -> Array:
     """A power of two scales exactly, and clipping brings no two values further apart."""
     with np.errstate(over="ignore"):
-        placed: Array = points.rows * (points.weights * unit)[:, None]
+        placed: Array = points.rows * points.weights[:, None] * unit
     return np.clip(placed, -(2.0**500), 2.0**500, out=placed)
 
 

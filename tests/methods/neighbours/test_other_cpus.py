@@ -24,14 +24,19 @@ print(*kernels.available())
 
 
 @pytest.mark.parametrize(
-    ("cpu", "features", "kernels"), [("generic", "", "float"), ("haswell", "+avx2", "avx2 float")]
+    ("settings", "kernels"),
+    [
+        ({"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}, "float"),
+        ({"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}, "avx2 float"),
+        ({"NUMBA_ENABLE_AVX": "0"}, "float"),
+    ],
 )
-def test_another_cpu_gives_the_oracles_bits(tmp_path, cpu, features, kernels):
-    if features and "avx2" not in cpu_features():
+def test_another_cpu_gives_the_oracles_bits(tmp_path, settings, kernels):
+    if "avx2" in kernels and "avx2" not in cpu_features():
         pytest.skip("this CPU has no AVX2")
     rows = np.random.default_rng(0).standard_normal((740, 150), np.float32).clip(0)
     np.save(tmp_path / "rows.npy", rows)
-    narrowed = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
+    narrowed = os.environ | settings
     narrowed.pop("KNNDIST_KERNEL", None)
     command = [sys.executable, "-c", SEARCH]
     assert subprocess.check_output(command, cwd=tmp_path, env=narrowed, text=True) == f"{kernels}\n"

@@ -119,6 +119,14 @@ def test_the_tree_gives_the_oracles_bits(monkeypatch, metric, case, block_rows, 
         assert_same(candidates(train, test, k, metric, block_rows), expected)
 
 
+def test_cosine_of_a_short_row_among_rows_that_barely_differ():
+    rows = np.c_[np.ones(1300), 1e-300 * np.random.default_rng(0).random(1300)]
+    train, test = np.r_[rows[:1000], [[0, 1e-10]]], np.r_[rows[1000:], [[0, 1]]]
+    found = candidates(train, test, 1, "cosine")
+    assert found[["row", "distance"]][-1].tolist() == [(1000, 0.0)]
+    assert_same(found, oracle.neighbours(train, test, 1, "cosine"))
+
+
 def test_narrow_rows_go_to_the_tree():
     rows = np.random.default_rng(0).random((20_300, 2))
     share, name = scored_share(rows[300:], rows[:300], "euclidean")
