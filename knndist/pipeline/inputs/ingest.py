@@ -40,13 +40,18 @@ Pieces = Generator[Batch | Dataset, None, Schema]
 """Consecutive features with their other columns, and then what they all mean."""
 
 
-def ingest(request: Request, store: str, labels: str | None = None) -> Dataset:
+def ingest(
+    request: Request, store: str, labels: str | None = None, *, overwrite: bool = False
+) -> Dataset:
     """Write any source as a store of our own. `labels` is a file with one label for each row."""
     _refuse_wrong_paths(request.source, labels)
     if files.is_within(store, request.source):
         raise InputError(f"{store} lies within its source, {request.source}. Give another place.")
     with sole_writer(store):
-        _write(request, store, labels, labelled=labels is not None)
+        source = files.digest(files.absolute(request.source))
+        if not overwrite and finished_facts(store).get("recipe", source) != source:
+            raise InputError(f"{store} holds other data. Give another place, or add --overwrite.")
+        _write(request, store, labels, labelled=labels is not None, recipe=source)
         return _stored(request, store)
 
 

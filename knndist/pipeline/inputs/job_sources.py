@@ -29,7 +29,7 @@ def check_paths(job: Job) -> None:
             raise InputError(f"the run would replace its own input, {source}. Give another --out.")
 
 
-def ingest_source(job: Job, runner: Runner) -> dict[str, Any]:
+def ingest_source(job: Job, runner: Runner, *, overwrite: bool = False) -> dict[str, Any]:
     """Write `job.train` to the store `job.out`, and say how it was understood."""
     for section, keys in job.model_dump(exclude_defaults=True, exclude=_FOR_INGEST).items():
         if isinstance(keys, dict) and keys:
@@ -39,7 +39,10 @@ def ingest_source(job: Job, runner: Runner) -> dict[str, Any]:
             )
     with runner.observer.stage("read"):
         written = ingest.ingest(
-            request_for(job.train, job, runner), job.out, job.input.train_labels
+            request_for(job.train, job, runner),
+            job.out,
+            job.input.train_labels,
+            overwrite=overwrite,
         )
     return describe_dataset(written)
 
