@@ -1,10 +1,10 @@
 """What the columns of a data set mean. Readers find it out, and stores keep it."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from unicodedata import normalize
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 from knndist.errors import InputError, listing
 
@@ -28,6 +28,12 @@ _USUAL_HEADINGS: dict[Role, tuple[set[str], ...]] = {
 }
 """The headings that give a column its role unasked, the stronger first."""
 
+DateOrder = Literal["dmy", "mdy", "ymd"]
+"""The order of day, month and year in a date such as 01/02/03."""
+
+_OMITTED_WHEN_EMPTY = ("times", "has_vector")
+"""Stores of format 1 lack these fields, and the digest of their schema must not change."""
+
 
 class Schema(BaseModel, frozen=True):
     """Describes X as it was read. Nothing here is learnt, so sets can be ingested apart."""
@@ -44,6 +50,12 @@ class Schema(BaseModel, frozen=True):
 
     categories: dict[int, tuple[str, ...]] = {}
     """For each categorical column of X, the values that its codes 0, 1, … stand for."""
+
+    times: dict[int, DateOrder | None] = {}
+    """The columns of X that hold times, in seconds, each with its date order if it needed one."""
+
+    has_vector: bool = False
+    """Whether features came from a table's column of lists, such as an embedding."""
 
     gaps: int = 0
     """How many cells were empty. X holds NaN for them."""
@@ -67,6 +79,11 @@ class Schema(BaseModel, frozen=True):
 
     notes: tuple[str, ...] = ()
     """What the user should know about the reading, such as a mail that was unreadable."""
+
+    @model_serializer(mode="wrap")
+    def _without_empty_fields(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields = dump(self).items()
+        return {name: value for name, value in fields if value or name not in _OMITTED_WHEN_EMPTY}
 
 
 def asked_roles(job: "Job") -> dict[Role, str]:
