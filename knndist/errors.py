@@ -14,7 +14,11 @@ class InputError(KnndistError, ValueError):
 
 
 class DamageError(InputError):
-    """A chunk that knndist wrote is missing, or fails its checksum. The message starts with it."""
+    """A stored file is missing or fails its checksum. `url` is the file or the store."""
+
+    def __init__(self, message: str, url: str = "") -> None:
+        super().__init__(message)
+        self.url = url
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

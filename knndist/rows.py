@@ -9,9 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, issparse, vstack
 
+from knndist.errors import InputError
+
 Array: TypeAlias = NDArray[Any]
 Block: TypeAlias = Array | csr_array
 """What is read and held at once. Sparse blocks have sorted indices without repeats."""
+
+_EXACT_INTEGERS = 2**53
+"""float64 holds every integer up to this one, and only some beyond it."""
 
 
 class LazyRows(ABC):
@@ -151,3 +156,63 @@ def working_type(*dtypes: np.dtype[Any], sparse: bool = False) -> np.dtype[Any]:
     """The type in which compiled loops take rows of these types."""
     in_bytes = not sparse and all(np.can_cast(dtype, np.uint8) for dtype in dtypes)
     return np.dtype(np.uint8) if in_bytes else exact_float(*dtypes)
+
+
+def can_be_inexact(dtype: np.dtype[Any]) -> bool:
+    """Whether this type has values that float64 cannot hold: 64-bit integers and long doubles."""
+    return (dtype.kind in "iu" and dtype.itemsize == 8) or (
+        dtype.kind == "f" and dtype.itemsize > 8
+    )
+
+
+def inexact(values: Array) -> Array | None:
+    """Flag the values that float64 cannot hold, or return None if there are none.
+
+    These are integers that it would round, and long doubles that would become zero or infinite.
+    The ordinary rounding of a long double to 53 bits is accepted.
+    """
+    if not can_be_inexact(values.dtype) or not values.size:
+        return None
+    is_integer = values.dtype.kind != "f"
+    if is_integer and values.min() >= -_EXACT_INTEGERS and values.max() <= _EXACT_INTEGERS:
+        return None
+    with np.errstate(all="ignore"):
+        rounded = values.astype(np.float64)
+        flags: Array = rounded.astype(values.dtype) != values
+    if is_integer:  # On some CPUs the cast back saturates, which hides rounding at the very top.
+        flags |= rounded >= float(np.iinfo(values.dtype).max)
+    else:
+        was_integer = (np.abs(rounded) > _EXACT_INTEGERS / 2) & (np.abs(rounded) <= 2.0**64)
+        flags &= was_integer | np.isinf(rounded) | (rounded == 0)
+    return flags if flags.any() else None
+
+
+def refuse_inexact(block: Block, source: str, first_row: int = 0, first_column: int = 0) -> None:
+    """Raise InputError if float64 cannot hold a value. Call this before any cast to a float."""
+    flags = inexact(block if isinstance(block, np.ndarray) else block.data)
+    if flags is not None:
+        raise inexact_error(describe_cell(block, flags, source, first_row, first_column))
+
+
+def inexact_error(cell: str) -> InputError:
+    return InputError(
+        f"{cell}, which float64 cannot hold, so distances would be wrong. Subtract an offset from "
+        "the column or rescale it, or accept the rounding by converting it to float64 yourself."
+    )
+
+
+def describe_cell(
+    block: Block, flags: Array, source: str, first_row: int, first_column: int
+) -> str:
+    """Name the first flagged cell and its value. A sparse block has one flag per stored value."""
+    if isinstance(block, np.ndarray):
+        row, column = np.argwhere(flags)[0]
+        value = block[row, column]
+    else:
+        at = np.flatnonzero(flags)[0]
+        row, column = np.searchsorted(block.indptr, at, side="right") - 1, block.indices[at]
+        value = block.data[at]
+    return (
+        f"{source}, row {first_row + row}, column {first_column + column} (counting from 0): "
+        f"the value is {value!s}"
+    )

@@ -3,19 +3,14 @@
 import numpy as np
 
 from knndist.errors import InputError
-from knndist.rows import Block
+from knndist.rows import Block, describe_cell, refuse_inexact
 
 
 def refuse_non_finite(block: Block, source: str, first_row: int, first_column: int = 0) -> None:
+    """Raise InputError for a NaN, an infinity, or a value that float64 cannot hold."""
+    refuse_inexact(block, source, first_row, first_column)
     values = block if isinstance(block, np.ndarray) else block.data
     if values.dtype.kind != "f" or np.isfinite(values).all():
         return
-    if isinstance(block, np.ndarray):
-        row, column = np.argwhere(~np.isfinite(block))[0]
-    else:
-        at = np.flatnonzero(~np.isfinite(values))[0]
-        row, column = np.searchsorted(block.indptr, at, side="right") - 1, block.indices[at]
-    raise InputError(
-        f"{source}, row {first_row + row}, column {first_column + column} (counting from 0): "
-        f"the value is {block[row, column]}, which has no distance. Replace it or drop the row."
-    )
+    cell = describe_cell(block, ~np.isfinite(values), source, first_row, first_column)
+    raise InputError(f"{cell}, which has no distance. Replace it or drop the row.")

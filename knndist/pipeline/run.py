@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 import time
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -38,7 +37,7 @@ def run_job(job: Job, runner: Runner, *, overwrite: bool = False) -> dict[str, A
             try:
                 return _Run(folder, runner, overwrite).whole(job, sources)
             except DamageError as error:
-                part = _own_part(folder, str(error))
+                part = _own_part(folder, error.url)
                 if part is None or part in mended:
                     raise
                 log.warning("%s is damaged, so that work is done again.", part)
@@ -47,11 +46,13 @@ def run_job(job: Job, runner: Runner, *, overwrite: bool = False) -> dict[str, A
                     files.remove(part)  # the others are checked or written anew by every run
 
 
-def _own_part(folder: RunFolder, message: str) -> str | None:
-    """The store that a message about damage begins with, if the run wrote it."""
-    stores = "|".join(re.escape(folder.place(name)) for name in (NEIGHBOURS, PREDICTIONS))
-    found = re.match(rf"{stores}|{re.escape(folder.work)}/[\w.-]+", message)
-    return found[0] if found else None
+def _own_part(folder: RunFolder, url: str) -> str | None:
+    """Return the store that contains `url`, if the run wrote that store."""
+    if url.startswith(f"{folder.work}/"):
+        name = url.removeprefix(f"{folder.work}/").partition("/")[0]
+        return f"{folder.work}/{name}"
+    stores = map(folder.place, (NEIGHBOURS, PREDICTIONS))
+    return next((store for store in stores if files.is_within(url, store)), None)
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ class _Run:
     def whole(self, job: Job, sources: list[str]) -> dict[str, Any]:
         started, folder, runner = time.perf_counter(), self.folder, self.runner
         stage = runner.observer.stage
-        inputs = read_inputs(job, folder.work, runner, overwrite=self.overwrite)
+        inputs = read_inputs(
+            job, folder.work, runner, overwrite=self.overwrite, recorded=folder.recall("search")
+        )
         features = reuse.of_features(inputs)
         fingerprint = reuse.of_search(inputs, features)
         store = reuse.reusable(folder, fingerprint, inputs.k, overwrite=self.overwrite)

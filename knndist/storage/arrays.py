@@ -132,7 +132,8 @@ class StoredArray(Windowed):
                 cause = "it is missing" if isinstance(error, OSError) else "it does not decode"
                 raise DamageError(
                     f"{self.url}/{self.array.metadata.encode_chunk_key(place)} is damaged: "
-                    f"{cause}. Restore the store, or make it again from its source."
+                    f"{cause}. Restore the store, or make it again from its source.",
+                    self.url,
                 ) from None
 
 
@@ -162,7 +163,7 @@ def open_node(url: str, *, writable: bool = False) -> Group | ZarrArray | None:
     except KnndistError:
         raise
     except (ValueError, TypeError, KeyError) as error:
-        raise DamageError(f"{url}: its Zarr metadata cannot be read ({error}).") from None
+        raise DamageError(f"{url}: its Zarr metadata cannot be read ({error}).", url) from None
     if (version := own_facts(node).get("format", FORMAT)) > FORMAT:
         raise InputError(f"{url} has format {version}, from a later knndist. Upgrade knndist.")
     return node

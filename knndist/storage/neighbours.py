@@ -121,7 +121,8 @@ class NeighbourStore:
         return Progress(int(rows_done), distances, indices)
 
     def lost_checkpoint(self, chunk: slice) -> DamageError:
-        return DamageError(f"{self._checkpoint(chunk)} was damaged or removed during the run.")
+        url = self._checkpoint(chunk)
+        return DamageError(f"{url} was damaged or removed during the run.", url)
 
     def mark(self, *, complete: bool) -> None:
         record_facts(self.group, complete=complete)

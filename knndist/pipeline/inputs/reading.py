@@ -1,5 +1,6 @@
 """A job's inputs, read and checked, with the settings that depend on them filled in."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,7 +68,13 @@ class Inputs:
 
 
 def read_inputs(
-    job: Job, work: str, runner: Runner, *, training_only: bool = False, overwrite: bool = False
+    job: Job,
+    work: str,
+    runner: Runner,
+    *,
+    training_only: bool = False,
+    overwrite: bool = False,
+    recorded: Mapping[str, Any] | None = None,
 ) -> Inputs:
     """What is not Zarr yet is ingested into `work`, and kept there for a rerun."""
     with runner.observer.stage("read"):
