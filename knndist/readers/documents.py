@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -22,6 +23,7 @@ from knndist.readers.archives import (
 from knndist.readers.batch import Batches, Request
 from knndist.readers.folders import is_junk, labelled
 from knndist.readers.words import Columns, count_parsed
+from knndist.text import charsets
 
 BATCH_BYTES = 2 * 2**20
 BATCH_ROWS = 4096
@@ -48,11 +50,13 @@ def claims(source: str) -> bool:
 
 def read(request: Request) -> Batches:
     """A row for each document, in path order, with its name as id and its folder as label."""
+    encoding = request.job.input.encoding
+    parse = partial(_parse, encoding and charsets.checked(encoding))
     with all_files(request.source) as found:
         files = labelled(found, request.source)
         _refuse_other_content([file for file, _ in files], request.source)
         has_classes = any(label for _, label in files)
-        schema = yield from count_parsed(_parse, _parts(files, has_classes), request)
+        schema = yield from count_parsed(parse, _parts(files, has_classes), request)
     notes = schema.notes
     if has_classes and (loose := [_name(file) for file, label in files if not label]):
         notes += (f"{len(loose):,} files, such as {loose[0]}, lie in no class's folder.",)
@@ -110,10 +114,10 @@ def _contents(file: File) -> Iterator[Content]:
         yield InputError(f"reading it failed ({getattr(error, 'strerror', None) or error})")
 
 
-def _parse(content: Content) -> tuple[str, dict[str, str]]:
+def _parse(encoding: str | None, content: Content) -> tuple[str, dict[str, str]]:
     if isinstance(content, InputError):
         raise content
-    return mail.parse(content)
+    return mail.parse(content, encoding)
 
 
 def _name(file: File) -> str:

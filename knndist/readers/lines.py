@@ -28,10 +28,11 @@ class Lines:
         return enumerate(self.text.split(b"\n")[:-1], self.first)
 
 
-def blocks(url: str) -> Generator[Lines, None, None]:
+def blocks(url: str, encoding: str | None = None) -> Generator[Lines, None, None]:
+    """Yield the lines of a file, some megabytes at a time. `encoding` is `input.encoding`."""
     rest, line = b"", 1
     with opened(url) as file:
-        for chunk in _as_utf8(iter(partial(file.read, BLOCK_BYTES), b""), url):
+        for chunk in _as_utf8(iter(partial(file.read, BLOCK_BYTES), b""), url, encoding):
             end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
             if end:
                 text, rest = _plain_ends(b"".join([rest, memoryview(chunk)[:end]])), chunk[end:]
@@ -54,29 +55,32 @@ def _plain_ends(text: bytes) -> bytes:
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
-def _as_utf8(chunks: Iterator[bytes], url: str) -> Iterable[bytes]:
-    """The encoding is found where the file first leaves ASCII, which may be far down."""
+def _as_utf8(chunks: Iterator[bytes], url: str, named: str | None) -> Iterable[bytes]:
+    """An encoding that is not named is found where the file first leaves ASCII."""
     for chunk in chunks:
-        if not chunk.isascii():
-            yield from _recoded(chunk + next(chunks, b""), chunks, url)
+        if named or not chunk.isascii():
+            yield from _recoded(chunk + next(chunks, b""), chunks, url, named)
         elif b"\0" in chunk:
             raise _not_text(url)
         else:
             yield chunk
 
 
-def _recoded(start: bytes, others: Iterator[bytes], url: str) -> Iterator[bytes]:
+def _recoded(start: bytes, others: Iterator[bytes], url: str, named: str | None) -> Iterator[bytes]:
     lines = start if len(start) <= BLOCK_BYTES else start[: max(map(start.rfind, b"\r\n"))]
-    _, encoding = charsets.decoded(lines + b"\n" * (-len(lines) % 4))  # in whole code units
-    decoder = codecs.getincrementaldecoder(encoding)()
+    encoding = charsets.encoding_of(lines + b"\n" * (-len(lines) % 4), named)  # whole code units
+    decoder = codecs.getincrementaldecoder(encoding)() if encoding else charsets.UnknownCodePage()
     try:
         for chunk in chain([start], others, [b""]):
             text = decoder.decode(chunk, final=not chunk).replace("\ufeff", "")
             if "\0" in text:
                 raise _not_text(url)
             yield text.encode()
-    except UnicodeDecodeError:
-        raise InputError(f"{url} mixes text encodings. Save all of it as UTF-8.") from None
+    except UnicodeError:
+        raise InputError(
+            f"{url} is not all {encoding}, or mixes text encodings. "
+            "Set input.encoding to the one that it has, or save all of it as UTF-8."
+        ) from None
 
 
 def _not_text(url: str) -> InputError:

@@ -13,8 +13,11 @@ from email.errors import HeaderParseError
 from email.header import decode_header
 from email.message import Message
 from email.policy import Compat32
+from functools import partial
 from itertools import count
 from typing import Any, BinaryIO
+
+import webencodings
 
 from knndist.errors import InputError
 from knndist.text import charsets
@@ -44,7 +47,9 @@ _NEXT_IN_MBOX = re.compile(
     rb"From (?<=[\r\n]From )(?:(?=[^\r\n]{0,200}\d:\d\d)[^\r\n]{0,250}+|\S{0,200}+ ?)(?:\r\n?|\n)"
     + _NAME
 )
-_NOT_CHARSETS = {"ascii", "idna", "punycode", "undefined", "unicode-escape", "raw-unicode-escape"}
+_MAIL_TYPES = ("message/rfc822", "message/global")
+_FORWARDED = "application/x-forwarded-mail"
+_MAIL_FILE = re.compile(r'\.eml"?\s*+(?:;|$)', re.IGNORECASE)
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
@@ -60,38 +65,53 @@ class _Policy(Compat32):
 
 
 class _Part(Message):
-    """Stops the parser at the limits."""
+    """Stops the parser at the limits, and keeps it out of forwarded mails."""
 
-    def __init__(self, policy: Any = _Policy()) -> None:  # noqa: B008
+    def __init__(self, policy: Any = _Policy(), within: "_Part | None" = None) -> None:  # noqa: B008
         super().__init__(policy)
-        self.depth, self.parts = 0, count(2)
+        self.depth: int = within.depth + 1 if within is not None else 0
+        self.parts: Iterator[int] = within.parts if within is not None else count(2)
 
     def attach(self, payload: Any) -> None:
         payload.depth, payload.parts = self.depth + 1, self.parts
-        if payload.depth > MOST_DEPTH:
+        payload.check_limits()
+        super().attach(payload)
+
+    def check_limits(self) -> None:
+        if self.depth > MOST_DEPTH:
             raise InputError(f"its parts are nested more than {MOST_DEPTH} deep")
         if next(self.parts) > MOST_PARTS:
             raise InputError(f"it has more than {MOST_PARTS:,} parts")
-        super().attach(payload)
+
+    def get_content_type(self) -> str:
+        """The parser would read a forwarded mail without undoing its transfer encoding."""
+        declared = super().get_content_type()
+        return _FORWARDED if declared in _MAIL_TYPES else declared
 
 
-def parse(content: bytes) -> tuple[str, dict[str, str]]:
-    """The subject and all text that is not an attachment; and the telling headers by name."""
+def parse(content: bytes, encoding: str | None = None) -> tuple[str, dict[str, str]]:
+    """Return the text of a mail, and its telling headers by name.
+
+    The text is the subject, the text parts that are not attachments, and the text of any forwarded
+    mail. `encoding` applies to plain text, and to the parts of a mail that declare no charset.
+    """
     if len(content) > MOST_BYTES:
         raise InputError(f"it is larger than {MOST_BYTES >> 20} MiB")
     if is_binary(content):
         raise InputError("it is neither mail nor text")
-    content = content.removeprefix(codecs.BOM_UTF8)
     if content.startswith(_UTF16_MARKS):
-        content = decoded(content).encode()
-    if b"\r" in content:
-        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    content = content.lstrip(b"\n")
+        content, encoding = charsets.decoded(content).encode(), None
+    elif content.startswith(codecs.BOM_UTF8):
+        content, encoding = content.removeprefix(codecs.BOM_UTF8), None
+    content = _plain_lines(content)
     if not has_headers(content):
-        return decoded(content), {}
+        try:
+            return charsets.decoded(content, encoding), {}
+        except UnicodeError:
+            raise InputError(f"it is not {encoding}, which input.encoding names") from None
     fields, body = _split(content)
-    text = "\n".join([_header(fields.get("subject", b"")), *_texts(_message(fields, body))])
-    return text, {name: _header(fields[name]) for name in TELLING_HEADERS if name in fields}
+    headers = {name: _header(fields[name], encoding) for name in TELLING_HEADERS if name in fields}
+    return "\n".join(_mail_texts(fields, body, encoding)), headers
 
 
 def has_headers(content: bytes) -> bool:
@@ -124,13 +144,17 @@ def messages(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
     yield bytes(held)
 
 
-def decoded(data: bytes, charset: str | None = None) -> str:
-    """Text in the charset that a mail declares; if it declares no real one, in a common one."""
-    if charset:
-        with suppress(LookupError, ValueError):
-            if (codec := codecs.lookup(charset).name) not in _NOT_CHARSETS:
-                return data.decode(codec, errors="replace")
-    return data.decode() if data.isascii() else charsets.decoded(data)[0]
+def _plain_lines(content: bytes) -> bytes:
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return content.lstrip(b"\n")
+
+
+def _decoded(data: bytes, charset: str | None, encoding: str | None) -> str:
+    """Decode by the declared `charset`, or by `encoding` if that is missing or unknown."""
+    if charset and (declared := charsets.mail_encoding(charset)):
+        return str(webencodings.decode(data, declared)[0])
+    return charsets.decoded(data, encoding, errors="replace")
 
 
 def _split(part: bytes) -> tuple[dict[str, bytes], bytes]:
@@ -147,36 +171,56 @@ def _split(part: bytes) -> tuple[dict[str, bytes], bytes]:
     return fields, body
 
 
-def _message(fields: dict[str, bytes], body: bytes) -> Message:
-    message = _Part()
+def _mail_texts(
+    fields: dict[str, bytes], body: bytes, encoding: str | None, within: _Part | None = None
+) -> Iterator[str]:
+    """Yield the subject and the texts of a mail, which may be forwarded in the part `within`."""
+    yield _header(fields.get("subject", b""), encoding)
+    yield from _texts(_message(fields, body, within), encoding)
+
+
+def _message(fields: dict[str, bytes], body: bytes, within: _Part | None) -> Message:
+    message = _Part(within=within)
+    if within is not None:
+        message.check_limits()
     for name in ("content-type", "content-transfer-encoding"):
         if name in fields:
             message.set_raw(name, fields[name].decode("ascii", "surrogateescape"))
     if message.get_content_maintype() in ("multipart", "message"):
         head = b"".join(b"%b: %b\n" % (name.encode(), fields[name]) for name in message)
-        return message_from_bytes(head + b"\n" + body, _Part, policy=message.policy)
+        new_part = partial(_Part, within=within)
+        return message_from_bytes(head + b"\n" + body, new_part, policy=message.policy)
     message.set_payload(body.decode("ascii", "surrogateescape"))
     return message
 
 
-def _texts(part: Any) -> Iterator[str]:
+def _texts(part: Any, encoding: str | None) -> Iterator[str]:
     """A multipart whose boundary never comes is read as text."""
-    if part.get_content_disposition() == "attachment":
-        return
+    kind, is_attached = part.get_content_type(), part.get_content_disposition() == "attachment"
     if part.is_multipart():
-        for inner in part.get_payload():
-            yield from _texts(inner)
-    elif part.get_content_maintype() in ("text", "multipart"):
-        yield decoded(part.get_payload(decode=True), part.get_content_charset())
+        if not is_attached:
+            for inner in part.get_payload():
+                yield from _texts(inner, encoding)
+    elif kind.startswith(("text/", "multipart/")) and not is_attached:
+        yield _decoded(part.get_payload(decode=True), part.get_content_charset(), encoding)
+    elif kind == _FORWARDED or _is_mail_file(part):
+        fields, body = _split(_plain_lines(part.get_payload(decode=True)))
+        yield from _mail_texts(fields, body, encoding, part)
 
 
-def _header(value: bytes) -> str:
-    """With its `=?charset?b?…?=` words decoded."""
+def _is_mail_file(part: Message) -> bool:
+    """Some mail programs attach a saved mail under a general type, so only its name shows it."""
+    headers = (part.get(name, "") for name in ("content-type", "content-disposition"))
+    return any(map(_MAIL_FILE.search, headers))
+
+
+def _header(value: bytes, encoding: str | None) -> str:
+    """Decode a header. White space between two `=?charset?b?…?=` words is not part of the text."""
     with suppress(HeaderParseError):
         if b"=?" in value:
-            words = decode_header(value.decode("latin-1"))
-            return " ".join(
-                decoded(w, charset) if isinstance(w, bytes) else decoded(value)
-                for w, charset in words
+            words = decode_header(value.replace(b"\n", b"").decode("latin-1"))
+            return "".join(
+                _decoded(word if isinstance(word, bytes) else value, charset, encoding)
+                for word, charset in words
             )
-    return decoded(value)
+    return _decoded(value, None, encoding)

@@ -5,6 +5,7 @@ The passes over a whole text are methods of `bytes`, or patterns that begin with
 """
 
 import html
+import operator
 import re
 import string
 import threading
@@ -20,6 +21,11 @@ _HIDDEN = ((b"<!--", b"-->"), (b"<style", b"</style>"), (b"<script", b"</script>
 _TAG = re.compile(rb"<(?:/?[a-z][a-z0-9:]*+(?:\s[^<>]*+|/)?|[!?][^<>]*+)>")
 _ENTITY = re.compile(rb"&#?\w{1,32};")
 _NON_ASCII = re.compile(rb"[\xc2-\xf4][\x80-\xff]*")
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Myanmar and Khmer
+    "\u3005-\u3007\u3040-\u312f\u31f0-\u31ff\ua000-\ua48f"  # kana, Bopomofo and Yi
+    "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]+"  # Han
+)
 _URL = re.compile(rb"https?://\S*")
 _AT_ONWARDS = re.compile(rb"@(?<=\S@)\S+")
 _MARK_ONWARDS = re.compile(rb"\xff\S*")
@@ -46,6 +52,11 @@ def tagged_tokens(name: str, value: str) -> list[bytes]:
     tag = f"{name}:".encode()
     words = _folded(value.encode(errors="replace").lower()).translate(_SPLIT).split()
     return [tag + word for word in words]
+
+
+def is_unspaced(word: str) -> bool:
+    """Return whether a word is in a script that `tokens` cuts into pairs of characters."""
+    return bool(_UNSPACED.search(word))
 
 
 @lru_cache(maxsize=2**17)
@@ -83,7 +94,18 @@ def _without_addresses(text: bytes) -> bytes:
 def _folded(text: bytes) -> bytes:
     if text.isascii():
         return text
-    return _NON_ASCII.sub(lambda run: "".join(map(_fold, run[0].decode())).encode(), text)
+    return _NON_ASCII.sub(_folded_run, text)
+
+
+def _folded_run(run: re.Match[bytes]) -> bytes:
+    letters = "".join(map(_fold, run[0].decode()))
+    return (letters if letters.isascii() else _UNSPACED.sub(_pairs, letters)).encode()
+
+
+def _pairs(run: re.Match[str]) -> str:
+    """Cut a script without spaces into overlapping pairs of characters, as Lucene does."""
+    characters = unicodedata.normalize("NFC", run[0])  # Folding split the voiced kana in two.
+    return f" {' '.join(map(operator.add, characters, characters[1:])) or characters} "
 
 
 @cache

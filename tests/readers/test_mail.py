@@ -1,4 +1,5 @@
 import io
+from base64 import b64encode
 from email.message import EmailMessage
 from email.policy import SMTP, default
 
@@ -129,3 +130,54 @@ def test_a_huge_mail_is_not_held_and_the_next_is_read(monkeypatch):
     assert last == small
     with pytest.raises(InputError, match="larger than"):
         mail.parse(huge)
+
+
+@pytest.mark.parametrize(
+    ("charset", "superset", "text"),
+    [
+        ("gb2312", "gb18030", "朱镕基㐀"),
+        ("shift_jis", "cp932", "髙橋①"),
+        ("ks_c_5601-1987", "cp949", "똠방각하"),
+        ("ks_c_5601", "cp949", "똠방각하"),
+        ("iso-8859-1", "cp1252", "œuvre"),
+        ("latin-1", "cp1252", "Škoda"),
+        ("iso-2022-jp", "iso2022_jp_ext", "ｶﾅ"),
+        ("iso-2022-kr", "iso2022_kr", "한글"),
+        ("utf-16", "utf-16", "Grüße"),
+    ],
+)
+def test_a_charset_stands_for_its_usual_superset(charset, superset, text):
+    data = b64encode(text.encode(superset)).decode()
+    content = (
+        f"Subject: =?{charset}?b?{data}?=\nContent-Type: text/plain; charset={charset}\n"
+        f"Content-Transfer-Encoding: base64\n\n{data}"
+    )
+    assert words_of(content.encode()) == [text, text]
+
+
+@pytest.mark.parametrize(
+    ("subject", "expected"),
+    [
+        ("=?utf-8?q?Vi?= =?iso-8859-1?q?agra?=", "Viagra"),
+        ("=?utf-8?q?caf=C3?=\n =?UTF-8?b?qQ==?=", "café"),
+        ("=?utf-8*en?q?caf=C3=A9?=\n au\n =?utf-8?q?lait?=", "café au lait"),
+        ("Vi=?utf-8?q?ag?=ra", "Viagra"),
+    ],
+)
+def test_encoded_words_join_as_mail_programs_show_them(subject, expected):
+    assert words_of(f"Subject: {subject}\n\n".encode()) == expected.split()
+
+
+@pytest.mark.parametrize("kind", ["message/rfc822", "message/global", "application/octet-stream"])
+@pytest.mark.parametrize(("transfer", "encode"), [("8bit", bytes), ("base64", b64encode)])
+def test_a_forwarded_mail_counts(kind, transfer, encode):
+    inner, words = compose([(["grüße"], "utf-8", "base64", "inline")], "inner")
+    inner["Subject"] = "pills"
+    name = "" if kind.startswith("message") else '; filename="spam.eml"'
+    outer = (
+        "Subject: Fwd\nContent-Type: multipart/mixed; boundary=b\n\n--b\n\nsee\n--b\n"
+        f"Content-Type: {kind}\nContent-Disposition: attachment{name}\n"
+        f"Content-Transfer-Encoding: {transfer}\n\n"
+    )
+    content = outer.encode() + encode(inner.as_bytes(policy=SMTP)) + b"\n--b--\n"
+    assert words_of(content) == ["Fwd", "see", "pills", *words]

@@ -70,3 +70,17 @@ def test_the_course_sample_gives_the_course_words(public_data):
         "you should checkout httpaddr or perhap amazon ecnumb if your run someth big to unsubscrib "
         "yourself from thi mail list send an email to emailaddr"
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("免费发票，好", "免费 费发 发票 好"),
+        ("访问http://example.org获取iPhone", "访问 httpaddr 获取 iphon"),
+        ("请写信ann@example.org谢谢", "请写 写信 emailaddr 谢谢"),
+        ("データ ﾃﾞｰﾀ", "デー ータ デー ータ"),
+        ("ขาย", "ขา าย"),
+    ],
+)
+def test_scripts_without_spaces_are_cut_into_pairs(text, expected):
+    assert " ".join(stems(text)) == expected

@@ -12,7 +12,7 @@ from knndist.errors import InputError, listing
 from knndist.job import Text
 from knndist.rows import Array, Block
 from knndist.text import charsets
-from knndist.text.stems import stem, tokens
+from knndist.text.stems import is_unspaced, stem, tokens
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -68,11 +68,21 @@ class Vocabulary:
     weighting: str
 
     @classmethod
-    def learn(cls, words: Sequence[str], holders: Array, documents: int, settings: Text) -> Self:
-        """`holders` is the sum of `document_counts` over the training set, which has `words`."""
+    def learn(
+        cls,
+        words: Sequence[str],
+        holders: Array,
+        documents: int,
+        settings: Text,
+        encoding: str | None = None,
+    ) -> Self:
+        """`holders` is the sum of `document_counts` over the training set, which has `words`.
+
+        `encoding` is that of the file `text.vocabulary`.
+        """
         held = dict(zip(words, holders.tolist(), strict=True))
         if settings.vocabulary:
-            kept = _listed(settings.vocabulary, held)
+            kept = _listed(settings.vocabulary, held, encoding)
         else:
             kept = sorted(word for word, count in held.items() if count >= settings.min_count)
         if not kept:
@@ -104,10 +114,10 @@ def _sparse(block: Block) -> "csr_array":
     return csr_array(block)
 
 
-def _listed(location: str, known: dict[str, int]) -> list[str]:
+def _listed(location: str, known: dict[str, int], encoding: str | None) -> list[str]:
     """A list may hold stems or whole words: it is stemmed if that makes more of it known."""
-    words = _read_list(location)
-    stems = [stem(found[0]) if len(found := tokens(word)) == 1 else word for word in words]
+    words = _read_list(location, encoding)
+    stems = [found for word in words for found in _stems(word)]
     matched = max(words, stems, key=lambda listed: len(known.keys() & listed))
     if known.keys().isdisjoint(matched):
         raise InputError(
@@ -117,12 +127,22 @@ def _listed(location: str, known: dict[str, int]) -> list[str]:
     return list(dict.fromkeys(matched))
 
 
-def _read_list(location: str) -> list[str]:
+def _stems(word: str) -> list[str]:
+    found = tokens(word)
+    return list(map(stem, found)) if len(found) == 1 or is_unspaced(word) else [word]
+
+
+def _read_list(location: str, encoding: str | None) -> list[str]:
     import fsspec
 
     try:
         with fsspec.open(location, compression="infer") as file:
-            text, _ = charsets.decoded(file.read())
+            text = charsets.decoded(file.read(), encoding)
+    except UnicodeError:
+        raise InputError(
+            f"{location} is not {encoding}, which input.encoding names. "
+            "Save it so, or as UTF-8 with a byte order mark."
+        ) from None
     except OSError as error:
         raise InputError(
             f"{location}: {error.strerror or error}. Set text.vocabulary to a list of words."

@@ -94,3 +94,10 @@ def test_the_course_vocabulary(public_data):
     assert vocabulary.words == tuple((folder / "vocab.txt").read_text().split()[1::2])
     features = vocabulary.encoder(words)(counts)
     assert (features.shape, features.sum()) == ((1, 1899), 45)
+
+
+def test_a_list_is_read_in_its_encoding_and_cut_as_the_texts_are(tmp_path):
+    (tmp_path / "words.txt").write_text("免费发\n", encoding="gbk")
+    settings = Text(vocabulary=str(tmp_path / "words.txt"))
+    vocabulary = Vocabulary.learn(("费发", "免费", "你好"), np.ones(3), 3, settings, "gbk")
+    assert vocabulary.words == ("免费", "费发")
