@@ -13,7 +13,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from knndist.errors import InputError, listing
-from knndist.readers.archives import DAMAGE, file_behind
+from knndist.readers.archives import DAMAGE, file_behind, stored_files
+from knndist.readers.lakehouse import refuse_logs, refuse_tables
 from knndist.remote import locate
 
 DIGITS = "example:digits"
@@ -57,13 +58,17 @@ def matches(source: str) -> list[str]:
 
 def parts(source: str) -> list[str]:
     """The files of a source in order, part-2 before part-10."""
-    found = []
-    for match in matches(source):
+    found, named = [], matches(source)
+    if named != [file_behind(resolved(source))]:  # A pattern may match the files of a table.
+        refuse_tables({match.rpartition("/")[0] or "/" for match in named})
+    for match in named:
         filesystem, path = locate(match)
         if not filesystem.isdir(path):
             found.append(match)
             continue
-        below = [name.removeprefix(path).lstrip("/") for name in filesystem.find(path)]
+        below = ["/".join(file.path) for file in stored_files(match)]
+        refuse_logs(match, below)
+        refuse_tables([match])
         kept = [name for name in below if not _BYSTANDER.search(name)]
         kept = kept or [name for name in below if "/" in name]  # Maildir hides its folders
         found += [f"{match.rstrip('/')}/{name}" for name in sorted(kept, key=_naturally)]

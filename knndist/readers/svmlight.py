@@ -22,6 +22,8 @@ from knndist.schema import ROLE_KEYS, Schema, asked_roles
 MOST_COLUMNS = 2**31 - 1
 
 _ASIDE = re.compile(rb"#[^\n]*|\bqid:\d+")
+_INTEGER = re.compile(rb"[-+]?\d{1,400}")
+_LONG_INTEGER = re.compile(rb"(\d+):([-+]?)0*(\d{16,})(?!\S)")
 
 
 def read(parts: Sequence[str], request: Request) -> Batches:
@@ -34,7 +36,7 @@ def read(parts: Sequence[str], request: Request) -> Batches:
         )
     labelled = None
     for url in parts:
-        for block in lines.blocks(url):
+        for block in lines.blocks(url, settings.encoding):
             numbers, labels, pairs = _split(block)
             if numbers:
                 labelled = any(labels) if labelled is None else labelled
@@ -44,6 +46,7 @@ def read(parts: Sequence[str], request: Request) -> Batches:
                         f"{url}, line {line} has a label, but the first lines have none. "
                         "Put labelled lines first."
                     )
+                _refuse_multilabel(labels, numbers, url)
                 matrix = _matrix(pairs, numbers, url)
                 yield Batch(matrix, {"label": _labels(labels)} if labelled else {})
     return Schema(kind="indexed", roles={"label": "label"} if labelled else {})
@@ -64,11 +67,22 @@ def _split(block: Lines) -> tuple[list[int], list[bytes], list[bytes]]:
     return numbers, labels, pairs
 
 
+def _refuse_multilabel(labels: list[bytes], numbers: list[int], url: str) -> None:
+    if any(b"," in label for label in set(labels)):
+        row = next(row for row, label in enumerate(labels) if b"," in label)
+        raise InputError(
+            f"{url}, line {numbers[row]}: {labels[row].decode()[:40]!r} is several labels, and "
+            "knndist does not read multi-label files. Give each row one label."
+        )
+
+
 def _labels(labels: list[bytes]) -> Array:
     """+1, 1 and 1.0 are one class."""
     names = {label: label.decode() for label in set(labels)}
     for label, text in names.items():
-        if (value := number(text)) is not None and not text.isalpha():
+        if _INTEGER.fullmatch(label):
+            names[label] = str(int(label))  # A float would merge large labels.
+        elif (value := number(text)) is not None and not text.isalpha():
             names[label] = str(int(value)) if value.is_integer() else str(value)
     return np.array([names[label] for label in labels], np.dtypes.StringDType())
 
@@ -78,9 +92,10 @@ def _matrix(pairs: list[bytes], numbers: list[int], url: str) -> csr_array:
         return _parsed(pairs)
     except ValueError as error:
         if len(pairs) == 1:
-            raise InputError(
-                f"{url}, line {numbers[0]}: {error}. Write a label, then index:value pairs."
-            ) from None
+            advice = (
+                "" if isinstance(error, InputError) else ". Write a label, then index:value pairs."
+            )
+            raise InputError(f"{url}, line {numbers[0]}: {error}{advice}") from None
         half = len(pairs) // 2  # narrow it down to the line
         _matrix(pairs[:half], numbers[:half], url)
         _matrix(pairs[half:], numbers[half:], url)
@@ -106,6 +121,8 @@ def _parsed(pairs: list[bytes]) -> csr_array:
         raise ValueError(f"an index is not between 0 and {MOST_COLUMNS - 1:,}")
     if not np.isfinite(values).all():
         raise ValueError("a value is NaN or infinite")
+    if np.abs(values).max(initial=0) >= 2**53:
+        _refuse_rounded_integers(one_a_line)
     matrix = csr_array(
         (narrowest(values).copy(), indices.astype(np.int32), indptr.astype(np.int32)),
         shape=(len(pairs), int(indices.max(initial=0)) + 1),
@@ -114,3 +131,12 @@ def _parsed(pairs: list[bytes]) -> csr_array:
     if not matrix.has_canonical_format:
         raise ValueError("an index occurs twice")
     return matrix
+
+
+def _refuse_rounded_integers(pairs: bytes) -> None:
+    for index, sign, digits in _LONG_INTEGER.findall(pairs):
+        if float(digits) != int(digits):
+            raise InputError(
+                f"index {index.decode()} has the integer {(sign + digits).decode()}, which float64 "
+                "cannot hold. Subtract a constant from that column, or drop it."
+            )
