@@ -2,13 +2,14 @@
 
 import difflib
 import io
+import logging
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args, get_origin
 
 import tomli_w
 from pydantic import (
@@ -22,7 +23,9 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from knndist.errors import InputError
+from knndist.errors import InputError, redacted
+
+log = logging.getLogger(__name__)
 
 Metric = Literal[
     "euclidean", "cosine", "correlation", "inner_product", "manhattan", "chebyshev", "minkowski",
@@ -110,8 +113,8 @@ class Input(Section, frozen=True):
     missing_chunks: Literal["refuse", "fill"] = "refuse"
     """What to do with a Zarr store in which whole rows were never written."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
-    """Whether the day or the month comes first, in dates that could be read both ways."""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """The order of day, month and year, for dates such as 01/02/03 that do not show it."""
     header: bool | None = None
     separator: (
         Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_as_tab)] | None
@@ -221,6 +224,26 @@ class Chunks(Section, frozen=True):
     test: Count | None = None
 
 
+class Override(NamedTuple):
+    """A value that the command line gives to one key."""
+
+    key: str
+    value: Any
+    origin: str
+    """How it was typed, for messages."""
+
+    @classmethod
+    def parse(cls, setting: str) -> "Override":
+        """Read `section.key=value`. The value is TOML, or else a bare string."""
+        key, equals, text = (part.strip() for part in setting.partition("="))
+        if not equals:
+            raise InputError(f"--set {setting}: there is no value. Write section.key=value.")
+        value = toml_value(text)
+        if str in _types_of(key) and not isinstance(value, str | list | dict):
+            value = text  # A column or a file may be named 1e3 or 2024-01-31.
+        return cls(key, value, f"--set {setting}")
+
+
 class Job(Section, frozen=True):
     """Settings left as None depend on the data; a run's own job.toml has them filled in."""
 
@@ -236,6 +259,7 @@ class Job(Section, frozen=True):
     vote: Vote = Vote()
     output: Output = Output()
     chunks: Chunks = Chunks()
+    _command_line_keys: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _has_weights_that_fit(self) -> Self:
@@ -257,8 +281,43 @@ class Job(Section, frozen=True):
         """k or the threshold is to be chosen on the training set."""
         return self.search.k == "auto" or not isinstance(self.vote.threshold, float)
 
+    def keys_set(self, *names: str) -> list[str]:
+        """Of these keys and sections, the keys that were typed or differ from their defaults."""
+        changed = _dotted_keys(self.model_dump(exclude_defaults=True))
+        prefixes = tuple(f"{name}." for name in names)
+        keys = dict.fromkeys([*self._command_line_keys, *changed])
+        return [key for key in keys if f"{key}.".startswith(prefixes)]
+
+    def check_unused(self, names: Iterable[str], reason: str) -> None:
+        """Refuse these keys or sections if the command line sets them, as they have no effect.
+
+        A job file may also serve other commands and inputs, so its keys only get a note.
+        """
+        keys = self.keys_set(*names)
+        if typed := [key for key in keys if key in self._command_line_keys]:
+            raise InputError(f"{typed[0]} has no effect, because {reason}. Drop it.")
+        if keys:
+            log.warning("Note: ignoring %s, because %s.", ", ".join(keys), redacted(reason))
+
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> "Job":
+    def from_overrides(
+        cls,
+        overrides: Iterable[str | Override],
+        settings: dict[str, Any] | None = None,
+        place: str | None = None,
+    ) -> "Job":
+        """The job that a command line describes, on top of the settings from the file `place`."""
+        parsed = _parsed(overrides)
+        job = cls.checked(overridden(settings or {}, parsed), place)
+        job._command_line_keys = tuple(
+            key for override in parsed for key in _dotted_keys(override.value, override.key)
+        )
+        return job
+
+    @classmethod
+    def from_file(
+        cls, path: str | os.PathLike[str], overrides: Iterable[str | Override] = ()
+    ) -> "Job":
         """Read a job file. Its paths are relative to it; those in overrides are the caller's."""
         try:
             settings = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
@@ -267,7 +326,7 @@ class Job(Section, frozen=True):
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not a TOML job file: {error}.") from None
         _anchor_paths(settings, Path(path).parent)
-        return cls.checked(overridden(settings, overrides), os.fspath(path))
+        return cls.from_overrides(overrides, settings, os.fspath(path))
 
     def to_toml(self, *, in_out: bool = False) -> str:
         """A job file that means the same wherever it is put, or that moves with its `out`."""
@@ -278,23 +337,99 @@ class Job(Section, frozen=True):
         return tomli_w.dumps(settings)
 
 
-def overridden(settings: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
-    """Apply each `section.key=value`. The value is TOML, or else a bare string."""
-    for override in overrides:
-        key, equals, text = (part.strip() for part in override.partition("="))
-        if not equals:
-            raise InputError(f"--set {override}: there is no value. Write section.key=value.")
-        *sections, name = key.split(".")
-        table = settings
+def toml_value(text: str) -> Any:
+    """The value that the text stands for in TOML, or else the text itself."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        return text
+
+
+def overridden(settings: dict[str, Any], overrides: Iterable[str | Override]) -> dict[str, Any]:
+    """Replace the settings that the overrides name.
+
+    Overrides of one list are collected. Two different values for any other key are refused.
+    """
+    parsed = _parsed(overrides)
+    combined: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    for override in parsed:
+        value = override.value
+        for name in reversed(override.key.split(".")):
+            value = {name: value}
+        _merge(combined, value, override.origin, origins)
+    for override in parsed:
+        *sections, name = override.key.split(".")
+        table, values = settings, combined
         for section in sections:
-            table = table.setdefault(section, {})
+            table, values = table.setdefault(section, {}), values[section]
             if not isinstance(table, dict):
-                raise InputError(f"--set {override}: {section} is a key, not a section.")
-        try:
-            table[name] = tomllib.loads(f"value = {text}")["value"]
-        except (ValueError, RecursionError):
-            table[name] = text
+                raise InputError(f"{override.origin}: {section} is a key, not a section.")
+        table[name] = values[name]
     return settings
+
+
+def _parsed(overrides: Iterable[str | Override]) -> list[Override]:
+    return [Override.parse(one) if isinstance(one, str) else one for one in overrides]
+
+
+def _merge(
+    table: dict[str, Any],
+    added: dict[str, Any],
+    origin: str,
+    origins: dict[str, str],
+    prefix: str = "",
+) -> None:
+    """Add to `table` in place. `origins` records what first gave each key a value."""
+    for name, value in added.items():
+        key = prefix + name
+        origins.setdefault(key, origin)
+        if isinstance(value, dict) and isinstance(table.setdefault(name, {}), dict):
+            _merge(table[name], value, origin, origins, f"{key}.")
+        elif name not in table:
+            table[name] = value
+        elif tuple in _types_of(key):
+            table[name] = _collected(table[name], value)
+        elif table[name] != value:
+            raise InputError(
+                f"{key} is given two different values: {origins[key]} and {origin}. "
+                "Drop one of them."
+            )
+
+
+def _collected(*values: Any) -> list[Any]:
+    lists = (value if isinstance(value, list) else [value] for value in values)
+    return [member for members in lists for member in members]
+
+
+def _types_of(key: str) -> set[Any]:
+    """The types that make up a key's value, such as tuple and str for a list of names."""
+    annotation: Any = Job
+    for name in key.split("."):
+        if get_origin(annotation) is dict:
+            annotation = get_args(annotation)[1]
+        elif name in getattr(annotation, "model_fields", ()):
+            annotation = annotation.model_fields[name].annotation
+        else:
+            return set()
+    return set(_parts(annotation))
+
+
+def _parts(annotation: Any) -> Iterator[Any]:
+    if isinstance(kind := get_origin(annotation) or annotation, type):
+        yield kind
+    if kind is not dict:
+        for argument in get_args(annotation):
+            yield from _parts(argument)
+
+
+def _dotted_keys(value: Any, key: str = "") -> Iterator[str]:
+    """The key of each value in nested tables."""
+    if not isinstance(value, dict):
+        yield key
+        return
+    for name, inner in value.items():
+        yield from _dotted_keys(inner, f"{key}.{name}" if key else name)
 
 
 def is_local(location: str) -> bool:

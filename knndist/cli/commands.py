@@ -13,7 +13,7 @@ from knndist.cli import options
 
 class _Program(click.Group):
     def __call__(self, *arguments: Any, **settings: Any) -> None:
-        """All is closed by now, so neither a last task nor Python's slow teardown is awaited."""
+        """Run a command, then exit without waiting for Python's slow teardown."""
         try:
             self.main(*arguments, **settings)
         except SystemExit as end:
@@ -31,7 +31,7 @@ class _Program(click.Group):
 )
 @click.version_option(package_name="knndist")
 def main() -> None:
-    """Exact k-nearest-neighbour classification, on a laptop or a cluster.
+    """Exact k-nearest-neighbor classification, on a laptop or a cluster.
 
     Try: knndist classify example:digits --out run
     """
@@ -44,7 +44,7 @@ def main() -> None:
 @options.overwriting
 @options.running
 def classify(**flags: Any) -> None:
-    """Classify TEST by its neighbours in TRAIN, and score the result.
+    """Classify TEST by its neighbors in TRAIN, and score the result.
 
     Without TEST, each training row is classified from the others. Run again with the same RUN to
     resume, or to vote with another threshold or a smaller k.
@@ -58,31 +58,35 @@ def classify(**flags: Any) -> None:
 @options.overwriting
 @options.running
 def search(**flags: Any) -> None:
-    """Find the neighbours only. It needs no labels."""
+    """Find the nearest neighbors without voting. No labels are needed."""
     _run(flags | {"command": "search"})
 
 
 @main.command()
 @click.argument("job_file", metavar="JOB.toml")
-@options.elsewhere
+@options.out
 @options.searching
 @options.voting
 @options.overwriting
 @options.running
 def run(**flags: Any) -> None:
-    """Run a job file. Flags overrule its keys."""
+    """Run a job file. Flags override its keys."""
     _run(flags)
 
 
 @main.command()
-@click.argument("job_file", metavar="JOB.toml")
+@options.sources_or_job
 @options.searching
+@options.voting
 @options.running
 def plan(**flags: Any) -> None:
-    """Show a job's chunks, tasks, memory, disk and time, without running it."""
+    """Check a job, and estimate its memory, disk and time without running it.
+
+    Give the arguments of classify, or a job file. Nothing is written, so --out is optional.
+    """
     from knndist.cli.session import session
 
-    with session(flags) as (job, runner, show):
+    with session(flags | {"default_out": "run"}) as (job, runner, show):
         from knndist.cli.summary import plan_summary
         from knndist.pipeline.plans.forecast import describe
 
@@ -91,12 +95,12 @@ def plan(**flags: Any) -> None:
 
 @main.command()
 @click.argument("train", metavar="SOURCE")
-@click.argument("out", metavar="STORE")
+@click.argument("store")
 @options.reading
 @options.printing
 @options.placing
 def ingest(**flags: Any) -> None:
-    """Write any input as a Zarr store, once, for reuse."""
+    """Convert SOURCE to a Zarr store, so that later jobs need not parse it."""
     from knndist.cli.session import session
 
     with session(flags) as (job, runner, show):
@@ -107,13 +111,16 @@ def ingest(**flags: Any) -> None:
 
 
 @main.command()
-@click.argument("job_file", metavar="JOB.toml")
-@options.elsewhere
+@options.sources_or_job
 @options.searching
+@options.voting
 @options.overwriting
 @options.running
 def compare(**flags: Any) -> None:
-    """Set k-NN, with its best k, beside logistic models, and choose among those."""
+    """Compare k-NN, at its best k, with four logistic models.
+
+    Give the arguments of classify, or a job file. With more than two classes, add --positive.
+    """
     from knndist.cli.session import session
 
     with session(flags) as (job, runner, show):
@@ -124,12 +131,16 @@ def compare(**flags: Any) -> None:
 
 
 @main.command()
-@click.argument("job_file", metavar="JOB.toml")
-@options.elsewhere
+@options.sources_or_job
 @options.searching
+@options.voting
 @options.running
 def diagnose(**flags: Any) -> None:
-    """Do distances mean anything here? What would projection cost? Is a class inside another?"""
+    """Check whether k-NN suits the training set, and give advice.
+
+    It measures how well distances separate the rows, what a projection would cost, and whether one
+    class lies inside another. Give the arguments of classify, or a job file.
+    """
     from knndist.cli.session import session
 
     with session(flags) as (job, runner, show):
@@ -141,22 +152,23 @@ def diagnose(**flags: Any) -> None:
 
 @main.command()
 @click.argument("folder", metavar="RUN")
-@click.option("--features", nargs=2, metavar="X Y", help="Draw decision regions over these two.")
+@click.option("--features", nargs=2, metavar="X Y", help="Draw decision regions over two columns.")
 def report(folder: str, features: tuple[str, str] | None) -> None:
-    """Write RUN/report.html: one file, which needs no network."""
+    """Write RUN/report.html, a single page that works offline."""
     from knndist.cli.session import failures
 
     with failures():
+        from knndist.cli.figures import printable
         from knndist.pipeline.reporting.report import write_report
 
-        print(write_report(folder, features))
+        print(printable(write_report(folder, features)))
 
 
 @main.command()
 @click.argument("folder", metavar="RUN")
 @options.printing
 def status(folder: str, as_json: bool) -> None:
-    """Is RUN running, finished, stopped, failed or dead, and how far has it come?"""
+    """Show the state and the progress of the job in RUN."""
     from knndist.cli.session import failures
 
     with failures():

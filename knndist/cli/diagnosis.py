@@ -1,8 +1,6 @@
 """What `diagnose` prints."""
 
-import textwrap
-
-from knndist.cli.figures import Result, decimal, duration, percent, table
+from knndist.cli.figures import Result, decimal, duration, percent, table, wrapped
 from knndist.job import Job
 from knndist.report.text import counted
 
@@ -16,15 +14,11 @@ def diagnose_summary(result: Result, job: Job) -> str:
         _curse(result["curse"]),
         _projection(result["projection"], result["columns"]),
         _containment(result["containment"], len(result["non_monotonic"])),
-        "\n".join(map(_wrapped, result["notes"])),
+        "\n".join(result["notes"]),
         f"Done in {duration(result['seconds'])}. The result is in {job.out}/diagnose.json",
-        "\n".join(["Advice", *(_wrapped(sentence, "- ") for sentence in result["advice"])]),
+        "\n".join(["Advice", *(wrapped(f"- {advice}", indent=2) for advice in result["advice"])]),
     ]
     return "\n\n".join(filter(None, parts))
-
-
-def _wrapped(text: str, bullet: str = "") -> str:
-    return textwrap.fill(text, 100, initial_indent=bullet, subsequent_indent=" " * len(bullet))
 
 
 def _curse(curse: Result) -> str:
@@ -63,12 +57,12 @@ def _containment(found: Result | None, flagged: int) -> str:
         return ""
     if not found["tested"]:
         return "Containment: no column has numbers enough to fill three bins."
-    rows = [["Containment", "class", "its rate, by rising value", "lowest", "highest", "G", ""]]
+    rows = [["Containment", "class", "rate by decile", "lowest", "highest", "G", ""]]
     for predictor in found["predictors"][:MOST_PREDICTORS]:
         rates = [entry["rate"] for entry in predictor["bins"]]
         bars = "".join(_BARS[round(7 * rate / (max(rates) or 1))] for rate in rates)
         ends = percent(min(rates)), percent(max(rates))
-        flag = "not monotonic" * predictor["flagged"]
+        flag = "not monotonic" if predictor["flagged"] else ""
         rows.append(
             [predictor["name"], predictor["class"], bars, *ends, f"{predictor['g']:.1f}", flag]
         )

@@ -1,10 +1,23 @@
 """Numbers, names and tables as people read them."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from knndist.errors import redacted
+from knndist.report.text import fitting, short, width
+
 Result = dict[str, Any]
 """What a command found, as --json prints it."""
+
+WIDTH = 100
+"""The columns that a summary may take."""
+
+_GAP = "  "
+_NARROWEST_TEXT = 16
+_ASCII_SIGNS = {"×": "x", "–": "-", "…": "...", "²": "^2", "←": "<-", "±": "+/-", "·": "*"} | dict(
+    zip("▁▂▃▄▅▆▇█", "12345678", strict=True)
+)
 
 
 def amount(count: float) -> str:
@@ -37,14 +50,66 @@ def decimal(value: float | None) -> str:
 
 
 def printable(text: str) -> str:
-    """A label or a file's name must not steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    """The text without secrets, control characters, or letters that the output cannot encode."""
+    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in redacted(text))
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    for sign, plain in _ASCII_SIGNS.items():
+        if not sign.encode(encoding, "ignore"):
+            text = text.replace(sign, plain)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def shortened(text: str, columns: int) -> str:
+    """The printable text, cut in the middle if it is wider than `columns`."""
+    text = printable(text)
+    if width(text) <= columns:
+        return text
+    return printable(short(text, columns + 1 - len(printable("…"))))
+
+
+def wrapped(text: str, columns: int = WIDTH, indent: int = 0) -> str:
+    """The printable text, with long lines broken at spaces and continued after `indent` spaces.
+
+    textwrap would count an East Asian letter as one column.
+    """
+    lines = []
+    for line in printable(text).split("\n"):
+        while (end := fitting(line, columns)) < len(line):
+            space = line.rfind(" ", indent + 1, end + 1)
+            end = end if space < 0 else space
+            lines.append(line[:end].rstrip())
+            line = " " * indent + line[end:].lstrip()
+        lines.append(line)
+    return "\n".join(lines)
 
 
 def table(rows: Iterable[Sequence[object]], align: str = "<>") -> str:
-    """`align` has a character for each column; its last serves for the rest."""
-    cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    sides = align.ljust(len(widths), align[-1])
-    lines = (zip(row, sides, widths, strict=False) for row in cells)
-    return "\n".join("  ".join(f"{c:{side}{w}}" for c, side, w in line).rstrip() for line in lines)
+    """Align the cells in columns. `align` has "<" or ">" for each, and its last serves the rest.
+
+    To fit in WIDTH, the widest left-aligned columns give way: the last wraps and others are cut.
+    """
+    cells = [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+    sides = align.ljust(len(widths), align[-1])[: len(widths)]
+    texts = [place for place, side in enumerate(sides) if side == "<"]
+    widths = [min(columns, WIDTH) for columns in widths]
+    for _ in range(sum(widths) + len(_GAP) * (len(widths) - 1) - WIDTH):
+        widest = max(texts, key=widths.__getitem__)
+        if widths[widest] > _NARROWEST_TEXT:
+            widths[widest] -= 1
+    return "\n".join(_table_line(row, sides, widths) for row in cells)
+
+
+def _cell(value: object) -> str:
+    return f"{value:,}" if isinstance(value, int) else printable(str(value)).replace("\n", " ")
+
+
+def _table_line(row: list[str], sides: str, widths: list[int]) -> str:
+    line = ""
+    for place, (cell, side, columns) in enumerate(zip(row, sides, widths, strict=True)):
+        if side == "<" and place == len(row) - 1:
+            return (line + wrapped(cell, columns).replace("\n", "\n" + " " * width(line))).rstrip()
+        cell = shortened(cell, columns)
+        padding = " " * (columns - width(cell))
+        line += (cell + padding if side == "<" else padding + cell) + _GAP
+    return line.rstrip()

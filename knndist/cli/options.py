@@ -15,46 +15,96 @@ def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Com
 
 
 JOB_KEYS = {
-    "out": "out",
-    "k": "search.k",
-    "label": "input.label",
-    "metric": "search.metric",
-    "threshold": "vote.threshold",
-    "train_chunk": "chunks.train",
-    "test_chunk": "chunks.test",
+    "--out": "out",
+    "--label": "input.label",
+    "--id": "input.id",
+    "--ignore": "input.ignore",
+    "--features": "input.features",
+    "--text": "input.text",
+    "-k": "search.k",
+    "--metric": "search.metric",
+    "--scale": "features.scale",
+    "--positive": "vote.positive",
+    "--weights": "vote.weights",
+    "--threshold": "vote.threshold",
+    "--max-false-alarm": "vote.threshold",
+    "--train-chunk": "chunks.train",
+    "--test-chunk": "chunks.test",
 }
 """The job key that each flag sets."""
 
+
+def _key_option(flag: str, metavar: str, help: str, **more: Any) -> Callable[[Command], Command]:
+    """A flag for a job key. It keeps every value, so that two different ones can be refused."""
+    return click.option(flag, metavar=metavar, help=help, multiple=True, **more)
+
+
 reading = _together(
-    click.option("--label", metavar="COLUMN", help='A name, a number from 1, "first" or "last".'),
+    _key_option(
+        "--label",
+        "COLUMN",
+        'The column to predict. A COLUMN is a name, a number from 1, "first" or "last".',
+    ),
+    _key_option("--id", "COLUMN", "The column that identifies each row in the results."),
+    _key_option("--ignore", "COLUMN", "A column to leave out. Repeat the flag for more."),
+    _key_option("--features", "COLUMN", "Use only these columns as features. Repeat for more."),
+    _key_option("--text", "COLUMN", "The column of text whose words are the features."),
     click.option(
-        "--set", "overrides", metavar="SECTION.KEY=VALUE", multiple=True, help="Any job key."
+        "--set", "overrides", metavar="SECTION.KEY=VALUE", multiple=True, help="Set any job key."
     ),
 )
 searching = _together(
-    click.option("-k", metavar="K", help='How many neighbours, or "auto".  [default: 5]'),
-    click.option("--metric", metavar="NAME", help="Such as euclidean, cosine or jaccard."),
+    _key_option("-k", "K", 'The number of neighbors, or "auto" to choose it.  [default: 5]'),
+    _key_option("--metric", "NAME", "The distance, such as euclidean, cosine or jaccard."),
+    _key_option(
+        "--scale", "NAME", "How to scale columns: auto, none, standard or range.  [default: auto]"
+    ),
     reading,
 )
-voting = click.option(
-    "--threshold", metavar="T", help="Positive above this share of the votes.  [default: 0.5]"
+voting = _together(
+    _key_option("--positive", "CLASS", "The class to detect, against all the others."),
+    _key_option(
+        "--weights",
+        "NAME",
+        "How to weight the neighbors' votes: uniform, distance, gaussian or softmax.  "
+        "[default: uniform]",
+    ),
+    _key_option(
+        "--threshold",
+        "SHARE",
+        "Predict the positive class above this share of the votes.  [default: 0.5]",
+    ),
+    _key_option(
+        "--max-false-alarm",
+        "RATE",
+        "Choose the threshold so that at most this share of negatives is called positive.",
+        type=click.FloatRange(0, 1),
+    ),
 )
 overwriting = click.option(
-    "--overwrite", is_flag=True, help="Give up neighbours that RUN holds from another search."
+    "--overwrite",
+    is_flag=True,
+    help="Read the inputs again, and replace results in RUN that came from a different search.",
 )
-printing = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+printing = click.option(
+    "--json", "as_json", is_flag=True, help="Print the result as one JSON object."
+)
 placing = _together(
-    click.option("--workers", type=_COUNT, metavar="N", help="How many worker processes."),
+    click.option("--workers", type=_COUNT, metavar="N", help="The number of worker processes."),
     click.option("--threads", type=_COUNT, metavar="N", help="Threads for each worker."),
     click.option("--memory", metavar="SIZE", help="Memory for each worker, such as 4GB."),
     click.option("--scheduler", metavar="ADDRESS", help="Use a running Dask scheduler."),
-    click.option("--scheduler-file", metavar="FILE", help="The same, from its scheduler file."),
+    click.option("--scheduler-file", metavar="FILE", help="Find the scheduler in this file."),
     click.option(
         "--cluster",
         type=click.Choice(["slurm", "srun"]),
         help="Submit Slurm jobs for the workers, or start them on this Slurm job's nodes.",
     ),
-    click.option("--dashboard", metavar="[HOST:]PORT", help='Or "off".  [default: 127.0.0.1:8787]'),
+    click.option(
+        "--dashboard",
+        metavar="[HOST:]PORT",
+        help='Where to serve the Dask dashboard, or "off".  [default: 127.0.0.1:8787]',
+    ),
     click.option(
         "--performance-report",
         type=click.Path(dir_okay=False, writable=True),
@@ -63,13 +113,18 @@ placing = _together(
     ),
 )
 chunking = _together(
-    click.option("--train-chunk", type=_COUNT, metavar="ROWS", help="For experts."),
-    click.option("--test-chunk", type=_COUNT, metavar="ROWS", help="For experts."),
+    _key_option("--train-chunk", "ROWS", "Override the planned training chunk size.", type=_COUNT),
+    _key_option("--test-chunk", "ROWS", "Override the planned test chunk size.", type=_COUNT),
 )
 running = _together(printing, placing, chunking)
 sources = _together(
     click.argument("train"),
     click.argument("test", required=False),
-    click.option("--out", metavar="RUN", required=True, help="The folder for the results."),
+    _key_option("--out", "RUN", "The folder for the results.", required=True),
 )
-elsewhere = click.option("--out", metavar="RUN", help="In place of the job's own folder.")
+out = _key_option("--out", "RUN", "The folder for the results, in place of a job file's own.")
+sources_or_job = _together(
+    click.argument("train_or_job", metavar="TRAIN|JOB.toml"),
+    click.argument("test", required=False),
+    out,
+)

@@ -10,7 +10,6 @@ from typing import Any
 
 from knndist.cli.figures import amount, duration, printable
 from knndist.cluster.observer import Observer
-from knndist.errors import redacted
 
 
 def described(progress: dict[str, Any]) -> str:
@@ -76,13 +75,14 @@ class _Bar(_Lines):
         from rich.table import Column
 
         super().__init__()
+        console = Console(stderr=True)
         self.bar = progress.Progress(
-            progress.SpinnerColumn(),
+            progress.SpinnerColumn("line" if console.options.ascii_only else "dots"),
             progress.TextColumn("{task.description}"),
             progress.BarColumn(bar_width=20, table_column=Column(min_width=20)),
             progress.TaskProgressColumn(),
             progress.TextColumn("{task.fields[details]}", table_column=Column(overflow="fold")),
-            console=Console(stderr=True),
+            console=console,
             transient=True,
             auto_refresh=False,
         )
@@ -110,7 +110,7 @@ class _Relay(logging.Handler):
         self._lines = lines
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._lines.say(printable(redacted(record.getMessage())))
+        self._lines.say(printable(record.getMessage()))
 
 
 @contextmanager

@@ -15,12 +15,12 @@ from dataclasses import fields
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from knndist.cli.figures import Result, printable
-from knndist.cli.options import JOB_KEYS
+from knndist.cli.arguments import job_from
+from knndist.cli.figures import Result, printable, wrapped
 from knndist.cli.progress import display
 from knndist.cluster.observer import STOP_SIGNALS
-from knndist.errors import InputError, KnndistError, redacted
-from knndist.job import Job, overridden
+from knndist.errors import InputError, KnndistError
+from knndist.job import Job
 
 if TYPE_CHECKING:
     from knndist.cluster.runner import Runner
@@ -38,18 +38,19 @@ def session(
 ) -> Iterator[tuple[Job, "Runner", Callable[[Result, Summary], None]]]:
     outputs: list[str] = []
     with failures():
-        job = _job(flags)
+        job = job_from(flags)
         with _importing():
             import_module("knndist.pipeline.run")
             from knndist.cluster.resources import Resources
             from knndist.cluster.runner import Runner
             from knndist.graphs.memory import share_one_heap
+            from knndist.pipeline.inputs.idle_keys import check_job_keys
 
         def show(result: Result, summary: Summary) -> None:
-            as_json = flags["as_json"]
-            outputs.append(
-                json.dumps(result) if as_json else printable(redacted(summary(result, job)))
-            )
+            if flags["as_json"]:
+                outputs.append(json.dumps(result))
+            else:
+                outputs.append(wrapped(summary(result, job)))
 
         share_one_heap()
         logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it would repeat our message
@@ -57,6 +58,7 @@ def session(
         with closing(Runner(resources)) as runner:
             runner.stand_by(job)
             with display() as runner.observer:
+                check_job_keys(job)
                 yield job, runner, show
             runner.save_report()
     print(*outputs)
@@ -64,7 +66,7 @@ def session(
 
 @contextmanager
 def _importing() -> Iterator[None]:
-    """Modules are no garbage, so the collector is spared them, here and in forked workers."""
+    """Keep the garbage collector from scanning imported modules, here and in forked workers."""
     gc.disable()
     yield
     gc.freeze()
@@ -117,21 +119,7 @@ def _give_up(cause: str) -> None:
 
 
 def _interrupted(cause: str) -> str:
-    return f"interrupted{f' by {cause}' * bool(cause)}. {RESUME}"
-
-
-def _job(flags: dict[str, Any]) -> Job:
-    given = {key: flags[flag] for flag, key in JOB_KEYS.items() if flags.get(flag) is not None}
-    verbatim = ("out", "input.label")
-    overrides = [
-        f"{key}={json.dumps(value, ensure_ascii=False) if key in verbatim else value}"
-        for key, value in given.items()
-    ]
-    overrides += flags["overrides"]
-    if "job_file" in flags:
-        return Job.from_file(flags["job_file"], overrides)
-    settings = {key: value for key, value in flags.items() if key in ("train", "test", "command")}
-    return Job.checked(overridden(settings, overrides))
+    return f"interrupted by {cause}. {RESUME}" if cause else f"interrupted. {RESUME}"
 
 
 def _fail(status: int, message: str) -> NoReturn:
@@ -141,4 +129,4 @@ def _fail(status: int, message: str) -> NoReturn:
 
 def _tell(message: str) -> None:
     with suppress(OSError):  # after SIGHUP there is no terminal
-        print(f"error: {printable(redacted(message))}", file=sys.stderr, flush=True)
+        print(f"error: {printable(message)}", file=sys.stderr, flush=True)

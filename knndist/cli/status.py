@@ -4,7 +4,7 @@ import time
 from datetime import datetime
 from typing import Any
 
-from knndist.cli.figures import duration, printable, table
+from knndist.cli.figures import duration, table
 from knndist.cli.progress import described
 from knndist.cli.session import RESUME
 
@@ -24,7 +24,7 @@ def status_summary(status: dict[str, Any]) -> str:
         "Last heard": _moment(status["updated"]),
         "Result": "complete, in metrics.json" if status["has_result"] else "none yet",
     }
-    facts = printable(table([row for row in rows.items() if row[1]], "<"))
+    facts = table([row for row in rows.items() if row[1]], "<")
     return f"{facts}\n\n{RESUME}" if state in ("stopped", "dead") else facts
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from knndist.cli.figures import Result, decimal, duration, percent, size, table
+from knndist.cli.figures import WIDTH, Result, decimal, duration, percent, shortened, size, table
 from knndist.errors import listing
 from knndist.job import Job
-from knndist.report.text import counted
+from knndist.report.text import counted, width
 
 Line = tuple[str, str]
 
@@ -31,6 +31,7 @@ def run_summary(result: Result, job: Job) -> str:
         parts.append(table((name, decimal(result[key])) for key, name in names.items()))
     elif "predicted" in result:
         parts.append(_predicted(result))
+    parts.append(_baseline_warning(result))
     parts.append("\n".join([*_remarks(result), _ending(result, job)]))
     return "\n\n".join(filter(None, parts))
 
@@ -62,9 +63,20 @@ def plan_summary(plan: Result, job: Job) -> str:
         widths = f"{projection['from']:,} to {projection['dimensions']:,} columns"
         lines.insert(0, ("Projection", f"{widths}, in {counted(projection['tasks'], 'task')}"))
         lines.append(("", f"and {duration(projection['seconds'])} for the projection"))
+    if "labels" in plan:
+        lines.insert(0, ("Labels", _label_check(plan["labels"])))
     if "tuning_seconds" in plan:
         lines.append(("", f"and {duration(plan['tuning_seconds'])} to tune on the training set"))
     return table(lines, "<")
+
+
+def _label_check(check: Result) -> str:
+    if not check["checked"]:
+        return "not checked, because their stored chunks are too large to sample"
+    found = f"; {counted(check['classes'], 'class', 'classes')}" if check["classes"] else ""
+    if check["checked"] == check["rows"]:
+        return f"checked in every row{found}"
+    return f"checked in a sample of {check['checked']:,} of {check['rows']:,} rows{found}"
 
 
 def _set_lines(title: str, facts: Result) -> Iterator[Line]:
@@ -74,8 +86,10 @@ def _set_lines(title: str, facts: Result) -> Iterator[Line]:
     ]
     details = [f"{counted(facts['rows'], 'row')} × {' and '.join(kinds)}"]
     details += [f"{role} {name!r}" for role, name in facts["roles"].items()]
-    details += [f"ignoring {listing(facts['ignored'])}"] * bool(facts["ignored"])
-    details += [f"{counted(facts['cells_filled'], 'cell')} empty"] * bool(facts["cells_filled"])
+    if facts["ignored"]:
+        details.append(f"ignoring {listing(facts['ignored'])}")
+    if facts["cells_filled"]:
+        details.append(f"{counted(facts['cells_filled'], 'cell')} empty")
     yield title, f"{facts['source']}: {', '.join(details)}"
     yield from (("", note) for note in facts["notes"][:MOST_SHOWN])
     if len(facts["notes"]) > MOST_SHOWN:
@@ -93,8 +107,9 @@ def _input_lines(result: Result) -> Iterator[Line]:
         yield "Test", "each training row, from the others (leave-one-out)"
     yield from (("Features" * (at == 0), line) for at, line in enumerate(read.get("features", [])))
     if "classes" in result:
-        positive = "" if result["positive"] is None else f"; positive is {result['positive']!r}"
-        yield "Classes", f"{len(result['classes']):,}: {listing(result['classes'], 10)}{positive}"
+        names = listing(map(_short, result["classes"]), 10)
+        positive = _if(result["positive"], "; positive is {!r}")
+        yield "Classes", f"{len(result['classes']):,}: {names}{positive}"
 
 
 def _method_lines(result: Result, job: Job) -> Iterator[Line]:
@@ -155,15 +170,22 @@ def _predicted(result: Result) -> str:
 
 
 def _short(name: str) -> str:
-    return name if len(name) <= 24 else f"{name[:23]}…"
+    return shortened(name, 24)
 
 
 def _confusion(result: Result) -> str:
+    """The matrix, with numbered columns if the names are too wide. Empty if it cannot fit."""
     names = list(map(_short, result["classes"]))
     if len(names) > MOST_SHOWN:
         return ""
-    rows = ([name, *row] for name, row in zip(names, result["confusion"], strict=True))
-    return table([["true \\ predicted", *names], *rows])
+    numbers = [f"({place})" for place in range(1, len(names) + 1)]
+    numbered = [f"{number} {name}" for number, name in zip(numbers, names, strict=True)]
+    for across, down in ((names, names), (numbers, numbered)):
+        rows = ([name, *row] for name, row in zip(down, result["confusion"], strict=True))
+        matrix = table([["true \\ predicted", *across], *rows])
+        if max(map(width, matrix.splitlines())) <= WIDTH:
+            return matrix
+    return ""
 
 
 def _per_class(result: Result) -> str:
@@ -200,11 +222,12 @@ def _rates(result: Result) -> str:
         if key == "error_rate":
             remark += f"; {result['errors']:,} of {counted(result['scored'], 'row')}"
         rows.append((_RATES[key], percent(result[key]), remark))
+    if result["positive"] is None or len(result["classes"]) > 2:
+        rows.insert(1, ("Accuracy", percent(result["accuracy"]), ""))
     if result["positive"] is None:
         rows.append(("Balanced accuracy", percent(result["balanced_accuracy"]), ""))
-        rows += [("Top-5 accuracy", percent(result["top5_accuracy"]), "")] * (
-            len(result["classes"]) > 5
-        )
+        if len(result["classes"]) > 5:
+            rows.append(("Top-5 accuracy", percent(result["top5_accuracy"]), ""))
     else:
         areas = {
             "f_score": "F-score",
@@ -213,6 +236,21 @@ def _rates(result: Result) -> str:
         }
         rows += [(name, _score(result[key]) + "  ", "") for key, name in areas.items()]
     return table(rows, "<><")
+
+
+def _baseline_warning(result: Result) -> str:
+    """A sentence if a constant answer would do as well on the scored rows, and else nothing."""
+    if result.get("scored") and "per_class" in result:
+        commonest = max(result["per_class"], key=lambda row: row["support"])
+        errors = result["scored"] - commonest["support"]
+        if result["errors"] >= errors:
+            return (
+                "This is no better than always answering the commonest class, "
+                f"{_short(commonest['class'])!r}, which makes {counted(errors, 'error')}."
+            )
+    if result.get("r2") is not None and result["r2"] <= 0:
+        return "This is no better than always answering the mean of the targets."
+    return ""
 
 
 def _remarks(result: Result) -> Iterator[str]:
@@ -229,9 +267,10 @@ def _remarks(result: Result) -> Iterator[str]:
 
 def _ending(result: Result, job: Job) -> str:
     searched, reused = result["chunks_searched"], result["chunks_reused"]
-    work = [f"searched {counted(searched, 'test chunk')} (kernel {result['kernel']})"] * bool(
-        searched
-    )
-    work += [f"reused the neighbours of {counted(reused, 'test chunk')}"] * bool(reused)
+    work = []
+    if searched:
+        work.append(f"searched {counted(searched, 'test chunk')} (kernel {result['kernel']})")
+    if reused:
+        work.append(f"reused the neighbours of {counted(reused, 'test chunk')}")
     seconds = duration(result["timings"]["total"])
     return f"Done in {seconds}: {', '.join(work)}. The results are in {job.out}"

@@ -22,16 +22,20 @@ def shown(text: str) -> str:
 def short(text: str, columns: int = 40) -> str:
     """Cut in the middle, as names differ at either end. A secret goes first, while it is whole."""
     text = shown(text).replace("\n", " ")
-    if _fitting(text, columns) == len(text):
+    if fitting(text, columns) == len(text):
         return text
-    head, tail = _fitting(text, columns // 2), _fitting(text[::-1], (columns - 1) // 2)
+    head, tail = fitting(text, columns // 2), fitting(text[::-1], (columns - 1) // 2)
     return f"{text[:head]}…{text[-tail:]}"
 
 
-def _fitting(text: str, columns: int) -> int:
-    """How many of its letters fit. An East Asian one takes two columns."""
-    widths = (1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text[:columns])
-    return sum(end <= columns for end in accumulate(widths))
+def width(text: str) -> int:
+    """How many columns the text takes. An East Asian letter takes two."""
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def fitting(text: str, columns: int) -> int:
+    """How many of the text's first letters fit in so many columns."""
+    return sum(end <= columns for end in accumulate(map(width, text[:columns])))
 
 
 def percent(share: float | None, digits: int = 2) -> str:

@@ -1,0 +1,47 @@
+"""From a command's arguments and flags to its job."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from knndist.cli.options import JOB_KEYS
+from knndist.errors import InputError
+from knndist.job import Job, Override, toml_value
+
+_ARGUMENT_KEYS = {"train": "train", "test": "test", "store": "out", "command": "command"}
+
+
+def job_from(flags: dict[str, Any]) -> Job:
+    """The job that click's parameters describe, with or without a job file."""
+    if (first := flags.get("train_or_job")) is not None:
+        flags = flags | {"job_file" if first.lower().endswith(".toml") else "train": first}
+    overrides = list(_overrides(flags))
+    if "job_file" in flags:
+        if flags.get("test") is not None:
+            raise InputError(
+                f"{flags['job_file']} is a job file, which names its own sets. "
+                f"To use another test set, write --set test={flags['test']}."
+            )
+        return Job.from_file(flags["job_file"], overrides)
+    if "default_out" not in flags and all(override.key != "out" for override in overrides):
+        raise InputError("there is no folder for the results. Name one with --out.")
+    job = Job.from_overrides(overrides, {"out": flags.get("default_out")})
+    if "store" in flags:
+        job.check_unused(["test", "command"], "ingest only converts one source")
+    return job
+
+
+def _overrides(flags: dict[str, Any]) -> Iterator[Override]:
+    for name, key in _ARGUMENT_KEYS.items():
+        if flags.get(name) is not None:
+            yield Override(key, flags[name], flags[name])
+    for flag, key in JOB_KEYS.items():
+        for typed in flags.get(flag.lstrip("-").replace("-", "_"), ()):
+            yield Override(key, _value(flag, typed), f"{flag} {typed}")
+    yield from map(Override.parse, flags["overrides"])
+
+
+def _value(flag: str, typed: Any) -> Any:
+    """Names stay as they were typed, even if they look like numbers."""
+    if flag == "--max-false-alarm":
+        return {"max_false_alarm": typed}
+    return toml_value(typed) if flag in ("-k", "--threshold") else typed
