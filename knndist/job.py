@@ -397,9 +397,9 @@ def _merge(
             )
 
 
-def _collected(*values: Any) -> list[Any]:
-    lists = (value if isinstance(value, list) else [value] for value in values)
-    return [member for members in lists for member in members]
+def _collected(first: Any, second: Any) -> list[Any]:
+    old, new = (value if isinstance(value, list) else [value] for value in (first, second))
+    return old + [member for member in new if member not in old]
 
 
 def _types_of(key: str) -> set[Any]:

@@ -21,6 +21,11 @@ def job_from(flags: dict[str, Any]) -> Job:
                 f"{flags['job_file']} is a job file, which names its own sets. "
                 f"To use another test set, write --set test={flags['test']}."
             )
+        if flags["ignore"]:
+            # Replacing the file's list would turn its ignored columns back into features.
+            others = _overrides(flags | {"ignore": ()})
+            ignored = Job.from_file(flags["job_file"], others).input.ignore
+            overrides.insert(0, Override("input.ignore", list(ignored), flags["job_file"]))
         return Job.from_file(flags["job_file"], overrides)
     if "default_out" not in flags and all(override.key != "out" for override in overrides):
         raise InputError("there is no folder for the results. Name one with --out.")

@@ -12,6 +12,11 @@ from knndist.cli import options
 
 
 class _Program(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Keep the arguments as typed, so that an error can suggest a corrected command."""
+        ctx.meta["arguments"] = tuple(args)
+        return super().parse_args(ctx, args)
+
     def __call__(self, *arguments: Any, **settings: Any) -> None:
         """Run a command, then exit without waiting for Python's slow teardown."""
         try:
@@ -97,6 +102,7 @@ def plan(**flags: Any) -> None:
 @click.argument("train", metavar="SOURCE")
 @click.argument("store")
 @options.reading
+@click.option("--overwrite", is_flag=True, help="Replace a STORE that holds another source.")
 @options.printing
 @options.placing
 def ingest(**flags: Any) -> None:
@@ -107,7 +113,7 @@ def ingest(**flags: Any) -> None:
         from knndist.cli.summary import ingest_summary
         from knndist.pipeline.inputs.job_sources import ingest_source
 
-        show(ingest_source(job, runner), ingest_summary)
+        show(ingest_source(job, runner, overwrite=flags["overwrite"]), ingest_summary)
 
 
 @main.command()

@@ -4,6 +4,7 @@ import gc
 import json
 import logging
 import os
+import shlex
 import signal
 import sys
 import threading
@@ -15,11 +16,13 @@ from dataclasses import fields
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import click
+
 from knndist.cli.arguments import job_from
 from knndist.cli.figures import Result, printable, wrapped
 from knndist.cli.progress import display
 from knndist.cluster.observer import STOP_SIGNALS
-from knndist.errors import InputError, KnndistError
+from knndist.errors import InputError, KnndistError, redacted
 from knndist.job import Job
 
 if TYPE_CHECKING:
@@ -81,7 +84,7 @@ def failures() -> Iterator[None]:
         with _stoppable():
             yield
     except InputError as error:
-        _fail(2, str(error))
+        _fail(2, _with_suggested_command(error))
     except KeyboardInterrupt as stop:
         _fail(1, _interrupted(str(stop)))
     except (KnndistError, OSError, MemoryError) as error:
@@ -120,6 +123,15 @@ def _give_up(cause: str) -> None:
 
 def _interrupted(cause: str) -> str:
     return f"interrupted by {cause}. {RESUME}" if cause else f"interrupted. {RESUME}"
+
+
+def _with_suggested_command(error: InputError) -> str:
+    """The message and, if the error knows flags that would settle it, the command to paste."""
+    flags = getattr(error, "flags", ())
+    if not flags:
+        return str(error)
+    arguments = map(redacted, click.get_current_context().meta["arguments"])
+    return f"{error}\n  {shlex.join(['knndist', *arguments, *flags])}"
 
 
 def _fail(status: int, message: str) -> NoReturn:

@@ -41,7 +41,7 @@ def render(content: Content) -> str:
         lstrip_blocks=True,
         finalize=_shown,
     )
-    filters = text.counted, text.fixed, text.number, text.percent, text.short
+    filters = text.counted, text.fixed, text.has_long_word, text.number, text.percent, text.short
     pages.filters |= {function.__name__: function for function in filters}
     pages.globals |= {"run_plots": run_plots, "model_plots": model_plots, "Confusion": Confusion}
     pages.globals |= {"zip": zip, "contents": []}  # each section enters itself in the contents

@@ -38,6 +38,11 @@ def fitting(text: str, columns: int) -> int:
     return sum(end <= columns for end in accumulate(map(width, text[:columns])))
 
 
+def has_long_word(text: str) -> bool:
+    """Whether a word is so long that a narrow table cell may have to break it."""
+    return any(width(word) > 12 for word in text.split())
+
+
 def percent(share: float | None, digits: int = 2) -> str:
     """With more digits where nearly all, or nearly none, would read as it."""
     if share is None:

@@ -28,6 +28,14 @@ CLASHES = """() => [...document.querySelectorAll("figure")].flatMap(figure => {
     || texts.slice(0, at).some(([, other]) => meet(box, other))).map(([text]) => text);
 })"""
 
+BROKEN_WORDS = """() => [...document.querySelectorAll("bdi")].flatMap(name =>
+  [...name.textContent.matchAll(/(?<![^ ])[a-z]{1,12}(?![^ ])/g)].filter(word => {
+    const range = new Range();
+    range.setStart(name.firstChild, word.index);
+    range.setEnd(name.firstChild, word.index + word[0].length);
+    return range.getClientRects().length > 1;
+  }).map(word => word[0]))"""
+
 
 @pytest.fixture(scope="module")
 def browser(lacking):
@@ -65,6 +73,15 @@ def test_it_asks_for_nothing_and_names_stay_text(browser, report):
     assert ID in page.inner_text("#cases")
     for section in ("regions", "containment"):
         assert FEATURE in page.locator(f"#{section} svg text").all_text_contents()
+
+
+@pytest.mark.parametrize("names", [("ham", "spam"), ("unremarkable", "advertisement " * 3)])
+def test_short_words_in_names_are_not_broken(browser, tmp_path, names):
+    page = browser.new_page()
+    page.goto(reported(job_on(tmp_path, disc(60, names=names))).path.as_uri())
+    for width in (360, 800, 1100):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate(BROKEN_WORDS) == []
 
 
 @pytest.mark.parametrize("width", [360, 1280])

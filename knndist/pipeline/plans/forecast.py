@@ -13,6 +13,7 @@ from knndist.job import Job
 from knndist.methods.neighbours import kernels
 from knndist.pipeline.inputs.reading import Inputs
 from knndist.pipeline.plans.calibration import measured
+from knndist.pipeline.plans.label_check import check_labels
 from knndist.pipeline.plans.planning import layouts, peak_bytes, plan_of
 from knndist.pipeline.plans.preview import preview
 from knndist.pipeline.projecting import projector_of
@@ -33,6 +34,9 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
         inputs = preview(job, work, here)
         plan = plan_of(inputs, workers)
         ingested = sum(facts["size"] for facts in files.contents(work).values())
+        labels = None
+        if job.command == "classify":
+            labels = check_labels(job, inputs.train, inputs.test, f"{work}/checked-labels.zarr")
         costs, projection_seconds = measured(inputs, plan)
     facts = {
         "k": inputs.k,
@@ -46,6 +50,8 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
         "read_bytes": plan.test_chunks * plan.train.rows * _row_bytes(inputs, plan),
         "search_seconds": _START_SECONDS + plan.seconds(costs),
     }
+    if labels:
+        facts["labels"] = labels
     if job.is_tuned and job.test:
         tuning = plan_of(inputs, workers, queries=inputs.features.train[:MOST_QUERIES])
         facts["tuning_seconds"] = tuning.seconds(costs)
@@ -92,7 +98,7 @@ def _row_bytes(inputs: Inputs, plan: Plan) -> int:
 
 
 def _written_bytes(inputs: Inputs) -> int:
-    """The labels are not read, so two classes are counted."""
+    """The predictions are counted as if there were two classes."""
     projector = projector_of(inputs)
     projected = projector.dimensions * projector.dtype.itemsize if projector else 0
     copies = sum(rows.shape[0] for rows in inputs.sets) * (4 + projected)

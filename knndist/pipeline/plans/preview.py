@@ -8,6 +8,7 @@ from knndist.job import Job, Vote
 from knndist.methods.features.encoded import rows_in
 from knndist.pipeline.inputs import ingest
 from knndist.pipeline.inputs.features import prepare_features
+from knndist.pipeline.inputs.idle_keys import check_reading_keys
 from knndist.pipeline.inputs.job_sources import request_for
 from knndist.pipeline.inputs.labels import Labels, read_labels
 from knndist.pipeline.inputs.reading import Inputs, filled_in, neighbours_needed
@@ -33,7 +34,7 @@ def preview(job: Job, work: str, runner: Runner) -> Inputs:
     few_train, few_test = _few(train, "label" if learns else None), _few(test) if test else None
     labels = Labels(few_train.rows)
     if learns:
-        labels = read_labels(_plain(job), few_train, None, f"{work}/labels.zarr")
+        labels = read_labels(_labels_only(job), few_train, None, f"{work}/labels.zarr")
     few = prepare_features(job, few_train, few_test, labels, f"{work}/learnt.zarr", runner)
     features = replace(
         few,
@@ -74,7 +75,9 @@ def _opened(
         node = trees.open_zarr(files.absolute(place), source)
         assert node is not None
         choice = Choice(job.input.feature_array, asked_roles(job), optional=like is not None)
-        return as_dataset(node, source, choice)
+        found = as_dataset(node, source, choice)
+        check_reading_keys(found.schema, request_for(source, job, runner, like))
+        return found
     return ingest.dataset(request_for(source, job, runner, like), scratch, labels)
 
 
@@ -82,13 +85,17 @@ def _needs_labels(job: Job) -> bool:
     return job.search.metric in _FROM_LABELS and not job.features.probabilities
 
 
-def _plain(job: Job) -> Job:
-    """Without the settings that need a class or a column, which the sample may lack."""
-    return job.model_copy(
+def without_class_names(job: Job) -> Job:
+    """The job without the settings that name a class, which a sample may lack."""
+    return job.model_copy(update={"vote": Vote(task=job.vote.task)})
+
+
+def _labels_only(job: Job) -> Job:
+    """The job without the settings that need a certain class, weights or groups."""
+    return without_class_names(job).model_copy(
         update={
             "input": job.input.model_copy(update={"weight": None}),
             "search": job.search.model_copy(update={"exclude": None}),
-            "vote": Vote(task=job.vote.task),
         }
     )
 
@@ -96,13 +103,16 @@ def _plain(job: Job) -> Job:
 def _few(dataset: Dataset, kept: Role | None = None) -> Dataset:
     rows = dataset.features
     runs = spread(rows, rows_in(_LEARNING_CELLS, rows))
+    columns = {
+        role: sample_of(dataset.columns[role], runs) for role in dataset.columns if role == kept
+    }
+    return replace(dataset, features=sample_of(rows, runs), columns=columns)
 
-    def held(whole: LazyRows) -> LazyRows:
-        block = picked(whole, runs)
-        return Mapped(block, _same, block.dtype, whole.shape[1:], whole.values_per_row)
 
-    columns = {role: held(column) for role, column in dataset.columns.items() if role == kept}
-    return replace(dataset, features=held(rows), columns=columns)
+def sample_of(whole: LazyRows, runs: list[slice]) -> LazyRows:
+    """These runs of rows, held in memory."""
+    block = picked(whole, runs)
+    return Mapped(block, _same, block.dtype, whole.shape[1:], whole.values_per_row)
 
 
 def _same(block: Block) -> Block:

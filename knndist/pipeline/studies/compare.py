@@ -216,6 +216,8 @@ def _notes(job: Job, inputs: Inputs, fitted: Fitted, knn: Result) -> Iterator[st
         f"vote.{key}" for key in _SIDED if getattr(job.vote, key) != getattr(Vote(), key)
     ]:
         yield f"Every model answers the more probable class, without {' or '.join(unused)}."
+    if job.keys_set("search.k") and job.search.k != "auto":
+        yield f"k-NN's k is chosen by leave-one-out, so k = {job.search.k} is not used."
     if inputs.labels.weights is not None:
         yield "Row weights count in k-NN's votes only."
     if "kernel" in fitted.models and fitted.pilot_rows < rows:

@@ -58,7 +58,7 @@ def diagnose_data(job: Job, runner: Runner) -> Result:
             "containment": bends,
             "non_monotonic": flagged,
         }
-        notes = [*_notes(findings), *notes]
+        notes = [*_notes(findings, job), *notes]
         return study.publish(inputs, findings | {"advice": advice(findings), "notes": notes})
 
 
@@ -78,13 +78,15 @@ def _with_distances(inputs: Inputs, plain: Inputs) -> Inputs:
     return replace(plain, job=plain.job.model_copy(update={"search": search}), features=features)
 
 
-def _notes(findings: Result) -> Iterator[str]:
+def _notes(findings: Result, job: Job) -> Iterator[str]:
     if findings["sample"] < findings["rows"]:
         yield (
             f"Distances and projections were measured within a seeded sample of "
             f"{findings['sample']:,} of the {findings['rows']:,} rows. Among all of them the "
             "nearest is nearer, and errors are usually fewer."
         )
+    if unused := [key for key in job.keys_set("vote") if key not in ("vote.positive", "vote.task")]:
+        yield f"Errors are those of a plain majority vote, without {' or '.join(unused)}."
     metric = findings["metric"]
     if findings["curse"]["metric"] != metric:
         yield f"{metric} does not put a row at 0 from itself, so the distances are euclidean."

@@ -14,6 +14,7 @@ from knndist.job import Job
 from knndist.pipeline import reuse
 from knndist.pipeline.inputs.features import prepare_features
 from knndist.pipeline.inputs.job_sources import check_paths
+from knndist.pipeline.inputs.label_digests import label_digests
 from knndist.pipeline.inputs.reading import Inputs, read_inputs
 from knndist.pipeline.inputs.sampling import sampled
 from knndist.pipeline.projecting import PROJECTABLE
@@ -80,6 +81,7 @@ class Study:
             "format": FORMAT,
             **findings,
             "sources": reuse.of_features(inputs) | {"search.metric": inputs.job.search.metric},
+            "label_digests": label_digests(inputs),
             "label": inputs.train.schema.roles.get("label"),
             "positive": inputs.job.vote.positive,
             "input": inputs.summary(),

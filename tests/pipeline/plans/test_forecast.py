@@ -7,12 +7,14 @@ import zarr
 
 from benchmarks.jobs import job_file, knndist, write_dense, write_sparse
 from knndist import InputError, Job
+from knndist.cli.summary import plan_summary
 from knndist.cluster.resources import Resources
 from knndist.cluster.runner import Runner
-from knndist.pipeline.plans import calibration
+from knndist.pipeline.plans import calibration, label_check
 from knndist.pipeline.plans.forecast import describe
 from knndist.storage import files
 from tests.faults import write_tables
+from tests.runs import write_store
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +43,37 @@ def test_a_billion_rows_are_planned_without_listing_them_or_reading_labels(tmp_p
     assert made["test_chunks"] * made["train_chunks"] == made["pair_tasks"] >= 1000
     assert made["peak_memory_bytes"] < 0.6 * 32e9
     assert made["read_bytes"] == made["test_chunks"] * 10**9 * 768 * 4
+    assert made["labels"]["checked"] == 0
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("labels", "settings", "refusal"),
+    [
+        (None, {}, "has no labels"),
+        ([0, 1] * 20, {"vote": {"positive": "spam"}}, "'spam'"),
+        ([0, 1] * 20, {"input": {"classes": {"a": [0, 2]}}}, "puts '2' in 'a'"),
+        (np.arange(40) / 7, {}, "too many for classes"),
+        ([0, 1, *[np.nan] * 38], {}, "only 2 labelled rows"),
+    ],
+)
+def test_labels_that_the_run_would_refuse_are_refused(labels, settings, refusal):
+    write_store("train.zarr", np.eye(40), labels)
+    with pytest.raises(InputError, match=refusal):
+        plan(train="train.zarr", **settings)
+
+
+def test_the_labels_of_a_long_store_are_sampled(monkeypatch):
+    monkeypatch.setattr(label_check, "MOST_ROWS", 80)
+    group = zarr.open_group(write_store("train.zarr", np.ones((1000, 2))))
+    labels = group.create_array("y", data=np.arange(1000.0) % 3, chunks=(10,))
+    labels[999] = 7  # The sample lacks this class, which is no reason to refuse it.
+    made = plan(train="train.zarr", vote={"positive": "7"})
+    assert made["labels"] == {"rows": 1000, "checked": 80, "classes": 3}
+    assert "checked in a sample of 80 of 1,000 rows" in plan_summary(made, None)
+    labels[:] = np.arange(1000) / 7
+    with pytest.raises(InputError, match=r"in a sample of the rows, .* too many for classes"):
+        plan(train="train.zarr")
 
 
 @pytest.mark.parametrize(
