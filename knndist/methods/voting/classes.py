@@ -1,31 +1,19 @@
 """From labels as they were written to the classes that are voted on."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Self
 
 from knndist.errors import InputError, listing
 from knndist.job import Job
-from knndist.schema import folded
+from knndist.matching import DecimalMark, Matcher, loose_key, match_key
 
 MOST_CLASSES = 5000
 """The confusion matrix grows with its square."""
 
 _USUAL_POSITIVES = ("1", "spam", "true", "yes")
-
-
-def as_text(label: object) -> str:
-    """Empty for a row without a label. 1.0 in a float array is the class 1."""
-    if isinstance(label, bytes):
-        return label.decode(errors="replace")
-    if isinstance(label, bool):
-        return str(label).lower()
-    if isinstance(label, float):
-        return "" if math.isnan(label) else str(int(label) if label.is_integer() else label)
-    return "" if label is None else str(label)
 
 
 def as_number(text: str) -> float | None:
@@ -41,20 +29,9 @@ def in_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (as_number(name) is None, as_number(name) or 0, name))
 
 
-@lru_cache(2 * MOST_CLASSES)
-def _loosely(name: str) -> str:
-    """Equal for spellings of one label: Spam and spam, or +1, 1.0 and 1, but not 007 and 7."""
-    number = as_number(name)
-    respelt = number is not None and ("." in name or "+" in name)
-    return as_text(number) if respelt else folded(name)
-
-
-def spelt_as(name: str, known: Iterable[str]) -> str:
-    """The one known name that it is a spelling of, or else itself."""
-    if name in known:
-        return name
-    alike = [other for other in known if _loosely(other) == _loosely(name)]
-    return alike[0] if len(alike) == 1 else name
+def spelt_as(name: str, known: Matcher, decimal: DecimalMark = None) -> str:
+    """Return the one known name that `name` is a spelling of, or else `name` itself."""
+    return known.find(name, decimal) or name
 
 
 @dataclass(frozen=True)
@@ -66,20 +43,33 @@ class Classes:
 
     positive: int | None
     negative: int | None
+    unfolded: dict[str, int]
+    """As `of_label`, but without joining the other classes into one against the positive class."""
+
+    decimal: DecimalMark = None
+    """The decimal mark of the training set, by which `1,0` may be the class 1."""
 
     @classmethod
-    def learn(cls, train: Mapping[str, int], test: Iterable[str], job: Job) -> Self:
-        """`train` counts the rows of each label."""
-        renamed = _renaming(job, [*train, *test])
+    def learn(
+        cls,
+        train: Mapping[str, int],
+        test: Iterable[str],
+        job: Job,
+        decimals: tuple[DecimalMark, DecimalMark] = (None, None),
+    ) -> Self:
+        """`train` counts the rows of each label. `decimals` holds the two sets' decimal marks."""
+        renamed = _renaming(job, train, decimals[0])
         sizes: Counter[str] = Counter()
         for label, count in train.items():
             sizes[renamed[label]] += count
-        _refuse_respellings(sizes.keys() - job.input.classes.keys(), job.train)
-        renamed |= {label: spelt_as(renamed[label], sizes) for label in test}
+        _refuse_respellings(sizes.keys() - job.input.classes.keys(), job.train, decimals[0])
+        renamed |= _matched(list(test), renamed, job, decimals)
         _refuse_strangers({renamed[label] for label in test}, sizes, job)
 
         names = in_order(set(renamed.values()))
-        positive = _positive(sizes, names, job)
+        places = {name: place for place, name in enumerate(names)}
+        unfolded = {label: places[name] for label, name in renamed.items()}
+        positive = _positive(sizes, names, job, decimals[0])
         if positive is not None and 2 not in (len(sizes), len(names)):
             names = [f"not {positive}", positive]
             renamed = {label: names[name == positive] for label, name in renamed.items()}
@@ -94,6 +84,8 @@ class Classes:
             sizes=tuple(sizes[name] for name in names),
             positive=None if positive is None else places[positive],
             negative=None if positive is None else places[negative],
+            unfolded=unfolded,
+            decimal=decimals[0],
         )
 
     def weights(self, asked: str | Mapping[str, float] | None) -> list[float]:
@@ -101,14 +93,38 @@ class Classes:
             mean = sum(self.sizes) / sum(size > 0 for size in self.sizes)
             return [mean / max(size, 1) for size in self.sizes]
         given = asked if isinstance(asked, Mapping) else {}
-        weights = {_named(name, self.names, "vote.class_weight"): given[name] for name in given}
+        weights = {
+            _named(name, self.names, "vote.class_weight", self.decimal): given[name]
+            for name in given
+        }
         return [weights.get(name, 1.0) for name in self.names]
 
 
-def _renaming(job: Job, labels: list[str]) -> dict[str, str]:
+def _matched(
+    test: list[str], train: dict[str, str], job: Job, decimals: tuple[DecimalMark, DecimalMark]
+) -> dict[str, str]:
+    """Return the class of each test label. `train` holds the class of each training label."""
+    known = Matcher(dict.fromkeys([*train, *train.values()]), decimals[0])
+    renamed, matched = _renaming(job, [*train, *test], decimals[1]), {}
+    first_spelling: dict[str, str] = {}
+    for label in test:
+        name = renamed[label]
+        if label in train:
+            matched[label] = train[label]
+        elif name != label or name in job.input.classes:
+            matched[label] = spelt_as(name, known)
+        elif alike := {train.get(one, one) for one in known.candidates(label, decimals[1])}:
+            matched[label] = alike.pop() if len(alike) == 1 else label
+        else:
+            matched[label] = first_spelling.setdefault(match_key(label, decimals[1]), label)
+    return matched
+
+
+def _renaming(job: Job, labels: Collection[str], decimal: DecimalMark) -> dict[str, str]:
     merged: dict[str, str] = {}
+    known = Matcher(labels, decimal)
     for name, members in job.input.classes.items():
-        for member in (spelt_as(member, labels) for member in members):
+        for member in (spelt_as(member, known, decimal) for member in members):
             if merged.setdefault(member, name) != name:
                 raise InputError(
                     f"input.classes puts {member!r} in both {merged[member]!r} and {name!r}. "
@@ -117,13 +133,8 @@ def _renaming(job: Job, labels: list[str]) -> dict[str, str]:
     return {label: merged.get(label, label) for label in labels}
 
 
-def _refuse_respellings(names: Iterable[str], source: str) -> None:
-    """Single letters are exempt: a and A are two classes of handwriting."""
-    spellings = defaultdict(list)
-    for name in sorted(names):
-        if len(name) > 1 or not name.isalpha():
-            spellings[_loosely(name)].append(name)
-    for one, other, *_ in (alike for alike in spellings.values() if len(alike) > 1):
+def _refuse_respellings(names: Iterable[str], source: str, decimal: DecimalMark) -> None:
+    for one, other, *_ in Matcher(sorted(names), decimal).lookalikes():
         raise InputError(
             f"{source} has the labels {one!r} and {other!r}, which may be one class or two. Say "
             f'which in input.classes: {{"{one}" = ["{other}"]}} merges them, and '
@@ -139,16 +150,18 @@ def _refuse_strangers(test: set[str], train: Mapping[str, int], job: Job) -> Non
         )
 
 
-def _named(name: str, names: Iterable[str], key: str) -> str:
-    found = spelt_as(name, names)
+def _named(name: str, names: Collection[str], key: str, decimal: DecimalMark) -> str:
+    found = spelt_as(name, Matcher(names, decimal), decimal)
     if found not in names:
         raise InputError(f"{key} names {name!r}, but the classes are {listing(in_order(names))}.")
     return found
 
 
-def _positive(sizes: Mapping[str, int], names: list[str], job: Job) -> str | None:
+def _positive(
+    sizes: Mapping[str, int], names: list[str], job: Job, decimal: DecimalMark
+) -> str | None:
     if job.vote.positive is not None:
-        return _named(job.vote.positive, sizes, "vote.positive")
+        return _named(job.vote.positive, sizes, "vote.positive", decimal)
     if len(sizes) != 2:
         if job.vote.threshold != 0.5:
             raise InputError(
@@ -157,5 +170,5 @@ def _positive(sizes: Mapping[str, int], names: list[str], job: Job) -> str | Non
             )
         return None
     both = [name for name in reversed(names) if name in sizes]
-    usual = [name for name in both if _loosely(name) in _USUAL_POSITIVES]
+    usual = [name for name in both if loose_key(name, decimal) in _USUAL_POSITIVES]
     return usual[0] if len(usual) == 1 else min(both, key=sizes.__getitem__)

@@ -1,55 +1,98 @@
 """Label, group and weight columns, read once into the run's own arrays."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from knndist.errors import InputError
-from knndist.methods.voting.classes import as_text
+from knndist.matching import as_text
 from knndist.readers.cells import GAPS, Decimal, is_number, number
-from knndist.rows import Array, LazyRows, spans
-from knndist.storage.arrays import Group, StoredArray, create_array
+from knndist.rows import Array, LazyRows, Rows, spans
+from knndist.storage import files
+from knndist.storage.appending import GrowingArray
+from knndist.storage.arrays import Group, StoredArray, create_array, create_group, reopen
+from knndist.storage.views import TEXT, Sliceable
 
 NONE = -1
 
 _LARGEST = 1e100
 """Of a target or a weight, so that no sum of their products or squares overflows."""
 
+_FEWEST_TEXTS, _MOST_TEXTS = 1 << 10, 1 << 16
+"""The fewest texts that are read at once, and the most that are Python objects at once."""
 
-@dataclass
-class Dictionary:
-    """Numbers the distinct values of one or more columns, as it meets them."""
 
-    codes: dict[str, int] = field(default_factory=dict)
+class TooManyValuesError(Exception):
+    """A column has more distinct values than were allowed. `values` holds those met so far."""
 
-    def encode(self, values: Array) -> Array:
-        if values.dtype.kind in "biuf":
-            distinct, places = np.unique(values, return_inverse=True)
-            return self._codes(distinct.tolist())[places]
-        return self._codes(values.tolist())
+    def __init__(self, values: Iterable[str]) -> None:
+        self.values = list(values)
 
-    def _codes(self, values: list[object]) -> Array:
-        texts = {value: as_text(value) for value in dict.fromkeys(values)}
-        known = {
-            value: self.codes.setdefault(text, len(self.codes)) if text else NONE
-            for value, text in texts.items()
-        }
-        return np.fromiter(map(known.__getitem__, values), np.int32, len(values))
+
+def store_blocks(parts: Iterable[Rows], url: str) -> LazyRows:
+    """Write consecutive parts of a column to the scratch store `url`, and return the column."""
+    url = files.absolute(url)
+    files.remove(url)
+    column = GrowingArray(create_group(url), "values")
+    for part in parts:
+        column.append(part)
+    column.close()
+    stored = reopen(url, "values")
+    return stored[1][0] if stored else Sliceable.holding(np.empty(0, TEXT))
+
+
+def text_blocks(column: LazyRows) -> Iterator[Array]:
+    """Yield a column of texts in small parts, reading about one stored chunk at a time."""
+    for span in spans(column.shape[0], max(column.stored_chunk[0], _FEWEST_TEXTS)):
+        block = column[span].read()
+        for part in spans(len(block), _MOST_TEXTS):
+            yield block[part]
+
+
+def factorized(column: LazyRows) -> Iterator[tuple[Sequence[Any] | Array, Array]]:
+    """Yield, for consecutive parts of a column, the distinct values and each row's index in them.
+
+    Numbers come in one part, sorted, and texts in order of first appearance. Group codes follow
+    this order and stored runs depend on those codes, so it must not change.
+    """
+    if column.dtype.kind in "biuf":
+        yield np.unique(column.read(), return_inverse=True)
+        return
+    for block in text_blocks(column):
+        texts = block.tolist()
+        index_of = {text: index for index, text in enumerate(dict.fromkeys(texts))}
+        yield list(index_of), np.fromiter(map(index_of.__getitem__, texts), np.intp, len(texts))
 
 
 def store_codes(
-    column: LazyRows, dictionary: Dictionary, group: Group, name: str
+    column: LazyRows, group: Group, name: str, most: int
 ) -> tuple[StoredArray, dict[str, int]]:
-    """The column's codes, and how many rows have each value."""
+    """Store a code for each row, and return the codes with the row count of each value.
+
+    The values are in the order of their codes. A row without a value gets `NONE`. Reading stops
+    with a `TooManyValuesError` as soon as there are more than `most` values.
+    """
     codes, counts = create_array(group, name, column.shape, np.int32), Counter[int]()
-    for span, values in blocks(column, codes):
-        block = dictionary.encode(values)
+    code_of: dict[str, int] = {}
+
+    def encode(value: object) -> int:
+        text = as_text(value)
+        code = code_of.setdefault(text, len(code_of)) if text else NONE
+        if code >= most:
+            raise TooManyValuesError(code_of)
+        return code
+
+    for span in spans(column.shape[0], codes.stored_chunk[0]):
+        parts = factorized(column[span])
+        block = np.concatenate(
+            [np.fromiter(map(encode, values), np.int32)[indices] for values, indices in parts]
+        )
         codes[span].write(block)
         distinct, sizes = np.unique(block, return_counts=True)
         counts.update(dict(zip(distinct.tolist(), sizes.tolist(), strict=True)))
-    return codes, {text: counts[code] for text, code in dictionary.codes.items() if counts[code]}
+    return codes, {text: counts[code] for text, code in code_of.items()}
 
 
 def store_numbers(
@@ -67,11 +110,10 @@ def store_numbers(
             block = np.array([_number(text, decimal) for text in texts])
         for row in np.flatnonzero(np.abs(block) > _LARGEST)[:1]:
             text = str(values[row])
+            advice = " input.decimal sets the decimal mark." if "," in text else ""
             raise InputError(
                 f"{place} of row {span.start + row} (counting from 0) is {text!r}, but it should "
-                f"be a number within ±{_LARGEST:.0e}."
-                + " input.decimal sets the decimal mark."
-                * ("," in text)
+                f"be a number within ±{_LARGEST:.0e}.{advice}"
             )
         numbers[span].write(block)
     return numbers

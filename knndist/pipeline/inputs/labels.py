@@ -2,15 +2,23 @@
 
 import hashlib
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from knndist.errors import InputError, listing, redacted
 from knndist.job import Job
+from knndist.matching import DecimalMark, Matcher
 from knndist.methods.voting.classes import MOST_CLASSES, Classes, as_number, spelt_as
-from knndist.pipeline.inputs.columns import NONE, Dictionary, blocks, store_codes, store_numbers
+from knndist.pipeline.inputs.columns import (
+    NONE,
+    TooManyValuesError,
+    blocks,
+    store_codes,
+    store_numbers,
+)
+from knndist.pipeline.inputs.groups import GroupColumn, learn_groups, match_groups
 from knndist.rows import Array, LazyRows, Mapped
 from knndist.schema import ROLE_KEYS, Role
 from knndist.storage.arrays import Group, create_group
@@ -29,6 +37,9 @@ class Labels:
     """Places in `classes.names`, or −1 for none. In a regression, numbers or NaN."""
 
     classes: Classes | None = None
+    train_all_classes: LazyRows | None = None
+    """As `train`, but without joining the other classes into one against the positive class."""
+
     weights: LazyRows | None = None
     train_groups: LazyRows | None = None
     test_groups: LazyRows | None = None
@@ -55,7 +66,7 @@ def read_labels(job: Job, train: Dataset, test: Dataset | None, url: str) -> Lab
         read = _targets if job.vote.task == "regression" else _classes
         labels = replace(read(job, train, test, group), weights=_weights(job, train, group))
     if job.search.exclude is not None:
-        labels = replace(labels, **_groups(job, train, test, labels, group))
+        labels = _with_groups(job, train, test, labels, group)
     return labels if test else replace(labels, test=labels.train, test_groups=labels.train_groups)
 
 
@@ -65,14 +76,15 @@ def check_members(job: Job, classes: Classes) -> None:
     It cannot be if the key names every label already. Then the sets just lack it.
     """
     labels, given = classes.of_label, job.input.classes
-    members = {spelt_as(member, labels): name for name in given for member in given[name]}
+    known, decimal = Matcher(labels, classes.decimal), classes.decimal
+    members = {spelt_as(member, known, decimal): name for name in given for member in given[name]}
     idle = next((member for member in members if member not in labels), None)
     if idle is None:
         return
     sets = " or ".join(filter(None, (job.train, job.test)))
     fault = f"input.classes puts {idle!r} in {members[idle]!r}, but no row of {sets} has that label"
-    named = members.keys() | given.keys()
-    if others := [label for label in labels if spelt_as(label, named) not in named]:
+    named = Matcher([*members, *given], decimal)
+    if others := [label for label in labels if named.find(label, decimal) is None]:
         raise InputError(f"{fault}. Drop it, or write the one that is meant: {listing(others)}.")
     log.warning("%s.", redacted(fault))
 
@@ -107,29 +119,52 @@ def _refuse_unlabelled(usable: int, train: Dataset) -> None:
         raise InputError(f"every label in {train.name} is empty. Name another column with --label.")
 
 
+def _decimal(job: Job, dataset: Dataset) -> DecimalMark:
+    return job.input.decimal or dataset.schema.decimal
+
+
 def _classes(job: Job, train: Dataset, test: Dataset | None, group: Group) -> Labels:
-    dictionary = Dictionary()
-    train_codes, sizes = store_codes(_column(train, "label"), dictionary, group, "train")
-    test_codes, test_sizes = None, dict[str, int]()
-    if test and "label" in test.columns:
-        test_codes, test_sizes = store_codes(test.columns["label"], dictionary, group, "test")
+    train_codes, sizes = _label_codes(train, group, "train")
     _refuse_unlabelled(len(sizes), train)
-    too_many = len(dictionary.codes) > MOST_CLASSES
-    if too_many or _are_quantities(sizes, alone=test is None):
-        cause = f"the limit is {MOST_CLASSES:,}" if too_many else "most are numbers that occur once"
-        raise InputError(
-            f"{train.name} has {len(dictionary.codes):,} different labels ({listing(sizes, 4)}), "
-            f"too many for classes: {cause}. Check --label; if they are quantities, "
-            "set vote.task=regression."
-        )
-    classes = Classes.learn(sizes, test_sizes, job)
+    if _are_quantities(sizes, alone=test is None):
+        raise _not_classes(train, f"{len(sizes):,}", sizes, "most are numbers that occur once")
+    test_codes, test_sizes = train_codes, dict[str, int]()
+    if test and "label" in test.columns:
+        test_codes, test_sizes = _label_codes(test, group, "test")
+        if len(test_sizes | sizes) > MOST_CLASSES:
+            cause = f"the limit is {MOST_CLASSES:,}, with those of {train.name}"
+            raise _not_classes(test, f"{len(test_sizes):,}", test_sizes, cause)
+    decimals = _decimal(job, train), _decimal(job, test or train)
+    classes = Classes.learn(sizes, test_sizes, job, decimals)
     classes.weights(job.vote.class_weight)  # refuses a wrong name before the search
-    places = np.array([*map(classes.of_label.__getitem__, dictionary.codes), NONE], np.int32)
+
+    def as_classes(codes: LazyRows, labels: Iterable[str], class_of: dict[str, int]) -> LazyRows:
+        places = np.array([*map(class_of.__getitem__, labels), NONE], np.int32)
+        return Mapped(codes, places.take, places.dtype)
+
     return Labels(
         usable=sum(sizes.values()),
-        train=Mapped(train_codes, places.take, places.dtype),
-        test=Mapped(test_codes, places.take, places.dtype) if test_sizes else None,
+        train=as_classes(train_codes, sizes, classes.of_label),
+        train_all_classes=as_classes(train_codes, sizes, classes.unfolded),
+        test=as_classes(test_codes, test_sizes, classes.of_label) if test_sizes else None,
         classes=classes,
+    )
+
+
+def _label_codes(dataset: Dataset, group: Group, name: str) -> tuple[LazyRows, dict[str, int]]:
+    try:
+        return store_codes(_column(dataset, "label"), group, name, MOST_CLASSES)
+    except TooManyValuesError as error:
+        cause = f"the limit is {MOST_CLASSES:,}"
+        raise _not_classes(
+            dataset, f"at least {len(error.values):,}", error.values, cause
+        ) from None
+
+
+def _not_classes(dataset: Dataset, count: str, labels: Iterable[str], cause: str) -> InputError:
+    return InputError(
+        f"{dataset.name} has {count} different labels ({listing(labels, 4)}), too many for "
+        f"classes: {cause}. Check --label; if they are quantities, set vote.task=regression."
     )
 
 
@@ -144,8 +179,7 @@ def _are_quantities(sizes: dict[str, int], *, alone: bool) -> bool:
 def _targets(job: Job, train: Dataset, test: Dataset | None, group: Group) -> Labels:
     def stored(dataset: Dataset, name: str) -> LazyRows:
         place = f"{dataset.name}: the target"
-        decimal = job.input.decimal or dataset.schema.decimal
-        return store_numbers(_column(dataset, "label"), group, name, place, decimal)
+        return store_numbers(_column(dataset, "label"), group, name, place, _decimal(job, dataset))
 
     known = stored(train, "train")
     asked = stored(test, "test") if test and "label" in test.columns else None
@@ -172,17 +206,17 @@ def _weights(job: Job, train: Dataset, group: Group) -> LazyRows | None:
     return weights
 
 
-def _groups(
+def _with_groups(
     job: Job, train: Dataset, test: Dataset | None, labels: Labels, group: Group
-) -> dict[str, Any]:
-    dictionary = Dictionary()
-    train_groups, asked = store_codes(_column(train, "group"), dictionary, group, "train_groups")
-    test_groups = None if test else train_groups
-    if test and ("group" in test.columns or not job.is_tuned):  # choosing k alone needs none
-        test_groups, held = store_codes(_column(test, "group"), dictionary, group, "test_groups")
-        asked = asked | held if job.is_tuned else held
-    sizes, labelled = np.zeros(len(dictionary.codes) + 1, int), labels.labelled  # the last for NONE
-    for span, codes in blocks(train_groups):
-        np.add.at(sizes, codes if labelled is None else codes[labelled[span].read()], 1)
-    largest = max((int(sizes[dictionary.codes[name]]) for name in asked), default=0)
-    return {"train_groups": train_groups, "test_groups": test_groups, "largest_group": largest}
+) -> Labels:
+    def column(dataset: Dataset) -> GroupColumn:
+        return GroupColumn(dataset.name, _column(dataset, "group"), _decimal(job, dataset))
+
+    known = learn_groups(column(train), labels.labelled, group)
+    labels = replace(labels, train_groups=known.codes, largest_group=known.largest)
+    if test is None or (job.is_tuned and "group" not in test.columns):  # they only serve tuning
+        return labels
+    codes, largest = match_groups(column(test), known, group)
+    return replace(
+        labels, test_groups=codes, largest_group=known.largest if job.is_tuned else largest
+    )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from knndist.methods.voting.classes import as_text
+from knndist.matching import as_text
 from knndist.methods.voting.votes import ABSTAINED
 from knndist.pipeline.inputs.reading import Inputs
 from knndist.rows import Array, gather

@@ -2,7 +2,8 @@ import pytest
 
 from knndist.errors import InputError
 from knndist.job import Job
-from knndist.methods.voting.classes import Classes, as_text
+from knndist.matching import as_text
+from knndist.methods.voting.classes import Classes
 
 
 def learn(train, test=(), classes=None, **vote):
