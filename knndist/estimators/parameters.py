@@ -1,24 +1,19 @@
 """scikit-learn's parameters, checked and put in our terms."""
 
-from dataclasses import replace
-from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 from scipy.linalg import block_diag
-from scipy.sparse import csr_array
 
 from knndist.errors import InputError, listing
-from knndist.estimators.blocks import in_memory
+from knndist.estimators.weighted import mapped
 from knndist.graphs.rows import Source
 from knndist.job import Count, Section, Ties
-from knndist.methods.features.encoded import dense
 from knndist.methods.features.whitening import Whitening, whitening_matrix
 from knndist.methods.neighbours import metrics
 from knndist.methods.neighbours.metrics import Metric
-from knndist.methods.neighbours.points import Points
-from knndist.rows import Array, Block, load
+from knndist.rows import Array
 
 _ALIASES = {
     "l2": "euclidean",
@@ -80,7 +75,7 @@ def space_of(metric: object, p: object, given: dict[str, Any], train: Source) ->
         variances = _numbers(given, "V", train.shape[1:])
         if not (variances > 0).all():
             raise InputError("metric_params['V'] has a variance of 0 or less. Drop that column.")
-        return Space(name, _embedded(metrics.EUCLIDEAN, train, variances**-0.5))
+        return Space(name, mapped(metrics.EUCLIDEAN, train, variances**-0.5))
     if name == "mahalanobis":
         return Space(name, _mahalanobis(given, train))
     return Space(name, metrics.PLAIN.get(name, metrics.EUCLIDEAN), 1 + (name == "sqeuclidean"))
@@ -93,7 +88,7 @@ def _minkowski(p: float, given: dict[str, Any], train: Source) -> Space:
     if (weights < 0).any():
         raise InputError("metric_params['w'] has a negative weight. Give weights of 0 or more.")
     factors = np.where(weights > 0, weights ** (1 / p), 0)
-    return Space("minkowski", _embedded(metrics.minkowski(p), train, factors))
+    return Space("minkowski", mapped(metrics.minkowski(p), train, factors))
 
 
 def _mahalanobis(given: dict[str, Any], train: Source) -> Metric:
@@ -110,8 +105,8 @@ def _mahalanobis(given: dict[str, Any], train: Source) -> Metric:
         )
     root = whitening_matrix(block_diag(2, matrix))  # the sums of two rows whose covariance it is
     if key == "V":
-        return _embedded(metrics.EUCLIDEAN, train, 1 / units, Whitening.by(root))
-    return _embedded(metrics.EUCLIDEAN, train, units, Whitening.by(matrix @ root))
+        return mapped(metrics.EUCLIDEAN, train, 1 / units, Whitening.by(root))
+    return mapped(metrics.EUCLIDEAN, train, units, Whitening.by(matrix @ root))
 
 
 def _numbers(given: dict[str, Any], key: str, shape: tuple[int, ...]) -> Array:
@@ -119,21 +114,3 @@ def _numbers(given: dict[str, Any], key: str, shape: tuple[int, ...]) -> Array:
     if values.shape != shape or not np.isfinite(values).all():
         raise InputError(f"metric_params needs {key!r}: finite numbers, in the shape {shape}.")
     return values
-
-
-def _embedded(
-    metric: Metric, train: Source, factors: Array, whitening: Whitening | None = None
-) -> Metric:
-    """Rows are first moved near the origin, so that an offset costs the products no digits."""
-    centre = np.nan_to_num(np.median(dense(load(in_memory(train[:15]))).astype(float), axis=0))
-    return replace(metric, prepare=partial(_embed, metric, centre, factors, whitening))
-
-
-def _embed(
-    metric: Metric, centre: Array, factors: Array, whitening: Whitening | None, rows: Block
-) -> Points:
-    if whitening is None and not isinstance(rows, np.ndarray):
-        values = rows.data * factors[rows.indices]
-        return metric.prepare(csr_array((values, rows.indices, rows.indptr), shape=rows.shape))
-    scaled = (dense(rows) - centre) * factors
-    return metric.prepare(whitening(scaled) if whitening else scaled)
