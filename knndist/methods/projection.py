@@ -13,6 +13,7 @@ from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from knndist.errors import InputError
 from knndist.job import Projection, ProjectionKind
@@ -39,10 +40,9 @@ class Projector:
     """Of the output."""
 
     @classmethod
-    def of(cls, settings: Projection, rows: int, width: int, *dtypes: np.dtype[Any]) -> Self:
-        """For `rows` training rows, and inputs of these types."""
-        double = any(dtype.kind == "f" and dtype.itemsize > 4 for dtype in dtypes)
-        dtype = np.dtype(np.float64 if double else np.float32)
+    def of(cls, settings: Projection, rows: int, width: int, dtype: DTypeLike = np.float32) -> Self:
+        """Return the projector for `rows` training rows of this width and type."""
+        dtype = projected_dtype(dtype)
         return cls(settings.kind, width, _dimensions(settings, rows, width), settings.seed, dtype)
 
     @property
@@ -56,6 +56,11 @@ class Projector:
         if self.kind == "sparse":
             return math.sqrt(3 / self.dimensions)
         return math.sqrt(1 / self.dimensions) / _GAUSSIAN_UNIT
+
+
+def projected_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """Return float32 if it holds every value of the input's type, and otherwise float64."""
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
 def _dimensions(settings: Projection, rows: int, width: int) -> int:

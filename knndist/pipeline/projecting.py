@@ -13,7 +13,7 @@ from knndist.graphs.memory import Workers
 from knndist.graphs.projection import project
 from knndist.graphs.projection_layout import Layout, layout
 from knndist.graphs.rows import row_spans, task
-from knndist.methods.projection import Projector
+from knndist.methods.projection import Projector, projected_dtype
 from knndist.pipeline.inputs.reading import Inputs
 from knndist.rows import LazyRows, spans
 from knndist.storage import files
@@ -40,11 +40,11 @@ def projector_of(inputs: Inputs) -> Projector | None:
             f"a projection keeps only {', '.join(PROJECTABLE)} distances, not {metric}. "
             "Use one of those, or drop [projection]."
         )
-    dtypes = [rows.dtype for rows in inputs.sets]
-    return Projector.of(settings, inputs.train.rows, features.train.shape[1], *dtypes)
+    return Projector.of(settings, inputs.train.rows, features.train.shape[1], features.train.dtype)
 
 
 def layout_of(rows: LazyRows, projector: Projector, workers: Workers) -> Layout:
+    projector = replace(projector, dtype=projected_dtype(rows.dtype))
     return layout(rows, projector, memory=workers.task_memory, cores=workers.cores)
 
 
@@ -86,7 +86,9 @@ def _written(
         files.remove(url)
         group, shape = create_group(url, recipe=recipe), (rows.shape[0], projector.dimensions)
         chunks = (layout_of(rows, projector, runner.workers).row_chunk, projector.dimensions)
-        target = create_array(group, "X", shape, projector.dtype, chunks=chunks)
+        target = create_array(group, "X", shape, projected_dtype(rows.dtype), chunks=chunks)
+    # A store that an earlier release began may have another type, and is finished in that type.
+    projector = replace(projector, dtype=target.dtype)
 
     workers, height = runner.workers, target.stored_chunk[0]
     windows = list(spans(rows.shape[0], height * workers.cores * WINDOW_CHUNKS))

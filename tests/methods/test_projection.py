@@ -136,7 +136,8 @@ def test_a_projection_that_shrinks_nothing_is_refused(settings, width):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "output"), [(["u1"], "f4"), (["i8", "f2"], "f4"), (["f4", ">f8"], "f8")]
+    ("inputs", "output"), [("? u1 i2 u2 f2 >f4", "f4"), ("i4 u4 i8 u8 >f8 g", "f8")]
 )
-def test_the_output_is_float32_unless_an_input_is_float64(inputs, output):
-    assert Projector.of(Projection(dimensions=2), 9, 9, *map(np.dtype, inputs)).dtype == output
+def test_the_output_is_float32_only_if_that_holds_the_input(inputs, output):
+    for dtype in inputs.split():
+        assert Projector.of(Projection(dimensions=2), 9, 9, dtype).dtype == output
