@@ -13,7 +13,7 @@ from email.errors import HeaderParseError
 from email.header import decode_header
 from email.message import Message
 from email.policy import Compat32
-from functools import partial
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any, BinaryIO
 
@@ -202,10 +202,19 @@ def _texts(part: Any, encoding: str | None) -> Iterator[str]:
             for inner in part.get_payload():
                 yield from _texts(inner, encoding)
     elif kind.startswith(("text/", "multipart/")) and not is_attached:
-        yield _decoded(part.get_payload(decode=True), part.get_content_charset(), encoding)
+        charset = _charset(part.get("content-type", ""))
+        yield _decoded(part.get_payload(decode=True), charset, encoding)
     elif kind == _FORWARDED or _is_mail_file(part):
         fields, body = _split(_plain_lines(part.get_payload(decode=True)))
         yield from _mail_texts(fields, body, encoding, part)
+
+
+@lru_cache(maxsize=1024)
+def _charset(content_type: str) -> str | None:
+    """Return the charset of a Content-Type header. Parsing it is slow, and most mails share one."""
+    part = _Part()
+    part.set_raw("content-type", content_type)
+    return part.get_content_charset()
 
 
 def _is_mail_file(part: Message) -> bool:
