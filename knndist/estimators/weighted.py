@@ -1,9 +1,7 @@
 """Metrics with column weights or a covariance: a plain metric on linearly mapped rows."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import dask
 import numpy as np
 from dask.array.core import Array as DaskArray
 from scipy.sparse import csr_array
@@ -87,17 +85,15 @@ def _floats(rows: Block) -> Array:
 
 def _column_limits(rows: Source) -> Array:
     """Return each column's minimum and maximum, as two rows."""
-    limits: Iterator[Array]
     if isinstance(rows, DaskArray):
-        blocks = rows.rechunk({1: -1}).to_delayed().ravel()
-        limits = iter(dask.compute(*map(dask.delayed(_column_limits), blocks)))
-    else:
-        cuts = spans(rows.shape[0], _BLOCK_CELLS // rows.shape[1] + 1)
-        limits = (_floats(load(rows[cut])) for cut in cuts)
-    low, high = np.full(rows.shape[1], np.nan), np.full(rows.shape[1], np.nan)
-    for block in limits:
-        low = np.fmin(low, np.fmin.reduce(block))
-        high = np.fmax(high, np.fmax.reduce(block))
+        pairs = rows.rechunk({1: -1}).map_blocks(
+            _column_limits, chunks=(2, rows.shape[1]), meta=np.empty((0, 0))
+        )
+        return _column_limits(pairs.compute())
+    low = high = np.full(rows.shape[1], np.nan)
+    for span in spans(rows.shape[0], _BLOCK_CELLS // rows.shape[1] + 1):
+        block = _floats(load(rows[span]))
+        low, high = np.fmin(low, np.fmin.reduce(block)), np.fmax(high, np.fmax.reduce(block))
     return np.stack([low, high])
 
 

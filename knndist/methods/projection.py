@@ -40,9 +40,9 @@ class Projector:
     """Of the output."""
 
     @classmethod
-    def of(cls, settings: Projection, rows: int, width: int, dtype: DTypeLike = np.float32) -> Self:
-        """Return the projector for `rows` training rows of this width and type."""
-        dtype = projected_dtype(dtype)
+    def of(cls, settings: Projection, rows: int, width: int, *dtypes: DTypeLike) -> Self:
+        """Return the projector for `rows` training rows, and inputs of these types."""
+        dtype = projected_dtype(np.result_type(np.bool_, *dtypes))
         return cls(settings.kind, width, _dimensions(settings, rows, width), settings.seed, dtype)
 
     @property

@@ -19,7 +19,7 @@ _PARTITIONS = re.compile(r"(/([^/]+=[^/]*|\d+))*$")
 
 def refuse_tables(folders: Collection[str]) -> None:
     """Refuse folders that are a table, or that lie in one as its partitions or its `data`."""
-    roots = {}
+    roots: dict[str, str] = {}
     for folder in folders:
         path = locate(folder)[1].rstrip("/")
         table = _PARTITIONS.sub("", path, count=1)

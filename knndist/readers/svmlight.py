@@ -16,7 +16,7 @@ from knndist.readers import lines
 from knndist.readers.batch import Batch, Batches, Request
 from knndist.readers.cells import narrowest, number
 from knndist.readers.lines import Lines
-from knndist.rows import Array
+from knndist.rows import Array, inexact_error
 from knndist.schema import ROLE_KEYS, Schema, asked_roles
 
 MOST_COLUMNS = 2**31 - 1
@@ -136,7 +136,5 @@ def _parsed(pairs: list[bytes]) -> csr_array:
 def _refuse_rounded_integers(pairs: bytes) -> None:
     for index, sign, digits in _LONG_INTEGER.findall(pairs):
         if float(digits) != int(digits):
-            raise InputError(
-                f"index {index.decode()} has the integer {(sign + digits).decode()}, which float64 "
-                "cannot hold. Subtract a constant from that column, or drop it."
-            )
+            cell = f"index {index.decode()} has the integer {(sign + digits).decode()}"
+            raise inexact_error(cell)

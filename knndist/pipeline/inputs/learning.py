@@ -58,14 +58,15 @@ class Learner:
         return Moments(*(learnt[name] for name in Moments._fields))
 
     def vocabulary(self) -> Vocabulary:
-        settings, train = self.job.text, self.train
+        settings, train, encoding = self.job.text, self.train, self.job.input.encoding
 
         def learn() -> dict[str, Array]:
             holders = self._total(document_counts, add, train.features)
-            found = Vocabulary.learn(train.schema.names or (), holders, train.rows, settings)
+            words = train.schema.names or ()
+            found = Vocabulary.learn(words, holders, train.rows, settings, encoding)
             return {"words": np.array(found.words, TEXT), "weights": found.weights}
 
-        listed = settings.vocabulary and source_stamp(settings.vocabulary)
+        listed = settings.vocabulary and source_stamp(settings.vocabulary) + (encoding or "")
         learnt = self._kept("vocabulary", learn, listed or settings.min_count)
         return Vocabulary(tuple(learnt["words"].tolist()), learnt["weights"], settings.weighting)
 
