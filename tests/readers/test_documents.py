@@ -240,3 +240,14 @@ def test_the_default_settings_detect_spam(public_data):
     nearest = np.argsort(-(features[~train] @ features[train].T).toarray())[:, :5]
     said, truth = is_spam[train][nearest].mean(axis=1) > 0.5, is_spam[~train]
     assert 2 * (said & truth).sum() / (said.sum() + truth.sum()) >= 0.975
+
+
+def test_chinese_mails_share_the_words_of_a_shared_phrase(read, tmp_path):
+    texts = {"ham/1": "明天下午开会", "ham/2": "请于下午开会前到", "spam/1": "免费代开发票"}
+    for name, text in texts.items():
+        (tmp_path / "mail" / name).parent.mkdir(parents=True, exist_ok=True)
+        header = "Content-Type: text/plain; charset=gb2312\n\n"
+        (tmp_path / "mail" / name).write_text(header + text, encoding="gbk")
+    seen = read(tmp_path / "mail")
+    counts = seen.x[:, [":" not in word for word in seen.schema.names]]
+    assert (counts @ counts[0]).tolist() == [5, 3, 0]
