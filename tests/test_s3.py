@@ -90,7 +90,9 @@ def test_a_table_is_ingested_from_s3_to_s3_and_replaced(bucket, local):
     job = knndist.Job(train=f"{BUCKET}/train.csv", out=f"{BUCKET}/table.zarr")
     assert ingest.ingest(Request(job.train, job), job.out).rows == 400
     bucket.put(str(local / "test.csv"), f"{s3.BUCKET}/train.csv")
-    assert ingest.ingest(Request(job.train, job), job.out).features.read().shape == (120, 10)
+    assert ingest.ingest(
+        Request(job.train, job), job.out, overwrite=True
+    ).features.read().shape == (120, 10)
     assert not files.contents(job.out + files.PARTIAL)
 
 

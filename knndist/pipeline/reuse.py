@@ -4,21 +4,15 @@ from typing import Any, NamedTuple
 
 from knndist.errors import InputError
 from knndist.graphs.plan import Plan
-from knndist.job import Job
-from knndist.pipeline.inputs import ingest
 from knndist.pipeline.inputs.labels import digest
 from knndist.pipeline.inputs.reading import Inputs
 from knndist.storage import files
 from knndist.storage.neighbours import NeighbourStore
 from knndist.storage.run_folder import NEIGHBOURS, WORK, RunFolder
+from knndist.storage.trees import entries
 
 Fingerprint = dict[str, Any]
 """Its keys are what a refusal names. A dotted one is a setting, whose values are worth showing."""
-
-
-def of_sources(job: Job) -> list[str]:
-    """The files, before they are read."""
-    return [ingest.source_stamp(source) for source in (job.train, job.test) if source]
 
 
 def of_features(inputs: Inputs) -> Fingerprint:
@@ -70,6 +64,14 @@ class Place(NamedTuple):
 
 MAIN = Place("search", NEIGHBOURS, f"{WORK}/checkpoints")
 TUNING = Place("tuning", f"{WORK}/tuning.zarr", f"{WORK}/tuning-checkpoints")
+
+
+def discard_derived_data(folder: RunFolder) -> None:
+    """Remove what was computed from the features and filed under their stamps, searches aside."""
+    kept = ("train.zarr", "test.zarr", "tuning.zarr")
+    for name in entries(folder.work):
+        if name == "study" or (name.endswith(".zarr") and name not in kept):
+            files.remove(f"{folder.work}/{name}")
 
 
 def stored_neighbours(folder: RunFolder) -> NeighbourStore | None:

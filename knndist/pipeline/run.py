@@ -13,8 +13,11 @@ from knndist.job import Job
 from knndist.methods.neighbours import kernels
 from knndist.pipeline import reuse
 from knndist.pipeline.choosing import choice_of
+from knndist.pipeline.inputs.ingest import is_read_in_place
 from knndist.pipeline.inputs.job_sources import check_paths
+from knndist.pipeline.inputs.label_digests import label_digests
 from knndist.pipeline.inputs.reading import Inputs, read_inputs
+from knndist.pipeline.inputs.stamps import input_versions
 from knndist.pipeline.plans.planning import plan_of
 from knndist.pipeline.projecting import projected, projector_of
 from knndist.pipeline.searching import Search, Searched
@@ -31,7 +34,7 @@ def run_job(job: Job, runner: Runner, *, overwrite: bool = False) -> dict[str, A
     """Returns what it wrote to metrics.json."""
     kernels.forced()  # a wrong KNNDIST_KERNEL is refused before any work
     check_paths(job)
-    sources, mended = reuse.of_sources(job), set[str]()
+    sources, mended = input_versions(job), set[str]()
     with RunFolder(job.out).held() as folder, runner.working_in(folder, job.train, job.test):
         while True:
             try:
@@ -55,28 +58,45 @@ def _own_part(folder: RunFolder, url: str) -> str | None:
     return next((store for store in stores if files.is_within(url, store)), None)
 
 
+def _refuse_changed_inputs(job: Job, before: dict[str, str]) -> None:
+    for source, stamp in input_versions(job).items():
+        if stamp != before.get(source):
+            raise InputError(
+                f"the input changed during the run ({source}). Run it again, with --overwrite."
+            )
+
+
 @dataclass(frozen=True)
 class _Run:
     folder: RunFolder
     runner: Runner
     overwrite: bool
 
-    def whole(self, job: Job, sources: list[str]) -> dict[str, Any]:
+    def whole(self, job: Job, sources: dict[str, str]) -> dict[str, Any]:
         started, folder, runner = time.perf_counter(), self.folder, self.runner
         stage = runner.observer.stage
+        # A stamp could miss a change to a Zarr store, so --overwrite relies on none.
+        in_place = map(is_read_in_place, filter(None, (job.train, job.test)))
+        starts_over = self.overwrite and any(in_place)
+        if starts_over:
+            reuse.discard_derived_data(folder)
         inputs = read_inputs(
             job, folder.work, runner, overwrite=self.overwrite, recorded=folder.recall("search")
         )
         features = reuse.of_features(inputs)
         fingerprint = reuse.of_search(inputs, features)
         store = reuse.reusable(folder, fingerprint, inputs.k, overwrite=self.overwrite)
+        store = None if starts_over else store
         plan = plan_of(inputs, runner.workers, store)
 
         self._begin(inputs.job)
+        if starts_over:
+            folder.note(**{reuse.TUNING.key: None})
         store = store or reuse.MAIN.begin(folder, fingerprint, plan)
         with stage("compile"):
             compile_kernels()
         facts: dict[str, Any] = {"input": inputs.summary()}
+        facts["label_digests"] = label_digests(inputs)
         if projector := projector_of(inputs):
             with stage("project"):
                 inputs, facts["projection"] = projected(
@@ -92,8 +112,7 @@ class _Run:
             with stage("vote"):
                 metrics |= write_verdicts(inputs, store, choice, folder, runner)
 
-        if reuse.of_sources(job) != sources:
-            raise InputError("the input changed during the run. Run it again, with --overwrite.")
+        _refuse_changed_inputs(job, sources)
         metrics |= facts | self._account(searched, started)
         files.write(folder.place(METRICS), json.dumps(metrics, allow_nan=False).encode() + b"\n")
         return metrics

@@ -1,7 +1,12 @@
 """Matrices, columns and data frames as AnnData lays them out, in Zarr and in HDF5 alike."""
 
+from functools import partial
+
+import numpy as np
+
 from knndist.errors import InputError
-from knndist.rows import LazyRows
+from knndist.rows import LazyRows, Mapped, can_be_inexact
+from knndist.storage.packing import Unpacked
 from knndist.storage.sparse import PARTS, SparseRows
 from knndist.storage.trees import Node, Tree
 from knndist.storage.views import Column, Flattened
@@ -28,7 +33,7 @@ def matrix(node: Node, name: str) -> LazyRows:
         )
     if not rows.shape or 0 in rows.shape:
         raise InputError(f"{name} is empty: its shape is {rows.shape}. Give rows × columns.")
-    return Flattened.of(rows)
+    return Flattened.of(rows, name) if isinstance(node, LazyRows) else rows
 
 
 def _sparse(group: Tree) -> LazyRows:
@@ -44,6 +49,10 @@ def _sparse(group: Tree) -> LazyRows:
 
 
 def column(node: Node, name: str) -> Column:
+    if isinstance(node, Unpacked) and not node.is_scaled and can_be_inexact(node.number_type):
+        # As floats with NaN for the fill value, two large ids could become one.
+        is_fill = partial(np.isin, test_elements=node.fill_values)
+        return Column(name, node.stored, missing=Mapped(node.stored, is_fill, np.dtype(bool)))
     if isinstance(node, LazyRows):
         return Column(name, node)
     if encoding(node) == "categorical":

@@ -1,13 +1,24 @@
 """Arrays that grow as rows arrive, in bounded memory."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from knndist.rows import LazyRows, Rows, load, spans
+from knndist.errors import InputError
+from knndist.rows import Array, LazyRows, Rows, inexact, load, spans
 from knndist.storage.anndata import CSR
-from knndist.storage.arrays import FORMAT, MARK, Group, StoredArray, create_array, fitting_chunks
+from knndist.storage.arrays import (
+    FORMAT,
+    MARK,
+    SHORT_TEXT_BYTES,
+    Group,
+    StoredArray,
+    create_array,
+    fitting_chunks,
+    text_bytes,
+)
 from knndist.storage.sparse import index_type
 from knndist.storage.views import TEXT, tiles
 
@@ -15,11 +26,14 @@ BUFFER_BYTES = 8 << 20
 """How much is gathered for one write, and moved in one step of a copy."""
 
 SPARE = ".spare"
-"""Ends the name of an array's copy while it is widened."""
+"""Ends the name of an array's copy while it is rewritten."""
+
+_MOST_TEXTS = 1 << 14
+"""The most texts that are read at once from a user's array, since the next may be far longer."""
 
 
 class GrowingArray:
-    """Takes the type of its first rows, and is widened if later ones need more."""
+    """Takes its type and chunks from its first rows, and is rewritten if later ones need others."""
 
     def __init__(self, group: Group, name: str) -> None:
         self._group, self._name = group, name
@@ -28,7 +42,11 @@ class GrowingArray:
         self._waiting_bytes = 0
 
     def append(self, rows: Rows) -> None:
-        size = math.prod(rows.shape) * rows.dtype.itemsize
+        if isinstance(rows, LazyRows) and rows.dtype == TEXT:
+            for block in _text_blocks(rows):
+                self.append(block)
+            return
+        size = math.prod(rows.shape) * _cell_bytes(rows)
         if size > BUFFER_BYTES:
             self._flush()
             self._extend(rows)
@@ -38,42 +56,49 @@ class GrowingArray:
         if self._waiting_bytes >= BUFFER_BYTES:
             self._flush()
 
-    def close(self) -> None:
+    def close(self) -> StoredArray | None:
+        """Write the last rows, and return the array, or None if nothing was appended."""
         self._flush(last=True)
+        return self._stored
 
     def _flush(self, *, last: bool = False) -> None:
         if self._waiting:
             dtype = _common(*{block.dtype for block in self._waiting})
-            rows = np.concatenate(self._waiting, dtype=dtype, casting="unsafe")
+            rows = np.concatenate([_converted(block, dtype) for block in self._waiting])
             self._waiting, self._waiting_bytes = [], 0
             self._extend(rows, last=last)
 
     def _extend(self, rows: Rows, *, last: bool = False) -> None:
+        dtype = _common(rows.dtype, rows.dtype if self._stored is None else self._stored.dtype)
+        itemsize = max(SHORT_TEXT_BYTES, _cell_bytes(rows)) if dtype == TEXT else dtype.itemsize
+        chunks = fitting_chunks((2**62, *rows.shape[1:]), itemsize)
         if self._stored is None:
-            self._stored = self._create(self._name, rows.shape, _common(rows.dtype), last=last)
+            chunks = fitting_chunks(rows.shape, itemsize) if last else chunks
+            self._stored = self._create(self._name, rows.shape, dtype, chunks)
             _copy(rows, self._stored)
             return
-        if (dtype := _common(self._stored.dtype, rows.dtype)) != self._stored.dtype:
-            self._stored = self._widened(self._stored, dtype)
+        has_longer_texts = dtype == TEXT and self._stored.stored_chunk[0] > 2 * chunks[0]
+        if dtype != self._stored.dtype or has_longer_texts:
+            self._stored = self._rewritten(self._stored, dtype, chunks)
         array, start = self._stored.array, self._stored.shape[0]
         array.resize((start + rows.shape[0], *array.shape[1:]))
         self._stored = StoredArray.of(array)
         _copy(rows, self._stored[start:])
 
-    def _widened(self, narrow: StoredArray, dtype: np.dtype[Any]) -> StoredArray:
-        """By way of a spare array, since Zarr cannot rename one."""
-        spare = self._create(self._name + SPARE, narrow.shape, narrow.dtype)
-        _copy(narrow, spare)
-        wide = self._create(self._name, narrow.shape, dtype)
-        _copy(spare, wide)
+    def _rewritten(
+        self, old: StoredArray, dtype: np.dtype[Any], chunks: tuple[int, ...]
+    ) -> StoredArray:
+        """Change the type or the chunks, by way of a spare array, since Zarr cannot rename one."""
+        spare = self._create(self._name + SPARE, old.shape, old.dtype, old.stored_chunk)
+        _copy(old, spare)
+        new = self._create(self._name, old.shape, dtype, chunks)
+        _copy(spare, new)
         del self._group[self._name + SPARE]
-        return wide
+        return new
 
     def _create(
-        self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], *, last: bool = False
+        self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], chunks: tuple[int, ...]
     ) -> StoredArray:
-        itemsize = 32 if dtype == TEXT else dtype.itemsize
-        chunks = fitting_chunks(shape if last else (2**62, *shape[1:]), itemsize)
         return create_array(
             self._group, name, shape, str if dtype == TEXT else dtype, chunks=chunks
         )
@@ -118,10 +143,36 @@ def _common(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
     return np.result_type(*dtypes) if all(dtype.kind in "biuf" for dtype in dtypes) else TEXT
 
 
+def _cell_bytes(rows: Rows) -> int:
+    """Return the mean size of a value. NumPy's itemsize leaves out the characters of a text."""
+    if isinstance(rows, np.ndarray) and rows.dtype.kind in "TO":
+        return text_bytes(rows)
+    return int(rows.dtype.itemsize)
+
+
+def _text_blocks(texts: LazyRows) -> Iterator[Array]:
+    """Read whole stored chunks, as many at once as the texts so far suggest will fit."""
+    chunk, start, wanted = texts.stored_chunk[0], 0, 256
+    while start < texts.shape[0]:
+        block = np.asarray(texts[start : start + max(1, wanted // chunk) * chunk].read())
+        yield block
+        start, wanted = start + len(block), min(_MOST_TEXTS, BUFFER_BYTES // text_bytes(block))
+
+
+def _converted(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Cast values to the type that they share with other parts, unless that would round them."""
+    if dtype.kind == "f" and (flags := inexact(values)) is not None:
+        raise InputError(
+            f"one part holds the integer {values[flags][0]}, and another holds numbers of a type "
+            "that would round it. Save that array with the same type in every part."
+        )
+    return np.asarray(values, dtype)
+
+
 def _copy(source: Rows, target: StoredArray) -> None:
     """Tile by tile, so that rows of any width pass through little memory."""
     for tile in tiles(target.window, _tile(source, target)):
-        target[tile].write(np.asarray(load(source[tile]), target.dtype))
+        target[tile].write(_converted(np.asarray(load(source[tile])), target.dtype))
 
 
 def _tile(source: Rows, target: StoredArray) -> tuple[int, ...]:
@@ -131,6 +182,8 @@ def _tile(source: Rows, target: StoredArray) -> tuple[int, ...]:
         ours * math.ceil(size / ours)
         for size, ours in zip(theirs, target.stored_chunk, strict=True)
     )
+    if target.dtype == TEXT:  # The chunks were sized by their texts, which the type does not show.
+        return height, *widths
     usual, most = (
         cells // math.prod(widths)
         for cells in (BUFFER_BYTES // target.dtype.itemsize, 2 * math.prod(theirs))

@@ -16,7 +16,7 @@ from zarr.core.buffer.cpu import NDBuffer
 from zarr.storage import StorePath, WrapperStore
 
 from knndist.errors import DamageError, InputError, KnndistError
-from knndist.rows import Array
+from knndist.rows import Array, spans
 from knndist.storage import files
 from knndist.storage.views import Window, Windowed, as_slice, tiles
 from knndist.storage.zarr_store import ZarrStore
@@ -30,6 +30,9 @@ MARK = "knndist"
 CHUNK_BYTES = 4 << 20
 DECODED_BYTES = 8 << 20
 """Of stored chunks, the most that one read works on at once, unless a single one is larger."""
+
+SHORT_TEXT_BYTES = 32
+"""What a text is taken to need, unless it is known to be longer."""
 
 Group = zarr.Group
 ZarrArray = zarr.Array[Any]
@@ -220,7 +223,8 @@ def create_array(
         name,
         shape=shape,
         dtype=dtype,
-        chunks=chunks or fitting_chunks(shape, 32 if dtype is str else np.dtype(dtype).itemsize),
+        chunks=chunks
+        or fitting_chunks(shape, SHORT_TEXT_BYTES if dtype is str else np.dtype(dtype).itemsize),
         fill_value=fill_value,
         compressors=[*packing, Crc32cCodec()],
         attributes={MARK: {"format": FORMAT}},
@@ -234,3 +238,11 @@ def fitting_chunks(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     cells = CHUNK_BYTES // itemsize
     widths = tuple(max(1, min(width, cells // 64)) for width in shape[1:])
     return (max(1, min(shape[0], cells // math.prod(widths))), *widths)
+
+
+def text_bytes(texts: Array) -> int:
+    """Return the mean memory that one of these texts takes: its UTF-8, and NumPy's 16 bytes."""
+    texts = texts.ravel()
+    joined = ("".join(map(str, texts[span].tolist())) for span in spans(len(texts), 4096))
+    total = sum(len(text.encode(errors="replace")) for text in joined)
+    return 16 + total // max(1, len(texts))

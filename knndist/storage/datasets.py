@@ -1,12 +1,12 @@
 """A data set held as arrays: a group with X and perhaps y, AnnData, or a bare array."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from knndist.errors import InputError, listing, redacted
+from knndist.errors import InputError, listing
 from knndist.rows import LazyRows
 from knndist.schema import ROLE_KEYS, Role, Schema, find_column, folded, usual_column
 from knndist.storage import anndata, files
@@ -26,8 +26,8 @@ class Dataset:
     """What messages call it: the source as the user gave it."""
 
     features: LazyRows
-    stamp: str
-    """Changes when the features may have: it covers their files and the choice of columns."""
+    stamp: str = ""
+    """Changes when the features or the choice of columns do. Only a job's inputs have one."""
 
     schema: Schema = field(default_factory=Schema)
     columns: dict[Role, LazyRows] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class Dataset:
 
     def __post_init__(self) -> None:
         for role, column in self.columns.items():
-            check_length(self.name, self.rows, role, column)
+            check_length(self.name, self.rows, role, getattr(column, "name", "it"), column.shape[0])
 
     @property
     def rows(self) -> int:
@@ -60,48 +60,52 @@ class Choice:
     optional: bool = False
     """The roles may be absent, as in a test set."""
 
+    fill_missing: bool = False
+    """Rows whose chunks a Zarr store lacks are read as its fill value instead of being refused."""
 
-def check_length(name: str, rows: int, role: Role, column: LazyRows) -> None:
-    if column.shape[0] != rows:
+
+def check_length(name: str, rows: int, role: Role, column: str, length: int) -> None:
+    if length != rows:
         raise InputError(
-            f"{name} has {rows:,} rows, but {getattr(column, 'name', 'it')} has "
-            f"{column.shape[0]:,} {role}s. Give one {role} for each row."
+            f"{name} has {rows:,} rows, but {column} has {length:,} {role}s. "
+            f"Give one {role} for each row."
         )
 
 
 def open_dataset(url: str, choice: Choice | None = None) -> Dataset | None:
     """The data set at `url`, or None if that is not a Zarr store. It is only read."""
     node = open_zarr(files.absolute(url), url)
-    if node is None:
-        return None
-    return as_dataset(node, url, choice or Choice(), files.absolute(url))
+    return None if node is None else as_dataset(node, url, choice or Choice())
 
 
-def as_dataset(node: Node, name: str, choice: Choice, url: str | None = None) -> Dataset:
-    """`url` is where a Zarr store lies, to stamp the files of its features."""
+def as_dataset(node: Node, name: str, choice: Choice) -> Dataset:
     if not isinstance(node, Tree) or anndata.is_matrix(node):
         node = Tree(name, {"X": node}.get, lambda: ["X"])
-        path, features, within = "X", _matrix(node, "X", name), ""
+        path, features = "X", _matrix(node, "X", name)
     else:
         path = _features_path(node, choice.features)
-        features, within = _matrix(node, path, f"{name}/{path}"), f"/{path}"
+        features = _matrix(node, path, f"{name}/{path}")
     schema = _schema(node, path, features.shape[1])
     columns, roles = _roles(node, choice, schema)
-    stamp = files.digest([redacted(url + within), files.stamp(url + within)]) if url else ""
-    return Dataset(name, features, stamp, schema.model_copy(update={"roles": roles}), columns)
+    return Dataset(name, features, "", schema.model_copy(update={"roles": roles}), columns)
 
 
-def features_stamp(url: str) -> str:
-    """Covers every array of a Zarr store that could be the features unasked, but no labels."""
-    places = [f"{url}/{name}" for name in ("X", "obsm") if files.exists(f"{url}/{name}")]
-    return files.stamp(*places or [url])
+def are_all_features(asked: Sequence[str], schema: Schema) -> bool:
+    """Whether a store was ingested from a table with just these columns as its features."""
+    places = [find_column(name, schema.heading) for name in asked]
+    if None in places:
+        return False
+    columns = {schema.heading[place] for place in places if place is not None}
+    # The features of a vector column e are named e[0], e[1] and so on.
+    held = {name if name in columns else name.rpartition("[")[0] for name in schema.names or ()}
+    return held == columns
 
 
 def _features_path(root: Tree, asked: str | None) -> str:
     facts = own_facts(root)
     if facts.get("complete") is False:
         raise InputError(f"{root.name} is from an ingest that never finished. Ingest it again.")
-    if asked is None or asked == facts.get("features"):
+    if asked is None or asked == facts.get("features") or _is_only_column(asked, root):
         paths = ["X", "x", "arr_0"]
     else:
         paths = [asked, f"obsm/{asked}", f"layers/{asked}"]
@@ -114,6 +118,12 @@ def _features_path(root: Tree, asked: str | None) -> str:
     raise InputError(
         f"{root.name} has no array named {paths[0]}. It holds {listing(held) or 'nothing'}. "
         "Name the features in input.features."
+    )
+
+
+def _is_only_column(asked: str, root: Tree) -> bool:
+    return bool(own_facts(root).get("complete")) and are_all_features(
+        [asked], _schema(root, "X", 0)
     )
 
 

@@ -1,10 +1,12 @@
 """Whole files and listings, wherever fsspec reaches."""
 
 import errno
+import glob
 import hashlib
 import json
 import os
 import re
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -25,10 +27,10 @@ _VERSION_KEYS = ("ETag", "etag", "mtime", "Last-Modified")
 
 
 class Permit(NamedTuple):
-    """The right to write in a run's folder, which lasts while the file at `url` does.
+    """The right to change a run's folder or a store, which lasts while the file at `url` does.
 
-    A writer makes a draft, checks its permit, and renames the draft. A run that takes over removes
-    the old permit, and then the drafts. So no late write lands, however long its task has slept.
+    A writer makes a draft, checks its permit, and renames the draft. A process that takes over
+    removes the old permit, and then the drafts. So no late write lands, however long it has slept.
     """
 
     folder: str
@@ -43,10 +45,26 @@ class Permit(NamedTuple):
 held_permit: ContextVar[Permit | None] = ContextVar("held_permit", default=None)
 
 
+@contextmanager
+def permitted(folder: str, records: str, holder: str) -> Iterator[None]:
+    """Revoke every earlier permit for `folder`, and hold a new one, which is kept in `records`."""
+    permits, drafts = f"{records}/permits", f"{records}/drafts"
+    touch(f"{permits}/{holder}")
+    for earlier in contents(permits).keys() - {holder}:
+        remove(f"{permits}/{earlier}")
+    remove(drafts)
+    token = held_permit.set(Permit(folder, f"{permits}/{holder}", drafts))
+    try:
+        yield
+    finally:
+        held_permit.reset(token)
+
+
 def permit_for(url: str) -> Permit | None:
-    """What a handle has to carry, if it is to write there from a task."""
+    """Return the held permit if it covers `url`. A handle carries it to write from a task."""
     permit = held_permit.get()
-    return permit if permit and url.startswith(f"{permit.folder}/") else None
+    covered = (f"{permit.folder}/", f"{permit.folder}{PARTIAL}/") if permit else ()
+    return permit if f"{url}/".startswith(covered) else None
 
 
 def absolute(url: str) -> str:
@@ -55,7 +73,12 @@ def absolute(url: str) -> str:
 
 
 def is_within(url: str, folder: str) -> bool:
-    return f"{absolute(url)}/".startswith(f"{absolute(folder)}/")
+    """Whether `url` is `folder` or lies below it, as written or once links are resolved."""
+    paths = absolute(url), absolute(folder)
+    resolved = tuple(os.path.realpath(path) if is_local(path) else path for path in paths)
+    return any(
+        f"{inner}/".startswith(f"{outer.rstrip('/')}/") for inner, outer in (paths, resolved)
+    )
 
 
 def exists(url: str) -> bool:
@@ -123,7 +146,8 @@ def _new_file(url: str, *, flush: bool) -> Iterator[IO[bytes]]:
 def _rename(old: str, new: str) -> None:
     make_folder(new.rpartition("/")[0])
     (filesystem, source), target = locate(old), locate(new)[1]
-    if filesystem.async_impl:  # in two steps, so that each can be repeated
+    # Each of two steps can be repeated, and neither takes a path for a pattern, as mv may.
+    if filesystem.async_impl or (not is_local(old) and glob.has_magic(source + target)):
         filesystem.cp_file(source, target)
         filesystem.rm_file(source)
     else:
@@ -144,12 +168,42 @@ def touch(url: str) -> None:
 
 
 def remove(url: str, permit: Permit | None = None) -> None:
-    """Remove a file, or a folder with all that is in it."""
-    if permit := permit or permit_for(url):
-        permit.check()
+    """Remove a file, or a folder with all that is in it. The path is never taken for a pattern."""
+    permit = permit or permit_for(url)
     filesystem, path = locate(url)
     with suppress(FileNotFoundError):
-        filesystem.rm(path, recursive=True)
+        if permit and is_local(url) and os.path.lexists(path):
+            _move_with_permit(path, None, permit)
+            return
+        if permit:
+            permit.check()
+        if is_local(url) or not glob.has_magic(path):
+            filesystem.rm(path, recursive=True)
+            return
+        for name in contents(url):  # fsspec's rm would expand the brackets in run[1].
+            filesystem.rm_file(f"{path}/{name}".rstrip("/"))
+
+
+def _move_with_permit(old: str, new: str | None, permit: Permit) -> None:
+    """Move or remove a local path by way of the drafts, so that a takeover makes the move fail."""
+    draft = Path(permit.drafts, uuid.uuid4().hex)
+    draft.mkdir(parents=True)
+    try:
+        permit.check()
+        Path(old).rename(draft / "moved")
+        if new:
+            (draft / "moved").rename(new)
+    except OSError as error:
+        permit.check()
+        if error.errno not in (errno.EXDEV, errno.EBUSY):
+            raise
+        # A mount point lies in between, so no rename is possible.
+        if new:
+            shutil.move(old, new)
+        else:
+            locate(old)[0].rm(old, recursive=True)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def remove_store(url: str) -> None:
@@ -165,10 +219,16 @@ def remove_store(url: str) -> None:
 def move_store(old: str, new: str) -> None:
     """Where there is no renaming a folder, the group's own metadata is copied last."""
     (filesystem, source), target = locate(old), locate(new)[1]
+    permit = permit_for(new)
     if is_local(old):
-        filesystem.mv(source, target)
+        if permit:
+            _move_with_permit(source, target, permit)
+        else:
+            filesystem.mv(source, target)
         return
     for name in sorted(contents(old), key=lambda name: name == "zarr.json"):
+        if permit:
+            permit.check()
         filesystem.cp_file(f"{source}/{name}", f"{target}/{name}")
     remove(old)
 
@@ -185,7 +245,7 @@ def contents(url: str) -> dict[str, dict[str, Any]]:
 
 
 def stamp(*urls: str) -> str:
-    """Changes whenever a file at or below these places does, without reading any."""
+    """Digest the names, sizes and times of files. For a user's inputs, see `versions` instead."""
     return digest(
         [
             (name, facts.get("size"), next(filter(None, map(facts.get, _VERSION_KEYS)), None))

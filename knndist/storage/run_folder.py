@@ -8,7 +8,7 @@ from typing import Any, Self
 from knndist.errors import InputError
 from knndist.storage import files
 from knndist.storage.arrays import FORMAT
-from knndist.storage.lease import Holder, lease
+from knndist.storage.lease import lease
 
 JOB, NEIGHBOURS, METRICS = "job.toml", "neighbors.zarr", "metrics.json"
 PREDICTIONS = "predictions.zarr"
@@ -37,23 +37,12 @@ class RunFolder:
             raise InputError(
                 f"{self.name} cannot be a run's folder: {error.strerror}. Give another --out."
             ) from None
-        with lease(self.leases, self.name) as holder:
-            token = files.held_permit.set(self._take_over(holder))
-            try:
-                self._ledger = self._read_ledger()
-                yield self
-            finally:
-                files.held_permit.reset(token)
-
-    def _take_over(self, holder: Holder) -> files.Permit:
-        """In this order, as `Permit` explains."""
-        permits, drafts = f"{self.work}/permits", f"{self.work}/drafts"
-        files.touch(f"{permits}/{holder.nonce}")
-        for earlier in files.contents(permits).keys() - {holder.nonce}:
-            files.remove(f"{permits}/{earlier}")
-        for draft in files.contents(drafts):
-            files.remove(f"{drafts}/{draft}")
-        return files.Permit(self.url, f"{permits}/{holder.nonce}", drafts)
+        with (
+            lease(self.leases, self.name) as holder,
+            files.permitted(self.url, self.work, holder.nonce),
+        ):
+            self._ledger = self._read_ledger()
+            yield self
 
     def recall(self, key: str) -> Any:
         return self._ledger.get(key)

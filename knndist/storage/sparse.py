@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from knndist.errors import InputError
-from knndist.rows import LazyRows
+from knndist.rows import LazyRows, can_be_inexact, refuse_inexact
 from knndist.storage.views import Windowed, as_slice, native
 
 if TYPE_CHECKING:
@@ -69,12 +69,20 @@ class SparseRows(Windowed):
         if indices.size and not 0 <= indices.min() <= indices.max() < self.full_width:
             raise malformed(self.name, f"an index lies outside its {self.full_width:,} columns")
         kind = index_type(max(self.full_width, indices.size))
-        data = np.asarray(self.data[held].read(), self.dtype)
+        data = np.asarray(self.data[held].read())
+        if not can_be_inexact(data.dtype):
+            data = data.astype(self.dtype, copy=False)
         block = csr_array(
-            (data, indices.astype(kind, copy=False), (starts - starts[0]).astype(kind)),
+            (
+                data.astype(data.dtype.newbyteorder("="), copy=False),
+                indices.astype(kind, copy=False),
+                (starts - starts[0]).astype(kind),
+            ),
             shape=(len(rows), self.full_width),
         )
         block.sum_duplicates()
+        refuse_inexact(block, self.name, rows.start)
+        block = block.astype(self.dtype, copy=False)
         return block if len(columns) == self.full_width else block[:, as_slice(columns)]
 
 

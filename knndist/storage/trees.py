@@ -17,7 +17,8 @@ import numpy as np
 from knndist.errors import InputError
 from knndist.rows import LazyRows
 from knndist.storage import files
-from knndist.storage.arrays import Group, StoredArray, open_node
+from knndist.storage.arrays import Group, StoredArray, ZarrArray, open_node
+from knndist.storage.packing import unpacked
 from knndist.storage.sparse import PARTS, malformed
 from knndist.storage.views import Sliceable
 
@@ -51,7 +52,11 @@ def open_zarr(url: str, name: str) -> "Node | None":
     if node is None:
         return None
     if not isinstance(node, Group):
-        return StoredArray.of(node)
+        rows, path = zarr_rows(node, name), node.attrs.get("categories")
+        if isinstance(path, str) and path.startswith("__categories/"):
+            parent = url.rstrip("/").rpartition("/")[0]
+            return _categorical(name, rows, open_zarr(f"{parent}/{path}", f"{name}'s categories"))
+        return rows
 
     def members() -> list[str]:
         return [member for member in entries(url) if is_zarr(f"{url}/{member}")]
@@ -60,6 +65,20 @@ def open_zarr(url: str, name: str) -> "Node | None":
         return open_zarr(f"{url}/{member}", f"{name}/{member}")
 
     return Tree(name, get, members, dict(node.attrs))
+
+
+def zarr_rows(array: ZarrArray, name: str) -> LazyRows:
+    """Return a Zarr array with its values decoded as its attributes say."""
+    attrs = dict(array.attrs)
+    if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attrs:
+        attrs.setdefault("_FillValue", array.metadata.fill_value)  # There xarray keeps it.
+    return unpacked(StoredArray.of(array), attrs, name)
+
+
+def _categorical(name: str, codes: LazyRows, categories: "Node | None") -> Tree:
+    """Present a categorical from AnnData 0.7 in the layout that later versions write."""
+    members = {"codes": codes, "categories": categories}
+    return Tree(name, members.get, lambda: list(members), {"encoding-type": "categorical"})
 
 
 def entries(url: str) -> list[str]:
@@ -94,8 +113,8 @@ def open_file(path: str, suffix: str, name: str) -> Iterator["Node"]:
     if suffix == ".npy":
         yield _npy(path, name)
     elif suffix == ".npz":
-        with tempfile.TemporaryDirectory() as unpacked:
-            yield _npz(path, name, Path(unpacked))
+        with tempfile.TemporaryDirectory() as folder:
+            yield _npz(path, name, Path(folder))
     else:
         import h5py  # type: ignore[import-untyped,unused-ignore]
 
@@ -124,14 +143,14 @@ def _npy(path: str, name: str) -> LazyRows:
         return Sliceable.of(partial(np.lib.format.open_memmap, path, mode="r"))
 
 
-def _npz(path: str, name: str, unpacked: Path) -> Tree:
+def _npz(path: str, name: str, folder: Path) -> Tree:
     with _readable(name, "an .npz"), zipfile.ZipFile(path) as archive:
         members = [entry[:-4] for entry in archive.namelist() if entry.endswith(".npy")]
 
     def get(member: str) -> LazyRows | None:
         if member not in members:
             return None
-        copy = unpacked / str(members.index(member))
+        copy = folder / str(members.index(member))
         if not copy.exists():  # a zip is only read forwards, and wide rows are not
             with (
                 _readable(name, "an .npz"),
@@ -165,8 +184,13 @@ def _as_csr(path: str, name: str) -> dict[str, LazyRows]:
 
 
 def _hdf5(node: Any, name: str) -> "Node":
+    import h5py
+
     if hasattr(node, "dtype"):
-        return Sliceable.of(lambda: node)
+        rows = unpacked(Sliceable.of(lambda: node), node.attrs, name)
+        if isinstance(reference := node.attrs.get("categories"), h5py.Reference):
+            return _categorical(name, rows, Sliceable.of(lambda: node.file[reference]))
+        return rows
 
     def get(member: str) -> "Node | None":
         return _hdf5(node[member], f"{name}/{member}") if member in node else None

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from knndist.errors import InputError
-from knndist.rows import Array, LazyRows, aligned_spans
+from knndist.rows import Array, LazyRows, aligned_spans, can_be_inexact, refuse_inexact
 
 Index = slice | tuple[slice, ...]
 Window = tuple[range, ...]
@@ -79,15 +79,19 @@ class Sliceable(Windowed):
 
 @dataclass(frozen=True)
 class Flattened(Windowed):
-    """Rows × columns in native numbers: a 1-D array is one column, and an image is one row."""
+    """Rows × columns in native numbers: a 1-D array is one column, and an image is one row.
+
+    Values that float64 cannot hold are refused as they are read, before anything casts them.
+    """
 
     whole: LazyRows
+    name: str
 
     @classmethod
-    def of(cls, whole: LazyRows) -> LazyRows:
-        if whole.ndim == 2 and whole.dtype == native(whole.dtype):
+    def of(cls, whole: LazyRows, name: str) -> LazyRows:
+        if whole.ndim == 2 and whole.dtype.isnative and not can_be_inexact(whole.dtype):
             return whole
-        return cls(whole, window=(range(whole.shape[0]), range(math.prod(whole.shape[1:]))))
+        return cls(whole, name, window=(range(whole.shape[0]), range(math.prod(whole.shape[1:]))))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -109,7 +113,9 @@ class Flattened(Windowed):
         lines = slice(first, math.ceil(columns.stop / self._line))
         values = np.asarray(self.whole[(as_slice(rows), lines)[: self.whole.ndim]].read())
         flat = values.reshape(len(rows), math.prod(values.shape[1:]))
-        return np.ascontiguousarray(flat[:, skipped : skipped + len(columns)], self.dtype)
+        block = flat[:, skipped : skipped + len(columns)]
+        refuse_inexact(block, self.name, rows.start, columns.start)
+        return np.ascontiguousarray(block, self.dtype)
 
 
 @dataclass(frozen=True)
@@ -162,7 +168,9 @@ class Column(LazyRows):
         if values.dtype.kind in "SO":
             values = np.array([_decoded(value) for value in values.tolist()], TEXT)
         values = values.astype(self.dtype, copy=False)
-        return values if self.missing is None else np.where(self.missing.read(), "", values)
+        if self.missing is None:
+            return values
+        return np.where(np.ravel(self.missing.read()), "", values)
 
 
 def _decoded(value: object) -> object:

@@ -10,12 +10,12 @@ import numpy as np
 
 from knndist.errors import InputError, listing
 from knndist.job import is_local
-from knndist.rows import Rows, is_sparse
+from knndist.rows import Rows, is_sparse, spans
 from knndist.schema import Role, Schema
 from knndist.storage import files
 from knndist.storage.appending import SPARE, GrowingArray, GrowingSparse
 from knndist.storage.arrays import create_group, open_node, own_facts, record_facts
-from knndist.storage.datasets import ROLE_ARRAYS, SCHEMA_ARRAY
+from knndist.storage.datasets import ROLE_ARRAYS, SCHEMA_ARRAY, open_dataset
 from knndist.storage.lease import lease
 from knndist.storage.trees import entries, is_zarr
 
@@ -51,14 +51,16 @@ class DatasetWriter:
         described.append(np.frombuffer(json.dumps(schema.model_dump()).encode(), np.uint8))
         for array in (self._features, described, *self._columns.values()):
             array.close()
-        meaning = schema.model_dump(include={"kind", "names", "categories", "text"})
-        stamp = files.digest([meaning, self.rows, self.width, _checksums(f"{self._url}/X")])
+        stamp = features_checksum(self._url, schema, (self.rows, self.width))
         record_facts(self._group, complete=True, seal=_seal(self._url), stamp=stamp, **facts)
 
 
 @contextmanager
-def new_dataset(store: str) -> Iterator[DatasetWriter]:
-    """An earlier store stays whole until the new one is, which meanwhile lies beside it."""
+def new_dataset(store: str, *, overwrite: bool = True) -> Iterator[DatasetWriter]:
+    """Write a store. An earlier one stays whole until the new one, which lies beside it, is whole.
+
+    Without `overwrite`, an earlier store is kept, and it is an error if the new one differs.
+    """
     url = files.absolute(store)
     _refuse_foreign(url, store)
     draft = url + files.PARTIAL if finished_facts(url) else url
@@ -73,28 +75,48 @@ def new_dataset(store: str) -> Iterator[DatasetWriter]:
     except BaseException:
         _remove(draft)
         raise
-    if draft != url:
-        _remove(url)
-        if not is_local(url):  # a kill would leave a part of the files, which must pass for ours
-            create_group(url, complete=False)
-        files.move_store(draft, url)
+    if draft == url:
+        return
+    if not overwrite:
+        is_same = all(
+            _checksums(f"{draft}/{name}") == _checksums(f"{url}/{name}") for name in _MEMBERS
+        )
+        _remove(draft)
+        if not is_same:
+            raise holds_other_data(store)
+        return
+    _remove(url)
+    if not is_local(url):  # a kill would leave a part of the files, which must pass for ours
+        create_group(url, complete=False)
+    files.move_store(draft, url)
+
+
+def holds_other_data(store: str) -> InputError:
+    return InputError(
+        f"{store} already holds other data. Give another place, or add --overwrite to replace it."
+    )
 
 
 @contextmanager
 def sole_writer(store: str) -> Iterator[None]:
-    """For a store that no run's folder guards. The lease lies beside it, since it is replaced."""
-    leases = f"{files.absolute(store)}.lease"
+    """Hold the lease and the permit for a store. Both lie beside it, since it may be replaced."""
+    url = files.absolute(store)
+    records = f"{url}.lease"
     try:
-        files.make_folder(leases)
+        files.make_folder(records)
     except OSError as error:
         raise _unwritable(store, error) from None
     try:
-        with lease(leases, store):
-            yield
+        with lease(records, store) as holder, files.permitted(url, records, holder.nonce):
+            try:
+                yield
+            finally:
+                files.remove(f"{records}/permits/{holder.nonce}")
     finally:
-        if is_local(leases):
-            with suppress(OSError):  # it stays if another's lease is in it
-                Path(leases).rmdir()
+        for folder in (f"{records}/permits", f"{records}/drafts", records):
+            if is_local(folder):
+                with suppress(OSError):  # It stays if another process has a file in it.
+                    Path(folder).rmdir()
 
 
 def _unwritable(store: str, error: OSError) -> InputError:
@@ -107,9 +129,36 @@ def finished_facts(url: str) -> dict[str, Any]:
     return facts if facts.get("complete") else {}
 
 
+def update_facts(url: str, **facts: Any) -> None:
+    group = open_node(url, writable=True)
+    assert group is not None
+    record_facts(group, **facts)
+
+
 def is_untouched(url: str) -> bool:
-    """Whether a complete store still has the very files that were written."""
-    return finished_facts(url).get("seal") == _seal(url)
+    """Whether a complete store still has the files that were written, or a whole copy of them."""
+    facts, seal = finished_facts(url), _seal(url)
+    if facts.get("seal") == seal:
+        return True
+    try:
+        found = open_dataset(url)
+        if found is None or facts.get("stamp") != features_checksum(
+            url, found.schema, found.features.shape
+        ):
+            return False
+        for column in found.columns.values():
+            for span in spans(found.rows, column.stored_chunk[0]):
+                column[span].read()  # This verifies the chunk's checksum.
+    except InputError:
+        return False
+    update_facts(url, seal=seal)
+    return True
+
+
+def features_checksum(url: str, schema: Schema, shape: tuple[int, ...]) -> str:
+    """Digest the features in a store of ours, and their meaning, from its chunks' checksums."""
+    meaning = schema.model_dump(include={"kind", "names", "categories", "text"})
+    return files.digest([meaning, *shape, _checksums(f"{url}/X")])
 
 
 def _checksums(url: str) -> dict[str, bytes | None]:

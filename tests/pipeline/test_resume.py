@@ -150,12 +150,14 @@ def test_damage_to_an_ingested_store_is_named(tmp_path, monkeypatch, damage):
         run(train="digits.zarr", test=None, chunks={})
 
 
-def test_a_chunk_that_a_users_store_lacks_is_its_fill_value(sets):
+def test_a_chunk_that_a_users_store_lacks_is_its_fill_value_on_request(sets):
     train, test = sets
     train[100:200] = 0
     write_store("train.zarr", train, np.arange(600) % 2, chunk_rows=100)
     assert not os.path.exists("train.zarr/X/c/1/0")  # noqa: PTH110
-    run(search={"ties": "first"})
+    with pytest.raises(knndist.InputError, match="lacks the chunks for 100 of its 600 rows"):
+        run()
+    run(search={"ties": "first"}, input={"missing_chunks": "fill"})
     np.testing.assert_array_equal(neighbours("run")[1], oracle.neighbours(train, test, 5)[1])
 
 

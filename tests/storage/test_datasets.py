@@ -129,7 +129,7 @@ def test_slices_of_flat_and_sparse_rows_are_those_of_numpy(rows, columns, again)
     matrix = sparse.csr_array(dense)
     parts = map(Sliceable.holding, (matrix.data, matrix.indices, matrix.indptr))
     expected = dense[rows, columns][again]
-    flat = Flattened.of(Sliceable.holding(dense.reshape(11, 3, 2, 2)))[rows, columns][again]
+    flat = Flattened.of(Sliceable.holding(dense.reshape(11, 3, 2, 2)), "x")[rows, columns][again]
     thin = SparseRows.of("m", matrix.shape, *parts)[rows, columns][again]
     assert flat.shape == thin.shape == expected.shape
     np.testing.assert_array_equal(flat.read(), expected)

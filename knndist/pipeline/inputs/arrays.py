@@ -1,7 +1,8 @@
 """Whatever a Python caller hands in, as rows that a graph can take."""
 
 import os
-from typing import Any
+from numbers import Integral
+from typing import Any, Literal
 
 import numpy as np
 from dask.array.core import Array as DaskArray
@@ -11,20 +12,27 @@ from knndist.errors import InputError
 from knndist.graphs.rows import Source, as_blocks, as_csr
 from knndist.methods.features.alignment import Alignment, Columns
 from knndist.readers.cells import number
-from knndist.rows import Block, LazyRows, Mapped
+from knndist.rows import Block, LazyRows, Mapped, describe_cell, inexact_error
 from knndist.schema import Schema
-from knndist.storage.arrays import StoredArray, is_zarr_array
+from knndist.storage.arrays import is_zarr_array
+from knndist.storage.chunks import refuse_missing_rows
 from knndist.storage.datasets import open_dataset
+from knndist.storage.trees import zarr_rows
 from knndist.storage.views import Flattened
 
 
-def as_rows(given: Any, name: str) -> tuple[Source, str]:
+def as_rows(
+    given: Any, name: str, missing_chunks: Literal["refuse", "fill"] = "refuse"
+) -> tuple[Source, str]:
     """The rows, and what messages should call them."""
-    if isinstance(given, str | os.PathLike):
-        return _stored(os.fspath(given)), os.fspath(given)
+    if missing_chunks not in ("refuse", "fill"):
+        raise InputError(f'missing_chunks is {missing_chunks!r}. Give "refuse" or "fill".')
     rows: Source
-    if is_zarr_array(given):
-        rows = Flattened.of(StoredArray.of(given))
+    if isinstance(given, str | os.PathLike):
+        name = os.fspath(given)
+        rows = _stored(name)
+    elif is_zarr_array(given):
+        rows = Flattened.of(zarr_rows(given, name), name)
     elif isinstance(given, DaskArray):
         rows = _lazy(given)
     else:
@@ -33,7 +41,35 @@ def as_rows(given: Any, name: str) -> tuple[Source, str]:
         raise InputError(f"{name} has the shape {rows.shape}. Give rows × columns.")
     if rows.dtype.kind not in "biuf":
         raise InputError(f"{name} holds {rows.dtype}. Give real numbers or booleans.")
+    if isinstance(rows, LazyRows) and missing_chunks == "refuse":
+        refuse_missing_rows(rows, name)
     return rows, name
+
+
+def refuse_lossy_conversion(given: Any, name: str) -> None:
+    """Refuse an integer that would be rounded when a list or data frame is turned into floats."""
+    if sparse.issparse(given) or (isinstance(given, np.ndarray) and given.dtype != object):
+        return  # These keep their type, so `refuse_inexact` sees their values.
+    try:
+        floats = np.asarray(given, float)
+    except OverflowError:
+        raise inexact_error(f"{name} has a value beyond 1e308") from None
+    except (TypeError, ValueError):
+        return  # The conversion itself reports this.
+    if floats.ndim not in (1, 2) or not floats.size:
+        return
+    floats = floats.reshape(len(floats), -1)
+    is_large = np.abs(floats) >= 2**53
+    if not is_large.any():
+        return
+    if hasattr(given, "iloc"):
+        given = given.astype(object)  # Otherwise pandas would convert to the common type first.
+    cells = np.asarray(given, object).reshape(floats.shape)
+    for row, column in np.argwhere(is_large):
+        cell = cells[row, column]
+        if isinstance(cell, Integral) and int(cell) != float(cell):
+            flags = np.ones((1, 1), bool)
+            raise inexact_error(describe_cell(np.array([[cell]]), flags, name, row, column))
 
 
 def columns_of(given: Any, rows: Source, name: str) -> Columns:
@@ -74,6 +110,7 @@ def _lazy(array: DaskArray) -> DaskArray:
 def _held(given: Any, name: str) -> Block:
     if sparse.issparse(given):
         return as_csr(given)
+    refuse_lossy_conversion(given, name)
     try:
         array = np.asarray(given.filled(np.nan) if np.ma.is_masked(given) else given)
         array = array.astype(float) if array.dtype == object else array

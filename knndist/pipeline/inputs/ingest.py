@@ -2,34 +2,29 @@
 
 import logging
 import time
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import replace
-
-import numpy as np
+from typing import Any
 
 from knndist.errors import InputError, redacted
+from knndist.pipeline.inputs import format1, stamps
+from knndist.pipeline.inputs.array_sources import choice_for, read_parts, refuse_column_settings
+from knndist.pipeline.inputs.idle_keys import check_reading_keys
+from knndist.pipeline.inputs.label_files import label_blocks, stored_labels
 from knndist.readers import formats, sources
 from knndist.readers.batch import Batch, Request
-from knndist.readers.labels import read_labels
-from knndist.rows import LazyRows, is_sparse
-from knndist.schema import Role, Schema, asked_roles, find_column
-from knndist.storage import anndata, files, trees
-from knndist.storage.datasets import (
-    Choice,
-    Dataset,
-    as_dataset,
-    check_length,
-    features_stamp,
-    open_dataset,
-)
-from knndist.storage.views import TEXT, Column, Sliceable
+from knndist.schema import Role, Schema
+from knndist.storage import files, trees, versions
+from knndist.storage.datasets import Choice, Dataset, check_length, open_dataset
 from knndist.storage.writing import (
     DatasetWriter,
     finished_facts,
+    holds_other_data,
     is_untouched,
     new_dataset,
     sole_writer,
+    update_facts,
 )
 
 log = logging.getLogger(__name__)
@@ -43,15 +38,26 @@ Pieces = Generator[Batch | Dataset, None, Schema]
 def ingest(
     request: Request, store: str, labels: str | None = None, *, overwrite: bool = False
 ) -> Dataset:
-    """Write any source as a store of our own. `labels` is a file with one label for each row."""
+    """Write any source as a store of our own. `labels` is a file with one label for each row.
+
+    Without `overwrite`, a store that exists is refused unless it holds just this source already.
+    """
     _refuse_wrong_paths(request.source, labels)
-    if files.is_within(store, request.source):
-        raise InputError(f"{store} lies within its source, {request.source}. Give another place.")
+    for source in filter(None, (request.source, labels)):
+        if stamps.would_read(source, store):
+            raise InputError(f"{store} lies within its source, {source}. Give another place.")
     with sole_writer(store):
-        source = files.digest(files.absolute(request.source))
-        if not overwrite and finished_facts(store).get("recipe", source) != source:
-            raise InputError(f"{store} holds other data. Give another place, or add --overwrite.")
-        _write(request, store, labels, labelled=labels is not None, recipe=source)
+        choice = choice_for(request, labelled=labels is not None)
+        origin = _origin(request, choice, stamps.list_source(request.source)) | {
+            "source": files.digest(files.absolute(request.source)),
+            "labels": labels and stamps.source_stamp(labels),
+        }
+        held = finished_facts(files.absolute(store))
+        if not overwrite and held.get("source", origin["source"]) != origin["source"]:
+            raise holds_other_data(store)
+        # A store of these very files is written again, which mends any damage to it.
+        overwrite = overwrite or origin.items() <= held.items()
+        _write(request, choice, store, origin, labels, overwrite=overwrite)
         return _stored(request, store)
 
 
@@ -60,27 +66,57 @@ def dataset(
 ) -> Dataset:
     """A Zarr source where it lies; any other by way of `scratch`, which a rerun uses again."""
     _refuse_wrong_paths(request.source, labels)
-    labelled = labels is not None
-    if trees.is_zarr(sources.resolved(request.source)):
-        found = open_dataset(request.source, _choice(request, labelled=labelled))
-        assert found is not None
-        _refuse_column_settings(found, request)
+    choice, scratch = choice_for(request, labelled=labels is not None), files.absolute(scratch)
+    if is_read_in_place(request.source):
+        found = open_in_place(request.source, choice, scratch, overwrite=overwrite)
+        refuse_column_settings(found, request)
         _refuse_idle_label(found.schema, request)
+        check_reading_keys(found.schema, request)
     else:
-        url, recipe = files.absolute(scratch), _recipe(request, labelled=labelled)
-        if overwrite or finished_facts(url).get("recipe") != recipe or not is_untouched(url):
-            _write(request, scratch, None, labelled=labelled, recipe=recipe)
-        found = _stored(request, scratch)
+        found = _copied(request, choice, scratch, overwrite=overwrite)
     if labels is None:
         return found
-    return replace(found, columns=found.columns | {"label": _label_column(labels, found.rows)})
+    copy = f"{scratch.removesuffix('.zarr')}-labels.zarr"
+    column = stored_labels(labels, found.rows, request.job.input.encoding, copy)
+    return replace(found, columns=found.columns | {"label": column})
 
 
-def source_stamp(source: str) -> str:
-    """Changes when the files behind the features do. It reads no data, and refuses a wrong path."""
-    places = [files.absolute(match) for match in sources.matches(source)]
-    stamps = [features_stamp(url) if trees.is_zarr(url) else files.stamp(url) for url in places]
-    return files.digest([redacted(files.absolute(source)), stamps])
+def is_read_in_place(source: str) -> bool:
+    return trees.is_zarr(sources.resolved(source))
+
+
+def open_in_place(source: str, choice: Choice, scratch: str, *, overwrite: bool = False) -> Dataset:
+    """Open, check and stamp a Zarr store. What a run knows of it is kept beside `scratch`."""
+    found = open_dataset(source, choice)
+    if found is None:
+        raise InputError(f"{source} is no longer a Zarr store. Restore it.")
+    cache = f"{scratch.removesuffix('.zarr')}-stamp.json"
+    found = stamps.checked_and_stamped(found, choice, cache, refresh=overwrite)
+    return replace(found, stamp=format1.recorded_stamp(found, source, scratch))
+
+
+def _copied(request: Request, choice: Choice, scratch: str, *, overwrite: bool) -> Dataset:
+    listing = stamps.list_source(request.source)
+    origin = _origin(request, choice, listing)
+    format1.migrate_copy(scratch, request, choice, listing, origin)
+    if overwrite or not _is_current(scratch, origin, listing):
+        _write(request, choice, scratch, origin)
+        return _stored(request, scratch)
+    found = _stored(request, scratch)
+    check_reading_keys(found.schema, request)
+    return found
+
+
+def _is_current(store: str, origin: dict[str, Any], listing: versions.Listing) -> bool:
+    """Whether a store was read from these files with these settings, and is still whole."""
+    held = finished_facts(store)
+    if held.get("settings") != origin["settings"]:
+        return False
+    if held["version"] != origin["version"]:
+        if "checksum" not in held or held["checksum"] != versions.checksum(listing, any_size=True):
+            return False
+        update_facts(store, **origin)
+    return is_untouched(store)
 
 
 def _refuse_wrong_paths(*paths: str | None) -> None:
@@ -88,18 +124,16 @@ def _refuse_wrong_paths(*paths: str | None) -> None:
         sources.matches(path)
 
 
-def _recipe(request: Request, *, labelled: bool) -> str:
-    """All that decides what a store holds."""
-    job, like = request.job, request.like
-    return files.digest(
-        [
-            source_stamp(request.source),
-            files.stamp(*filter(trees.is_zarr, sources.matches(request.source))),  # their labels
-            job.input.model_dump(exclude={"classes", "train_labels", "test_labels"}),
-            _choice(request, labelled=labelled).roles,
-            like and like.model_dump(),
-        ]
-    )
+def _origin(request: Request, choice: Choice, listing: versions.Listing) -> dict[str, Any]:
+    """Return all that decides what a store holds. Keys left at their defaults do not count."""
+    unused = {"classes", "train_labels", "test_labels"}
+    settings = [
+        request.job.input.model_dump(exclude_defaults=True, exclude=unused),
+        choice.roles,
+        request.like and request.like.model_dump(exclude_defaults=True),
+        stamps.part_within_archive(request.source),
+    ]
+    return {"settings": files.digest(settings), "version": versions.version(listing)}
 
 
 def _stored(request: Request, store: str) -> Dataset:
@@ -109,19 +143,33 @@ def _stored(request: Request, store: str) -> Dataset:
 
 
 def _write(
-    request: Request, store: str, labels: str | None, *, labelled: bool, recipe: str | None = None
+    request: Request,
+    choice: Choice,
+    store: str,
+    origin: dict[str, Any],
+    labels: str | None = None,
+    *,
+    overwrite: bool = True,
 ) -> None:
-    with new_dataset(store) as writer, closing(_pieces(request, labelled=labelled)) as pieces:
+    with (
+        new_dataset(store, overwrite=overwrite) as writer,
+        closing(_pieces(request, choice)) as pieces,
+    ):
         schema = _pour(pieces, writer, request.source, skip="label" if labels else None)
         _refuse_idle_label(schema, request)
+        check_reading_keys(schema, request)
         if not writer.rows or not writer.width:
             lacking = "features" if writer.rows else "rows"
             raise InputError(f"{request.source} is empty: it has no {lacking}. Check the file.")
         if labels is not None:
-            column = _label_column(labels, writer.rows)
-            check_length(request.source, writer.rows, "label", column)
-            writer.append_columns({"label": column})
-        writer.finish(schema, recipe=recipe, features=request.job.input.feature_array)
+            count = 0
+            for block in label_blocks(labels, writer.rows, request.job.input.encoding):
+                writer.append_columns({"label": block})
+                count += block.shape[0]
+            check_length(request.source, writer.rows, "label", labels, count)
+        if versions.version(stamps.list_source(request.source)) != origin["version"]:
+            raise InputError(f"{request.source} changed while it was read. Run this again.")
+        writer.finish(schema, features=choice.features, **origin)
 
 
 def _pour(batches: Pieces, writer: DatasetWriter, name: str, skip: Role | None) -> Schema:
@@ -140,78 +188,13 @@ def _pour(batches: Pieces, writer: DatasetWriter, name: str, skip: Role | None) 
             log.info("Reading %s: %s rows so far", redacted(name), f"{writer.rows:,}")
 
 
-def _pieces(request: Request, *, labelled: bool) -> Pieces:
+def _pieces(request: Request, choice: Choice) -> Pieces:
     parts = sources.matches(request.source)
     if not all(map(trees.is_zarr, parts)):
         parts = sources.parts(request.source)
         if not all(sources.suffix(part) in trees.SUFFIXES for part in parts):
             return formats.read(request)
-    return _arrays(parts, request, _choice(request, labelled=labelled))
-
-
-def _arrays(parts: list[str], request: Request, choice: Choice) -> Pieces:
-    """Handles in place of batches: the writer copies them in tiles, however wide the rows."""
-    first, gaps = None, 0
-    for part in parts:
-        with _open_arrays(part) as node:
-            found = as_dataset(node, part, choice)
-            _refuse_column_settings(found, request)
-            first = first or found
-            for aspect, same in _likeness(first, found).items():
-                if not same:
-                    raise InputError(
-                        f"{part} and {first.name} differ in their {aspect}, so they are not "
-                        "parts of one data set. Give a pattern that matches only the parts."
-                    )
-            gaps += found.schema.gaps
-            yield found
-    assert first is not None
-    return first.schema.model_copy(update={"gaps": gaps})
-
-
-def _likeness(one: Dataset, other: Dataset) -> dict[str, bool]:
-    return {
-        f"width ({other.width:,} and {one.width:,})": one.width == other.width,
-        "sparseness": is_sparse(one.features) == is_sparse(other.features),
-        "column names": one.schema.names == other.schema.names,
-        "categories": one.schema.categories == other.schema.categories,
-        "having labels or ids": one.columns.keys() == other.columns.keys(),
-    }
-
-
-@contextmanager
-def _open_arrays(url: str) -> Iterator[trees.Node]:
-    if trees.is_zarr(url) and (node := trees.open_zarr(files.absolute(url), url)) is not None:
-        yield node
-        return
-    with sources.on_disk(url) as path, trees.open_file(path, sources.suffix(url), url) as node:
-        yield node
-
-
-def _choice(request: Request, *, labelled: bool) -> Choice:
-    roles = asked_roles(request.job)
-    if labelled:
-        roles.pop("label", None)
-    return Choice(request.job.input.feature_array, roles, optional=request.like is not None)
-
-
-def _refuse_column_settings(found: Dataset, request: Request) -> None:
-    """Arrays are used whole. To pass over `input.ignore` in silence could leak the label."""
-    schema, settings = found.schema, request.job.input
-    if request.like is not None or schema.kind == "words":
-        return
-    if not settings.ignore and not settings.categorical:
-        return
-    names = found.feature_names
-    heading = schema.heading or names
-    numbers = {name for place, name in enumerate(names) if place not in schema.categories}
-    for key, unfit in (("ignore", set(names)), ("categorical", numbers)):
-        for asked in getattr(settings, key):
-            if (place := find_column(asked, heading)) is not None and heading[place] in unfit:
-                raise InputError(
-                    f"input.{key} names {asked!r}, but {found.name} holds arrays, which are used "
-                    "as they are. Set it when the table is ingested, or change the array."
-                )
+    return read_parts(parts, request, choice)
 
 
 def _refuse_idle_label(schema: Schema, request: Request) -> None:
@@ -226,14 +209,3 @@ def _refuse_idle_label(schema: Schema, request: Request) -> None:
             f"--label names {job.input.label!r}, but {job.train} has no columns: the class of a "
             "mail or a text is its folder or mbox. Drop --label, or input.label from the job."
         )
-
-
-def _label_column(source: str, rows: int) -> LazyRows:
-    if not trees.is_zarr(source) and sources.suffix(source) not in trees.SUFFIXES:
-        return Column(source, Sliceable.holding(np.array(read_labels(source, rows), TEXT)))
-    with _open_arrays(source) as node:
-        if isinstance(node, trees.Tree) and anndata.encoding(node) != "categorical":
-            column = anndata.member(node, "y")
-        else:
-            column = anndata.column(node, source)
-        return Column(source, Sliceable.holding(column.read()))

@@ -7,7 +7,7 @@ from knndist.cluster.runner import Runner
 from knndist.errors import InputError, redacted
 from knndist.job import Input, Job
 from knndist.pipeline.inputs import ingest
-from knndist.readers import sources
+from knndist.pipeline.inputs.stamps import would_read
 from knndist.readers.batch import Request
 from knndist.storage import files
 from knndist.storage.datasets import Dataset
@@ -21,9 +21,9 @@ _FOR_INGEST = {
 
 def check_paths(job: Job) -> None:
     """Before the run's folder is made: refuses a missing input, or one that the run would spoil."""
-    for source in filter(None, (job.train, job.test)):
-        sources.matches(source)
-        if files.is_within(job.out, source):
+    others = job.input.train_labels, job.input.test_labels, job.text.vocabulary
+    for source in filter(None, (job.train, job.test, *others)):
+        if would_read(source, job.out):
             raise InputError(f"{job.out} lies within the input {source}. Give another --out.")
         if any(files.is_within(source, f"{job.out}/{name}") for name in OUTPUTS):
             raise InputError(f"the run would replace its own input, {source}. Give another --out.")

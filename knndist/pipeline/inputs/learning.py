@@ -17,8 +17,8 @@ from knndist.methods.features.encoded import Check, Encoded, dense, rows_in
 from knndist.methods.features.vocabulary import Vocabulary, document_counts
 from knndist.methods.neighbours.folds import folds_of, sampled
 from knndist.methods.neighbours.search import Roster
-from knndist.pipeline.inputs.ingest import source_stamp
 from knndist.pipeline.inputs.labels import digest
+from knndist.pipeline.inputs.stamps import source_stamp
 from knndist.rows import Array, Block, LazyRows, load, spans
 from knndist.storage import files
 from knndist.storage.datasets import Dataset

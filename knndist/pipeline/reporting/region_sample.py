@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from knndist.errors import InputError, redacted
+from knndist.pipeline.inputs.ingest import open_in_place
 from knndist.pipeline.inputs.labels import has_label
 from knndist.pipeline.inputs.reading import Inputs
 from knndist.rows import Array, gather
@@ -82,8 +83,8 @@ class Sample:
         if finished_facts(copy).get("stamp") == self.stamp and (found := open_dataset(copy)):
             return found
         if is_zarr(self.source):
-            found = open_dataset(self.source, Choice(self.array))
-            if found and found.stamp == self.stamp:
+            found = open_in_place(self.source, Choice(self.array, fill_missing=True), copy)
+            if found.stamp == self.stamp:
                 return found
         raise InputError(f"{self.source} has moved or changed since the run. Run the job again.")
 

@@ -7,7 +7,8 @@ import pytest
 import zarr
 
 from knndist.errors import DamageError, InputError
-from knndist.pipeline.inputs.ingest import dataset, ingest, source_stamp
+from knndist.pipeline.inputs.ingest import dataset, ingest
+from knndist.pipeline.inputs.stamps import source_stamp
 from knndist.storage.writing import DatasetWriter
 from tests.ingesting import Seen, request
 
@@ -83,14 +84,14 @@ def test_the_stamp_follows_the_features_and_not_the_label(read, table):
     assert stamp(label="other", ignore="kind") == first != stamp(label="kind")
 
 
-def test_the_stamp_of_a_group_covers_only_x(store):
+def test_the_stamp_of_a_group_covers_only_x(read, store):
     group = zarr.open_group(store, mode="w")
     group["X"], group["y"] = np.eye(2), np.arange(2)
-    first = source_stamp(str(store))
+    first = read(store).dataset.stamp
     group["y"][:] = 5
-    assert source_stamp(str(store)) == first
+    assert read(store).dataset.stamp == first
     group["X"][0, 0] = 5
-    assert source_stamp(str(store)) != first
+    assert read(store).dataset.stamp != first
 
 
 def test_a_wrong_path_gets_a_suggestion(table):
