@@ -19,7 +19,7 @@ from knndist.pipeline.inputs.labels import Labels
 from knndist.pipeline.inputs.learning import Learner, checked
 from knndist.readers.cells import number
 from knndist.report.text import counted
-from knndist.rows import LazyRows
+from knndist.rows import Array, LazyRows
 from knndist.storage import files
 from knndist.storage.datasets import Dataset
 
@@ -30,6 +30,7 @@ _LEARNT = {
     "mahalanobis": embeddings.mahalanobis,
 }
 _OWN_ENCODING = _LEARNT | {"hamming": embeddings.hamming}
+SCALE_FREE_METRICS = (*_OWN_ENCODING, "jaccard")
 """No scaling of a column changes these metrics."""
 
 
@@ -45,6 +46,8 @@ class Features:
     """What shaped them beside the files, by the name that a refusal to resume should use."""
 
     summary: dict[str, Any] = field(default_factory=dict)
+    wordless: dict[str, Array] = field(default_factory=dict)
+    """For text, the numbers of the "train" and "test" rows that have no word of the vocabulary."""
 
 
 def default_metric(job: Job, train: Dataset) -> str:
@@ -101,16 +104,17 @@ def _refuse_conflicts(job: Job, train: Dataset, test: Dataset | None) -> None:
 def _of_words(learner: Learner, test: Dataset | None) -> Features:
     job, vocabulary = learner.job, learner.vocabulary()
     size, words = len(vocabulary.words), files.digest(vocabulary.words)
-    rows, empty = {}, {}
+    rows, wordless = {}, {}
     for name, dataset in (("train", learner.train), ("test", test)):
         if dataset:
             encode = vocabulary.encoder(dataset.schema.names or ())
             rows[name] = checked(dataset).then(encode, np.float32, size, sparse=True)
-            empty[name] = learner.empty_rows(name, rows[name], dataset.stamp, words)
+            wordless[name] = learner.empty_rows(name, rows[name], dataset.stamp, words)
+    empty = {name: len(numbers) for name, numbers in wordless.items()}
     origin = "as listed" if job.text.vocabulary else "from the training set"
     lines = [f"{counted(size, 'word')} {origin}, with {job.text.weighting} weights"]
     if any(empty.values()):
-        lines.append(f"no features, for want of a known word: {_by_set(empty, 'row')}")
+        lines.append(f"without a word from the training set: {_by_set(empty, 'row')}")
     return Features(
         rows["train"],
         rows.get("test"),
@@ -118,6 +122,7 @@ def _of_words(learner: Learner, test: Dataset | None) -> Features:
         metrics.named(str(job.search.metric), job.search.p),
         depends_on={"text.weighting": job.text.weighting, "the vocabulary": words},
         summary={"features": lines, "encoded_columns": size, "rows_without_features": empty},
+        wordless=wordless,
     )
 
 

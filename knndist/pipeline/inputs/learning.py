@@ -70,13 +70,14 @@ class Learner:
         learnt = self._kept("vocabulary", learn, listed or settings.min_count)
         return Vocabulary(tuple(learnt["words"].tolist()), learnt["weights"], settings.weighting)
 
-    def empty_rows(self, name: str, rows: LazyRows, *recipe: Any) -> int:
-        """How many of these sparse rows hold no value."""
+    def empty_rows(self, name: str, rows: LazyRows, *recipe: Any) -> Array:
+        """Return the numbers of the sparse rows that hold no value."""
 
         def learn() -> dict[str, Array]:
-            return {"rows": self._total(_empty_rows, add, rows)}
+            roster = Roster(name, range(rows.shape[0]))
+            return {"rows": np.concatenate(self._total(_empty_rows, add, rows, roster))}
 
-        return int(self._kept(f"empty_{name}_rows", learn, *recipe)["rows"][0])
+        return self._kept(f"empty_{name}_row_numbers", learn, *recipe)["rows"]
 
     def whitening(self, standardised: LazyRows) -> Array:
         def learn() -> dict[str, Array]:
@@ -141,8 +142,8 @@ def _share_total(
     return reduce(combine, (part(*(load(column[span]) for column in share)) for span in blocks))
 
 
-def _empty_rows(block: Any) -> Array:
-    return np.array([np.count_nonzero(np.diff(block.indptr) == 0)])
+def _empty_rows(block: Any, roster: Roster) -> list[Array]:
+    return [roster.listed()[np.diff(block.indptr) == 0]]
 
 
 def _sample(numeric: Array, share: float, seed: int, block: Block, roster: Roster) -> list[Array]:

@@ -1,7 +1,7 @@
 """A job's inputs, read and checked, with the settings that depend on them filled in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from knndist.cluster.runner import Runner
@@ -10,6 +10,7 @@ from knndist.graphs.neighbours import Side
 from knndist.job import Job
 from knndist.methods.neighbours.search import Question
 from knndist.pipeline.inputs import ingest
+from knndist.pipeline.inputs.auto_scale import choose_scale
 from knndist.pipeline.inputs.features import Features, default_metric, prepare_features
 from knndist.pipeline.inputs.job_sources import describe_dataset, request_for
 from knndist.pipeline.inputs.labels import Labels, check_members, read_labels
@@ -97,9 +98,13 @@ def read_inputs(
         labels = read_labels(job, train, test, f"{work}/labels.zarr")
         if labels.classes and not is_partial:  # a member may be in the test set alone
             check_members(job, labels.classes)
-        job = filled_in(job, train, labels)
         k = neighbours_needed(job, train, labels)
+        scale = choose_scale(job, train, labels, None if overwrite else recorded)
+        job = filled_in(job, train, labels, scale.name)
         features = prepare_features(job, train, test, labels, f"{work}/learnt.zarr", runner)
+        features.summary["features"] += scale.lines
+        if scale.trial:
+            features.summary["scaling_trial"] = asdict(scale.trial)
     return Inputs(job, train, test, labels, features, k)
 
 
@@ -112,7 +117,7 @@ def _with_stored_groups(job: Job, train: Dataset, test: Dataset | None) -> Job:
     return job.model_copy(update={"search": job.search.model_copy(update={"exclude": group})})
 
 
-def filled_in(job: Job, train: Dataset, labels: Labels) -> Job:
+def filled_in(job: Job, train: Dataset, labels: Labels, scale: str = "none") -> Job:
     """Files are often sorted by class, so whatever votes does not let the first row win a tie."""
     search = {
         "metric": job.search.metric or default_metric(job, train),
@@ -120,7 +125,7 @@ def filled_in(job: Job, train: Dataset, labels: Labels) -> Job:
     }
     filled: dict[str, Any] = {"search": job.search.model_copy(update=search)}
     if job.features.scale == "auto":
-        filled["features"] = job.features.model_copy(update={"scale": "none"})
+        filled["features"] = job.features.model_copy(update={"scale": scale})
     if labels.classes and labels.classes.positive is not None:
         positive = labels.classes.names[labels.classes.positive]
         filled["vote"] = job.vote.model_copy(update={"positive": positive})
