@@ -43,7 +43,7 @@ def matches(source: str) -> list[str]:
     """The file or folder that a source names, or all that its pattern matches."""
     place = file_behind(resolved(source))
     filesystem, path = locate(place)
-    if filesystem.exists(path):
+    if filesystem.exists(path) or _is_unlisted_store(filesystem, path):
         return [place]
     if found := filesystem.glob(path) if re.search(r"[*?[]", path) else []:
         return [_url(filesystem, source, name) for name in sorted(found, key=_naturally)]
@@ -75,6 +75,12 @@ def parts(source: str) -> list[str]:
     if not found:
         raise InputError(f"{source} holds no data files. Check the path.")
     return found
+
+
+def _is_unlisted_store(filesystem: Any, path: str) -> bool:
+    """A web server without index pages answers 404 for the folder of a Zarr store that it has."""
+    names = ("zarr.json", ".zgroup", ".zarray")
+    return any(filesystem.exists(f"{path.rstrip('/')}/{name}") for name in names)
 
 
 def _url(filesystem: Any, source: str, path: str) -> str:

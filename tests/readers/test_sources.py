@@ -1,3 +1,7 @@
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
+
 import pytest
 
 from knndist.errors import InputError
@@ -95,3 +99,18 @@ def test_svmlight_keeps_large_numbers_that_it_can_hold(read):
     seen = read(f"{2**60} 0:{2**60}\n+{2**60 + 1} 0:1e23\n", name="data.svm")
     assert seen.cells == [[2**60], [1e23]]
     assert seen.column() == [str(2**60), str(2**60 + 1)]
+
+
+class WithoutIndexPages(SimpleHTTPRequestHandler):
+    def list_directory(self, path):
+        self.send_error(404)
+
+
+def test_a_store_is_found_on_a_web_server_without_index_pages(tmp_path):
+    (tmp_path / "rows.zarr").mkdir()
+    (tmp_path / "rows.zarr/zarr.json").write_text("{}")
+    with HTTPServer(("127.0.0.1", 0), partial(WithoutIndexPages, directory=tmp_path)) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/rows.zarr"
+        assert sources.matches(url) == [url]
+        server.shutdown()
