@@ -26,7 +26,7 @@ from knndist.graphs.plan import plan_search
 from knndist.job import Chunks
 from knndist.methods.neighbours.nearest import CANDIDATE, candidates
 from knndist.methods.neighbours.search import Question
-from knndist.pipeline.inputs.arrays import as_rows, columns_of, matched
+from knndist.pipeline.inputs.arrays import as_rows, columns_of, matched, refuse_lossy_conversion
 from knndist.rows import Array
 from knndist.storage.arrays import is_zarr_array
 
@@ -80,10 +80,11 @@ class Searcher(BaseEstimator):  # type: ignore[misc]
         is_stored = isinstance(X, str | os.PathLike) or is_zarr_array(X)
         if is_stored or is_dask_collection(X):
             is_frame = hasattr(X, "to_dask_array")
-            rows, _ = as_rows(X.to_dask_array() if is_frame else X, "X")
+            rows, _ = as_rows(_frame_as_array(X) if is_frame else X, "X")
             columns = X._meta if is_frame else np.empty((0, rows.shape[1]))
             validate_data(self, columns, skip_check_array=True, reset=reset)
         else:
+            refuse_lossy_conversion(X, "X")
             rows, _ = as_rows(validate_data(self, X, accept_sparse="csr", reset=reset), "X")
         if reset:
             self._columns = columns_of(X, rows, "the training X")
@@ -130,6 +131,17 @@ class Searcher(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = tags.input_tags.positive_only = self._is_precomputed
         return tags
+
+
+def _frame_as_array(frame: Any) -> Any:
+    """Convert a Dask data frame, checking each partition before its columns share one type."""
+    return frame.map_partitions(_checked_partition, meta=frame._meta).to_dask_array()
+
+
+def _checked_partition(partition: Any, partition_info: dict[str, Any] | None = None) -> Any:
+    number = partition_info["number"] if partition_info else 0
+    refuse_lossy_conversion(partition, f"X, partition {number}")
+    return partition
 
 
 def _is_brief(test: Side, train: Side, k: int) -> bool:
