@@ -8,7 +8,7 @@ from knndist.pipeline.inputs.reading import Inputs
 from knndist.pipeline.plans.planning import plan_of
 from knndist.pipeline.searching import Search
 from knndist.pipeline.tuning import Choice, choose, tuning_queries
-from knndist.rows import Rows
+from knndist.rows import Array, Rows
 from knndist.storage import files
 from knndist.storage.neighbours import NeighbourStore
 from knndist.storage.run_folder import RunFolder
@@ -26,15 +26,15 @@ def choice_of(
         return Choice(inputs.k, threshold if isinstance(threshold, float) else 0.5)
     with runner.observer.stage("tune"):
         if job.test is None:
-            return choose(inputs, searched, inputs.labels.train, runner)
+            return choose(inputs, searched, range(inputs.train.rows), inputs.labels.train, runner)
         recipe = files.digest([fingerprint, job.search.seed])
         return choose(inputs, *_search_training_rows(inputs, recipe, folder, runner), runner)
 
 
 def _search_training_rows(
     inputs: Inputs, recipe: str, folder: RunFolder, runner: Runner
-) -> tuple[NeighbourStore, Rows]:
-    """Their neighbours, and their own labels."""
+) -> tuple[NeighbourStore, Array | range, Rows]:
+    """Return the neighbors of the rows that are tried, their numbers and their own labels."""
     train, question = inputs.among_training_rows()
     queries, truth = tuning_queries(inputs, train, recipe, f"{folder.work}/sample.zarr", runner)
     store = reuse.TUNING.open(folder) if folder.recall(reuse.TUNING.key) == recipe else None
@@ -44,4 +44,4 @@ def _search_training_rows(
     plan = plan_of(replace(inputs, job=job), runner.workers, store, queries.rows)
     store = store or reuse.TUNING.begin(folder, recipe, plan)
     Search(queries, train, question, plan, store).run(runner)
-    return store, truth
+    return store, queries.roster.numbers, truth

@@ -1,5 +1,6 @@
 """Choosing k and the threshold by leave-one-out, without a look at the test labels."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,14 +9,20 @@ import numpy as np
 from knndist.cluster.runner import Runner
 from knndist.errors import InputError
 from knndist.graphs.neighbours import Side
+from knndist.job import Aim
 from knndist.methods.neighbours.search import Roster
+from knndist.methods.voting.curves import CurvesByK
+from knndist.methods.voting.scores import Scores, scores_at
 from knndist.pipeline.inputs.reading import Inputs
 from knndist.pipeline.inputs.sampling import drawn, sampled
-from knndist.pipeline.voting import Poll, contest_of
-from knndist.rows import Rows, gather
+from knndist.pipeline.voting import Poll, TextEvidence, contest_of
+from knndist.rows import Array, Rows, gather
 from knndist.storage.neighbours import NeighbourStore
 
 MOST_QUERIES = 20_000
+
+_SHARE_STEPS = 1 << 14
+"""Beyond `MOST_QUERIES` rows, each k's shares are rounded to this many values, to bound memory."""
 
 
 class Choice(NamedTuple):
@@ -39,27 +46,47 @@ def tuning_queries(
     return Side(rows, roster), gather(labels.train, numbers)
 
 
-def choose(inputs: Inputs, store: NeighbourStore, truth: Rows, runner: Runner) -> Choice:
-    """The smallest k with the fewest errors, and then the threshold for that k.
+def choose(
+    inputs: Inputs, store: NeighbourStore, queries: Array | range, truth: Rows, runner: Runner
+) -> Choice:
+    """Choose k, the threshold, or both together, from the neighbors of these training rows.
 
-    Abstaining is off meanwhile: it would favour a k that answers only the easy rows.
+    The job's limits for abstaining are off meanwhile: they would favor a k that answers only the
+    easy rows.
     """
     job, labels = inputs.job, inputs.labels
     aim, k = job.vote.threshold, inputs.k
-    threshold = aim if isinstance(aim, float) else 0.5
     vote = job.vote.model_copy(update={"abstain_below": 0, "abstain_beyond": None})
-    poll = partial(Poll, store, labels=labels, truth=truth, vote=vote)
-    counts = poll(k, contest=contest_of(labels, threshold)).run(runner).scores
-    evidence = {"queries": min(labels.usable, store.indices.shape[0]), "by_k": counts.each_k()}
+    contest = contest_of(labels, aim if isinstance(aim, float) else 0.5)
+    poll = Poll(store, k, labels, truth, vote, contest, text=TextEvidence.of(inputs, queries))
+    evidence: dict[str, Any] = {"queries": min(labels.usable, len(queries))}
+    if isinstance(aim, float):
+        counts = poll.run(runner).scores
+        return Choice(
+            1 + int(np.argmin(counts.losses())), aim, evidence | {"by_k": counts.each_k()}
+        )
+
+    by_k = None
     if job.search.k == "auto":
-        k = 1 + int(np.argmin(counts.losses()))
-    if not isinstance(aim, float):
-        if k != inputs.k:
-            counts = poll(k, contest=contest_of(labels, threshold)).run(runner).scores
-        if not all(counts.curve.sizes):
-            raise InputError(
-                f"the threshold cannot be chosen: the rows tried from {inputs.train.name} are all "
-                "of one class. Give vote.threshold a number."
-            )
-        threshold = counts.curve.best_threshold(aim)
-    return Choice(k, threshold, evidence)
+        k, by_k = _best_k(poll, aim, runner)
+    counts = replace(poll, k=k).run(runner).scores
+    if not all(counts.curve.sizes):
+        raise InputError(
+            f"the threshold cannot be chosen: the rows tried from {inputs.train.name} are all "
+            "of one class. Give vote.threshold a number."
+        )
+    point = counts.curve.best_point(aim)
+    if by_k:
+        by_k[k - 1] = scores_at(k, point)
+    return Choice(k, point.threshold, evidence | {"by_k": by_k or counts.each_k()})
+
+
+def _best_k(poll: Poll, aim: Aim, runner: Runner) -> tuple[int, list[Scores]]:
+    """Return the smallest k whose best threshold serves the aim best, and every k's scores."""
+    steps = _SHARE_STEPS if poll.neighbours.indices.shape[0] > MOST_QUERIES else None
+    by_k = replace(poll, trace_curves=partial(CurvesByK.of, steps=steps)).run(runner).curves
+    assert by_k is not None
+    points = [curve.best_point(aim) for curve in by_k.curves]
+    has_both_classes = [all(curve.sizes) for curve in by_k.curves]
+    best = max(range(len(points)), key=lambda at: (has_both_classes[at], points[at].merit))
+    return best + 1, [scores_at(k, point) for k, point in enumerate(points, 1)]

@@ -7,17 +7,19 @@ import numpy as np
 
 from knndist.cluster.runner import Runner
 from knndist.job import NOT_DISTANCES
+from knndist.pipeline.inputs.columns import text_blocks
 from knndist.pipeline.inputs.reading import Inputs
 from knndist.pipeline.reporting.exhibits import Curator, store_exhibits
 from knndist.pipeline.reporting.region_sample import Sample
 from knndist.pipeline.tuning import Choice
-from knndist.pipeline.voting import Poll, Tally, contest_of
-from knndist.rows import Array, spans
+from knndist.pipeline.voting import Poll, Tally, TextEvidence, contest_of
+from knndist.rows import Array, LazyRows, spans
 from knndist.storage.neighbours import NeighbourStore
 from knndist.storage.predictions import PredictionStore, Table, write_csv, write_parquet
 from knndist.storage.run_folder import PREDICTIONS, TABLES, RunFolder
 
-_TABLE_ROWS = 1 << 17
+_TABLE_ROWS, _TABLE_CHARACTERS = 1 << 17, 1 << 22
+"""The most of the table that is in memory at once."""
 
 
 def write_verdicts(
@@ -26,7 +28,8 @@ def write_verdicts(
     job, labels = inputs.job, inputs.labels
     contest = contest_of(labels, choice.threshold)
     curator = Curator.of(inputs.queries.rows, job.search.seed)
-    poll = Poll(neighbours, choice.k, labels, labels.test, job.vote, contest, curator)
+    text = TextEvidence.of(inputs)
+    poll = Poll(neighbours, choice.k, labels, labels.test, job.vote, contest, curator, text)
     names = _stored_names(inputs)
     store = PredictionStore.create(
         folder.place(PREDICTIONS),
@@ -56,6 +59,8 @@ def _stored_names(inputs: Inputs) -> Array | None:
     as_given = all(classes.of_label.get(name) == place for place, name in enumerate(classes.names))
     if dtype.kind not in "biuf" or may_abstain or inputs.labels.weights or not as_given:
         return texts
+    if inputs.features.wordless:  # Any text may abstain, for want of a word in common.
+        return texts
     if not all(classes.sizes):  # a class that only the test set has may be of any type
         return texts
     return texts[:-1] == "true" if dtype.kind == "b" else texts[:-1].astype(dtype)
@@ -63,18 +68,32 @@ def _stored_names(inputs: Inputs) -> Array | None:
 
 def _table(inputs: Inputs, store: PredictionStore, names: Array | None) -> Iterator[Table]:
     labels, ids = inputs.labels, inputs.queries.columns.get("id")
-    texts = np.array([*labels.classes.names, ""], object) if labels.classes else None
+    classes = labels.classes
+    texts = np.array([*classes.names, ""], object) if classes else None
     for rows in spans(inputs.queries.rows, _TABLE_ROWS):
-        table = {"row": np.arange(rows.start, rows.stop)}
-        if ids is not None:
-            table["id"] = ids[rows].read()
+        table: Table = {}
         if labels.test is not None:
             truth = labels.test[rows].read()
             table["label"] = truth if texts is None else texts[truth]
-        answers = store.read(rows)
+        table |= store.read(rows, classes.positive if classes else None)
         if names is not None and texts is not None and names.dtype.kind in "biuf":
-            answers["predicted"] = texts[np.searchsorted(names, answers["predicted"])]
-        yield table | answers
+            table["predicted"] = texts[np.searchsorted(names, table["predicted"])]
+        numbers, done = np.arange(rows.start, rows.stop), 0
+        for part in [None] if ids is None else _id_parts(ids[rows]):
+            span = slice(done, len(numbers) if part is None else done + len(part))
+            keys = {"row": numbers[span]} | ({} if part is None else {"id": part})
+            yield keys | {name: column[span] for name, column in table.items()}
+            done = span.stop
+
+
+def _id_parts(ids: LazyRows) -> Iterator[Array]:
+    """Yield the ids in parts of about `_TABLE_CHARACTERS`, since an id may be a long text."""
+    if ids.dtype.kind in "biuf":
+        yield ids.read()
+        return
+    for block in text_blocks(ids):
+        parts = np.cumsum(np.strings.str_len(block)) // _TABLE_CHARACTERS
+        yield from np.split(block, 1 + np.flatnonzero(np.diff(parts)))
 
 
 def _metrics(inputs: Inputs, poll: Poll, choice: Choice, tally: Tally) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Stored neighbours to predictions and counts, a task for each chunk of test rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
@@ -10,10 +11,12 @@ import numpy as np
 from knndist.cluster.runner import Runner
 from knndist.job import Vote
 from knndist.methods.voting import votes
+from knndist.methods.voting.curves import CurvesByK
 from knndist.methods.voting.residuals import Residuals
 from knndist.methods.voting.scores import ClassCounts
 from knndist.methods.voting.votes import ABSTAINED, Contest
-from knndist.pipeline.inputs.labels import Labels
+from knndist.pipeline.inputs.labels import Labels, has_label
+from knndist.pipeline.inputs.reading import Inputs
 from knndist.pipeline.reporting.exhibits import Ballots, Curator, Exhibits
 from knndist.rows import Array, Rows, gather, load, spans
 from knndist.storage.neighbours import Neighbours, NeighbourStore
@@ -21,6 +24,43 @@ from knndist.storage.predictions import PredictionStore
 
 _CELLS = 1 << 18
 """Rows × k, or rows × classes, voted on at once."""
+
+_OVERLAP_METRICS = ("cosine", "jaccard")
+"""Under these, two texts without a word in common are at distance 1, the greatest there is."""
+
+
+@dataclass(frozen=True)
+class TextEvidence:
+    """Tells which neighbors of a text say nothing about it, and were found by tie order alone."""
+
+    wordless_queries: Array
+    wordless_training_rows: Array
+    """The sorted numbers of the rows that have no word of the vocabulary."""
+
+    unrelated_from: float
+    """The distance that shows two texts to share no word, or infinity if none does."""
+
+    @classmethod
+    def of(cls, inputs: Inputs, training_rows: Array | range | None = None) -> Self | None:
+        """Return None for other data than text. The queries are `training_rows`, if given."""
+        wordless, job = inputs.features.wordless, inputs.job
+        if not wordless:
+            return None
+        queries = wordless.get("test", wordless["train"])
+        if isinstance(training_rows, range):
+            queries = wordless["train"]
+        elif training_rows is not None:
+            queries = np.flatnonzero(np.isin(training_rows, wordless["train"]))
+        shows_overlap = job.search.metric in _OVERLAP_METRICS and job.projection is None
+        return cls(queries, wordless["train"], 1.0 if shows_overlap else np.inf)
+
+    def may_vote(self, rows: slice, found: Neighbours) -> Array:
+        """Flag, for these queries, each neighbor that has a vote."""
+        flags: Array = found.distances < self.unrelated_from
+        flags &= ~np.isin(found.indices, self.wordless_training_rows)
+        first, last = np.searchsorted(self.wordless_queries, [rows.start, rows.stop])
+        flags[self.wordless_queries[first:last] - rows.start] = False
+        return flags
 
 
 @dataclass(frozen=True)
@@ -35,11 +75,13 @@ class Tally:
     """Rows given each class."""
 
     exhibits: Exhibits = field(default_factory=Exhibits)
+    curves: CurvesByK | None = None
 
     def __add__(self, other: Self) -> Self:
         scores = self.scores and self.scores + other.scores
         counts, predicted = self.counts + other.counts, self.predicted + other.predicted
-        return type(self)(scores, counts, predicted, self.exhibits + other.exhibits)
+        curves = self.curves + other.curves if self.curves and other.curves else None
+        return type(self)(scores, counts, predicted, self.exhibits + other.exhibits, curves)
 
 
 @dataclass(frozen=True)
@@ -53,6 +95,9 @@ class Poll:
     """None in a regression."""
 
     curator: Curator | None = None
+    text: TextEvidence | None = None
+    trace_curves: Callable[[Array, Array], CurvesByK] | None = None
+    """Given when the tally is to hold a curve for each k."""
 
     @property
     def block_rows(self) -> int:
@@ -75,6 +120,8 @@ class Poll:
         own = 1.0 if self.labels.weights is None else gather(self.labels.weights, found.indices)
         if self.labels.classes and self.vote.class_weight:
             own *= np.array(self.labels.classes.weights(self.vote.class_weight))[said]
+        if self.text:
+            own = own * self.text.may_vote(rows, found)
         weights = votes.weigh(found.distances, self.vote, own)
         truth = None if self.truth is None else load(self.truth[rows])
 
@@ -100,9 +147,14 @@ class Poll:
         self, found: Neighbours, said: Array, weights: Array, truth: Array | None
     ) -> tuple[Tally, dict[str, Array]]:
         scores: ClassCounts | Residuals | None
+        curves = None
         if self.contest:
             verdicts = votes.classify(said, weights, found.distances, self.contest, self.vote)
             scores = None if truth is None else ClassCounts.of(truth, said, verdicts, self.contest)
+            if self.trace_curves and truth is not None and verdicts.positive_shares is not None:
+                known = has_label(truth)
+                positive = truth[known] == self.contest.positive
+                curves = self.trace_curves(verdicts.positive_shares[known], positive)
             answers = verdicts._asdict() | {"predicted": verdicts.predicted}
             abstained = verdicts.predicted == ABSTAINED
             predicted = np.bincount(verdicts.predicted[~abstained], minlength=self.contest.classes)
@@ -112,7 +164,8 @@ class Poll:
             answers, abstained = {"predicted": by_k[:, -1]}, np.isnan(by_k[:, -1])
             predicted = np.zeros(0, int)
         tied, seen = found.distances[:, -1] == found.next_distance, found.distances[:, 0] == 0
-        return Tally(scores, np.sum([abstained, tied, seen], axis=1), predicted), answers
+        counts = np.sum([abstained, tied, seen], axis=1)
+        return Tally(scores, counts, predicted, curves=curves), answers
 
 
 def _rows_within(cells_per_row: int) -> int:

@@ -45,9 +45,14 @@ class PredictionStore:
         for name, array in self.arrays.items():
             array[rows].write(values[name])
 
-    def read(self, rows: slice) -> Table:
-        flat = {name: array for name, array in self.arrays.items() if array.ndim == 1}
-        return {name: array[rows].read() for name, array in flat.items()}
+    def read(self, rows: slice, positive: int | None = None) -> Table:
+        """Return the table's columns, with the share of the class `positive` as `score`."""
+        table = {name: array[rows].read() for name, array in self.arrays.items() if array.ndim == 1}
+        if positive is not None:
+            table["score"] = self.arrays["probabilities"][rows, positive : positive + 1].read()[
+                :, 0
+            ]
+        return table
 
     def mark_complete(self) -> None:
         record_facts(self.group, complete=True)

@@ -84,6 +84,45 @@ def test_the_choice_is_the_best_by_leave_one_out_whatever_the_test_labels(jobs, 
     np.testing.assert_array_equal(stored(result, "predicted"), alarms)
 
 
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize(
+    ("aim", "merit"),
+    [
+        ("f_score", lambda tp, fn, fp, tn: 2 * tp / (2 * tp + fp + fn)),
+        ({"max_false_alarm": 0.02}, lambda tp, fn, fp, tn: (fp / (fp + tn) <= 0.02, tp, -fp)),
+        ({"fp_cost": 1, "fn_cost": 9}, lambda tp, fn, fp, tn: -fp - 9 * fn),
+    ],
+)
+def test_k_and_the_threshold_are_chosen_together(jobs, aim, merit, weights):
+    rows, labels = blobs(120)
+    result = jobs.run(
+        jobs.store(rows, labels), k="auto", vote={"threshold": aim, "weights": weights}
+    )
+    (distances, indices), positive = oracle.neighbours(rows, k=20), labels == 1
+    votes = 1 / distances if weights == "distance" else np.ones_like(distances)
+
+    def at(alarms):
+        return merit(*((t & a).sum() for t in (positive, ~positive) for a in (alarms, ~alarms)))
+
+    best = [
+        max(at(shares > threshold) for threshold in {0, *shares})
+        for shares in (np.cumsum(votes * positive[indices], 1) / np.cumsum(votes, 1)).T
+    ]
+    assert result["k"] == 1 + best.index(max(best))
+    outcomes = [result, *result["tuning"]["by_k"]]
+    found = [merit(*(row[cell] for cell in ("tp", "fn", "fp", "tn"))) for row in outcomes]
+    assert found == [max(best), *best]
+
+
+def test_rounded_shares_choose_as_exact_ones_under_plain_votes(jobs, monkeypatch):
+    train, vote = jobs.store(*blobs(120)), {"threshold": {"max_false_alarm": 0.02}}
+    exact = jobs.run(train, k="auto", vote=vote)
+    monkeypatch.setattr(tuning, "MOST_QUERIES", 10)
+    rounded = jobs.run(train, k="auto", vote=vote)
+    assert (rounded["k"], rounded["threshold"]) == (exact["k"], exact["threshold"])
+    assert tried(rounded) == tried(exact)
+
+
 def test_another_aim_reuses_both_searches(jobs):
     sets = jobs.store(*blobs(80)), jobs.store(*blobs(20, seed=1))
     first = jobs.run(*sets, "auto", out="run")

@@ -301,6 +301,7 @@ def test_text_stays_text_in_the_csv(jobs):
         "label": ["'=1+1", "'=1+1", "<script>", "<script>", ""],
         "predicted": ["'=1+1", "'=1+1", "<script>", "<script>", "<script>"],
         "confidence": ["1.0"] * 5,
+        "score": ["1.0", "1.0", "0.0", "0.0", "0.0"],
     }
 
 

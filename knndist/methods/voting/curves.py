@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from operator import add
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +16,19 @@ MOST_POINTS = 1001
 class _Run(NamedTuple):
     shares: Array
     counts: Array
+
+
+class OperatingPoint(NamedTuple):
+    """A threshold, and how the rows fare under it."""
+
+    threshold: float
+    tp: int
+    fn: int
+    fp: int
+    tn: int
+
+    merit: tuple[float, ...]
+    """How well it serves the aim that it was chosen for. Greater is better."""
 
 
 def _gathered(*runs: _Run) -> _Run:
@@ -88,17 +102,54 @@ class Curve:
             for threshold, fp, tp in rows
         ]
 
-    def best_threshold(self, aim: Aim) -> float:
-        """The lowest of the best, moved halfway to the next share so that it sits on no edge."""
+    def best_point(self, aim: Aim) -> OperatingPoint:
+        """Return the threshold that best serves the aim, and the lowest of several that do.
+
+        It is placed halfway between two observed shares, so that rounding cannot flip a row.
+        """
         thresholds, false, true = self.outcomes()
         negatives, positives = self.sizes
-        if isinstance(aim, FalseAlarmCap):
-            allowed = false / max(negatives, 1) <= aim.max_false_alarm
-            merit = np.where(allowed, true - false / (negatives + 1), -np.inf)
-        elif isinstance(aim, Costs):
-            merit = -(aim.fp_cost * false + aim.fn_cost * (positives - true))
-        else:
-            merit = 2 * true / np.maximum(true + false + positives, 1)
-        best = int(np.argmax(merit))
+        merits = _merits(aim, false, true, negatives, positives)
+        best = int(np.lexsort(-merits[::-1])[0])
         low, high = thresholds[best], np.append(thresholds, 1)[best + 1]
-        return float(low if (low + high) / 2 == high else (low + high) / 2)
+        threshold = float(low if (low + high) / 2 == high else (low + high) / 2)
+        tp, fp = int(true[best]), int(false[best])
+        merit = tuple(merits[:, best].tolist())
+        return OperatingPoint(threshold, tp, positives - tp, fp, negatives - fp, merit)
+
+
+def _merits(aim: Aim, false: Array, true: Array, negatives: int, positives: int) -> Array:
+    """Return criteria × thresholds, the deciding criterion first.
+
+    They are rates, so that curves over different numbers of rows can be compared.
+    """
+    if isinstance(aim, FalseAlarmCap):
+        alarms = false / max(negatives, 1)
+        detections = np.where(alarms <= aim.max_false_alarm, true / max(positives, 1), -np.inf)
+        return np.stack([detections, -alarms])
+    if isinstance(aim, Costs):
+        cost = aim.fp_cost * false + aim.fn_cost * (positives - true)
+        return np.stack([-cost / max(negatives + positives, 1)])
+    return np.stack([2 * true / np.maximum(true + false + positives, 1)])
+
+
+@dataclass(frozen=True)
+class CurvesByK:
+    """A curve for each k from 1, to choose k and the threshold together. Blocks add up."""
+
+    curves: tuple[Curve, ...]
+
+    @classmethod
+    def of(cls, shares: Array, positive: Array, steps: int | None = None) -> Self:
+        """`shares` is rows × k, with NaN where no neighbor has a vote.
+
+        With `steps`, shares are rounded up to multiples of 1 / steps, which bounds the memory.
+        """
+        if steps:
+            shares = np.ceil(shares * steps) / steps
+        voted = ~np.isnan(shares)
+        columns = zip(shares.T, voted.T, strict=True)
+        return cls(tuple(Curve.of(column[rows], positive[rows]) for column, rows in columns))
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(tuple(map(add, self.curves, other.curves)))

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from knndist.methods.voting.curves import Curve
+from knndist.methods.voting.curves import Curve, OperatingPoint
 from knndist.methods.voting.votes import ABSTAINED, Contest, Verdicts, ranks
 from knndist.rows import Array
 
@@ -98,6 +98,13 @@ class ClassCounts:
             if self.curve:
                 table[-1] |= _headline(tp, fn, fp, rows - tp - fn - fp)
         return table
+
+
+def scores_at(k: int, point: OperatingPoint) -> Scores:
+    """Return a row like those of `each_k`, for a k that has a threshold of its own."""
+    threshold, tp, fn, fp, tn, _ = point
+    errors = {"errors": fn + fp, "error_rate": _ratio(fn + fp, tp + fn + fp + tn)}
+    return {"k": k, "threshold": threshold} | errors | _headline(tp, fn, fp, tn)
 
 
 def _outcomes(confusion: Array) -> list[dict[str, int]]:

@@ -30,6 +30,9 @@ class Verdicts(NamedTuple):
     confidence: Array
     """The probability of the predicted class."""
 
+    positive_shares: Array | None = None
+    """Rows × k: the positive class's share of the first 1, 2, … votes, if there is such a class."""
+
     @property
     def predicted(self) -> Array:
         return self.by_k[:, -1]
@@ -70,7 +73,7 @@ def classify(
     classes: Array, weights: Array, distances: Array, contest: Contest, vote: Vote
 ) -> Verdicts:
     """A row whose neighbours all weigh nothing abstains."""
-    totals = np.cumsum(weights, axis=1)
+    totals, shares = np.cumsum(weights, axis=1), None
     with np.errstate(invalid="ignore"):
         if contest.positive is None:
             by_k, support = leaders(classes, weights, contest.classes)
@@ -80,12 +83,13 @@ def classify(
                 for side in (contest.positive, contest.negative)
             )
             positive = is_positive(votes_for, totals, contest.threshold)
+            shares = votes_for / totals
             by_k = np.where(positive, contest.positive, contest.negative or 0)
             support = np.where(positive, votes_for, votes_against)
         confidence = support / totals
         probabilities = class_votes(classes, weights, contest.classes) / totals[:, -1:]
     answers = (confidence >= vote.abstain_below) & _within_reach(distances, vote)
-    return Verdicts(np.where(answers, by_k, ABSTAINED), probabilities, confidence[:, -1])
+    return Verdicts(np.where(answers, by_k, ABSTAINED), probabilities, confidence[:, -1], shares)
 
 
 def regress(targets: Array, weights: Array, distances: Array, vote: Vote) -> Array:

@@ -156,7 +156,7 @@ def merit(aim, truth, alarms):
 def test_no_threshold_serves_the_aim_better_than_the_chosen_one(aim, random, levels):
     shares = random.integers(0, levels + 1, 40) / levels
     truth = np.r_[True, False, random.random(38) < shares[2:]]
-    chosen = in_parts(random, Curve.of, shares, truth).best_threshold(aim)
+    chosen = in_parts(random, Curve.of, shares, truth).best_point(aim).threshold
     assert 0 <= chosen <= 1
     assert merit(aim, truth, shares > chosen) == max(
         merit(aim, truth, shares > t) for t in {0, *shares}
@@ -165,9 +165,9 @@ def test_no_threshold_serves_the_aim_better_than_the_chosen_one(aim, random, lev
 
 def test_a_chosen_threshold_lies_between_two_shares():
     truth = np.array([False, True])
-    assert Curve.of(np.array([0.25, 0.75]), truth).best_threshold("f_score") == 0.5
+    assert Curve.of(np.array([0.25, 0.75]), truth).best_point("f_score").threshold == 0.5
     below = np.nextafter(1, 0)
-    assert Curve.of(np.array([below, 1]), truth).best_threshold("f_score") == below
+    assert Curve.of(np.array([below, 1]), truth).best_point("f_score").threshold == below
 
 
 @settings(max_examples=25)
