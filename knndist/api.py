@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from dask.array.core import Array as DaskArray
@@ -62,6 +62,7 @@ def kneighbors(
     seed: int = 0,
     train_chunk: int | None = None,
     test_chunk: int | None = None,
+    missing_chunks: Literal["refuse", "fill"] = "refuse",
 ) -> tuple[DaskArray, DaskArray]:
     """The distances and the row numbers of each test row's k nearest training rows, nearest first.
 
@@ -71,9 +72,9 @@ def kneighbors(
     """
     search = Search.checked({"k": k, "metric": metric, "p": p, "ties": ties, "seed": seed})
     chunks = Chunks.checked({"train": train_chunk, "test": test_chunk})
-    queries = rows = Side.whole(*as_rows(train, "train"))
+    queries = rows = Side.whole(*as_rows(train, "train", missing_chunks))
     if test is not None:
-        asked, name = as_rows(test, "test")
+        asked, name = as_rows(test, "test", missing_chunks)
         known = columns_of(train, rows.rows, rows.roster.source)
         queries = Side.whole(matched(asked, columns_of(test, asked, name), known), name)
     _check_k(rows, search.k, leave_one_out=test is None)
@@ -91,6 +92,7 @@ def project(
     seed: int = 0,
     *,
     epsilon: float | None = None,
+    missing_chunks: Literal["refuse", "fill"] = "refuse",
 ) -> DaskArray:
     """A lazy random projection of the rows. The same settings put any rows in the same space.
 
@@ -98,7 +100,7 @@ def project(
     `dimensions` that the training set got.
     """
     settings = {"kind": kind, "dimensions": dimensions, "epsilon": epsilon, "seed": seed}
-    rows, source = as_rows(x, "x")
+    rows, source = as_rows(x, "x", missing_chunks)
     projector = Projector.of(Projection.checked(settings), *rows.shape, rows.dtype)
     workers = Runner().workers
     return projection.project(

@@ -39,7 +39,8 @@ def svmlight(x):
 
 def test_plain_numbers_pass_untouched(store, tmp_path):
     train, test = (open_dataset(str(store(name, np.eye(3)))) for name in ("train", "test"))
-    job, url = Job(train="a", out="b", search=Search(metric="euclidean")), tmp_path / "learnt"
+    job = Job(train="a", out="b", search=Search(metric="euclidean"), features={"scale": "none"})
+    url = tmp_path / "learnt"
     features = prepare_features(job, train, test, Labels(3), str(url), runner=None)
     assert features.train is features.held_out is train.features
     assert features.test is test.features
