@@ -13,6 +13,11 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
 _VALUE = re.compile(rf"\s*+({_QUOTED}|[^,%\t]*+)(?:\s*+(%.*|$)|\s*+,| *+\t)")
 _PAIR = re.compile(rf"\s*+(\d+)\s++({_QUOTED}|[^,}}]*+)\s*+(,|}}.*)")
+_JAVA_DATE_FIELDS = {
+    "yy": "%y", "y": "%Y", "MMMM": "%B", "MMM": "%b", "M": "%m", "d": "%d", "D": "%j",
+    "EEEE": "%A", "E": "%a", "H": "%H", "h": "%I", "a": "%p", "m": "%M", "s": "%S", "S": "%f",
+    "Z": "%z", "X": "%z",
+}  # fmt: skip
 _ESCAPES = {"n": " ", "r": " ", "t": " "}
 
 Row = tuple[int, str]
@@ -24,6 +29,8 @@ class Attribute:
     name: str
     kind: str
     levels: tuple[str, ...]
+    time_format: str | None = None
+    """For `strptime`, if a date attribute states a format."""
 
     @property
     def zero(self) -> str:
@@ -31,13 +38,18 @@ class Attribute:
         return self.levels[0] if self.levels else "0" if self.is_numeric else ""
 
     @property
+    def allowed(self) -> set[str]:
+        """The texts that a cell of a nominal attribute may hold, gaps included."""
+        return {"", "?", *map(str.strip, self.levels)}
+
+    @property
     def is_numeric(self) -> bool:
         return self.kind in ("numeric", "real", "integer")
 
 
 @contextmanager
-def opened(url: str) -> Iterator[tuple[list[Attribute], Iterator[Row]]]:
-    with closing(lines.blocks(url)) as blocks:
+def opened(url: str, encoding: str | None) -> Iterator[tuple[list[Attribute], Iterator[Row]]]:
+    with closing(lines.blocks(url, encoding)) as blocks:
         texts = ((at, text.decode().strip()) for block in blocks for at, text in block.numbered())
         rows = (row for row in texts if row[1] and not row[1].startswith("%"))
         yield _attributes(rows, url), rows
@@ -57,8 +69,21 @@ def _attributes(rows: Iterator[Row], url: str) -> list[Attribute]:
             )
         name, kind = _unquoted(found[1]), found[2]
         levels = _values(kind[1 : kind.rfind("}")]) if kind.startswith("{") else []
-        attributes.append(Attribute(name, re.split(r"\W", kind.lower())[0], tuple(levels)))
+        word = re.split(r"\W", kind.lower())[0]
+        time_format = _time_format(_unquoted(kind[len(word) :])) if word == "date" else None
+        attributes.append(Attribute(name, word, tuple(levels), time_format))
     raise InputError(f"{url} has no @attribute lines followed by @data. Save it again as ARFF.")
+
+
+def _time_format(java_format: str) -> str | None:
+    """Translate a pattern of Java's SimpleDateFormat for `strptime`."""
+
+    def translated(field: re.Match[str]) -> str:
+        if field[1] is not None:
+            return field[1]
+        return _JAVA_DATE_FIELDS.get(field[0]) or _JAVA_DATE_FIELDS.get(field[2], field[0])
+
+    return re.sub(r"'([^']*)'|([a-zA-Z])\2*", translated, java_format) or None
 
 
 def _unquoted(value: str) -> str:

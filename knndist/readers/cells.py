@@ -29,6 +29,9 @@ GAPS = frozenset(
     ]
 )
 
+EXACT_INTEGERS = 2.0**53
+"""Float64 holds every integer below this, and only some above it."""
+
 _TRUTH = {"true": 1.0, "false": 0.0}
 _PLAIN = re.compile(
     r"[-+]?((\d++\.?\d*+|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.ASCII | re.IGNORECASE
@@ -45,6 +48,17 @@ def number(text: str, decimal: Decimal = None) -> float | None:
     if _GROUPED.fullmatch(text) and (decimal or "," not in text):
         return float(re.sub(r"[^-\d.]", "", text))
     return _TRUTH.get(text.lower())
+
+
+def is_rounded(text: str, value: float) -> bool:
+    """Return whether a large number that was written digit by digit differs from its float64.
+
+    With an exponent, as in 1e23, a text claims only the digits that it shows.
+    """
+    if not abs(value) >= EXACT_INTEGERS or "e" in text.lower():
+        return False
+    digits, whole = re.sub(r"\D", "", text).lstrip("0"), f"{abs(value):.0f}"
+    return digits.rstrip("0") != whole.rstrip("0")
 
 
 def is_number(text: str) -> bool:

@@ -11,10 +11,10 @@ from knndist.errors import InputError, listing
 from knndist.readers import lines
 from knndist.readers.batch import Request
 from knndist.readers.cells import GAPS, Decimal, number
-from knndist.readers.dialect import find_decimal, find_separator, sample_of
+from knndist.readers.dialect import find_decimal, find_separator, refuse_too_wide, sample_of
 from knndist.readers.header import Top, find_top
 from knndist.readers.lines import Lines
-from knndist.readers.parser import Parser, first_value
+from knndist.readers.parser import WIDE_COLUMNS, Parser, first_value
 from knndist.readers.records import Record, split, tidied
 from knndist.readers.sheet import Sheet
 
@@ -23,7 +23,7 @@ _TOTAL = re.compile(rb'[,;|\s"]*(grand |sub)?(totals?|sum):?[" ]*[,;|\t]', re.IG
 
 @contextmanager
 def open_sheet(url: str, request: Request) -> Iterator[Sheet | None]:
-    with closing(lines.blocks(url)) as blocks:
+    with closing(lines.blocks(url, request.job.input.encoding)) as blocks:
         yield _sheet(
             url, dropwhile(lambda block: not block.text.strip(b",;| \t\n"), blocks), request
         )
@@ -32,9 +32,11 @@ def open_sheet(url: str, request: Request) -> Iterator[Sheet | None]:
 def _sheet(url: str, blocks: Iterator[Lines], request: Request) -> Sheet | None:
     settings = request.job.input
     start = _start(blocks)
-    separator = settings.separator or find_separator(sample_of(start))
-    if not separator.isascii() or separator in '"\r\n':
+    separator = settings.separator
+    if separator and (not separator.isascii() or separator in '"\r\n'):
         raise InputError(f"input.separator = {separator!r} cannot part cells. Use a comma or tab.")
+    refuse_too_wide(start, separator, url)
+    separator = separator or find_separator(sample_of(start))
     blocks = tidied(chain([start], blocks), separator)
     first = next(blocks, start)
     records = _sample_records(first, separator)
@@ -47,7 +49,8 @@ def _sheet(url: str, blocks: Iterator[Lines], request: Request) -> Sheet | None:
     blank = _blank_columns(top, first, parser, request)
     kept = [place for place in range(top.width) if place not in blank]
     names = [top.names[place] if top.names else str(at + 1) for at, place in enumerate(kept)]
-    texts = {at for at, place in enumerate(kept) if _has_text(top.rows, place, decimal)}
+    probed = kept if top.width <= WIDE_COLUMNS else []
+    texts = {at for at, place in enumerate(probed) if _has_text(top.rows, place, decimal)}
     return Sheet(
         url,
         names,
@@ -100,8 +103,8 @@ def _blank_columns(top: Top, first: Lines, parser: Parser, request: Request) -> 
     }
     if not blank or not first.text:
         return blank
-    batch = parser.parse(first, None)
-    return {place for place in blank if first_value(batch.column(place)) is None}
+    piece = parser.as_text(first)
+    return {place for place in blank if first_value(piece.column(place)) is None}
 
 
 def _refusing_total(blocks: Iterator[Lines], url: str) -> Iterator[Lines]:

@@ -8,13 +8,19 @@ from typing import NamedTuple
 from knndist.errors import InputError
 from knndist.readers.cells import Decimal, is_number, number
 from knndist.readers.lines import Lines
-from knndist.readers.records import WHITESPACE, Record, split, tidied
+from knndist.readers.records import WHITESPACE, Record, split, tidied, with_quotes_masked
 
 SAMPLE_BYTES = 64 << 10
 SAMPLE_LINES = 16
 """A sample has at least this many lines, however long they are."""
 
 MOST_TITLES = 30
+
+MOST_COLUMNS = 1 << 20
+"""Each column's name takes memory, however few rows there are."""
+
+SAMPLE_COLUMNS = 2000
+"""How many columns of a wide table are enough to judge it by."""
 
 _SEPARATORS = ("\t", ";", ",", "|")
 """Of two that fit equally, the earlier is the less likely to occur within a cell."""
@@ -25,6 +31,22 @@ def sample_of(block: Lines) -> Lines:
     for _ in range(SAMPLE_LINES):
         end = block.text.find(b"\n", end) + 1 or end
     return Lines(block.text[: max(end, block.text.rfind(b"\n", 0, SAMPLE_BYTES) + 1)], block.first)
+
+
+def refuse_too_wide(block: Lines, separator: str | None, url: str) -> None:
+    """Refuse rows of more than MOST_COLUMNS cells, before any memory is spent on splitting them."""
+    for line, text in block.numbered():
+        if len(text) < MOST_COLUMNS:
+            continue
+        candidates = [separator] if separator else [s for s in _SEPARATORS if s.encode() in text]
+        for candidate in candidates or [WHITESPACE]:
+            row = next(tidied([Lines(text + b"\n", line)], candidate)).text
+            width = with_quotes_masked(row, candidate).count(candidate.encode()) + 1
+            if width > MOST_COLUMNS:
+                raise InputError(
+                    f"{url}, line {line}: {width:,} columns, but a table may have at most "
+                    f"{MOST_COLUMNS:,}. Save rows this wide as .npy or Zarr."
+                )
 
 
 def usual_width(records: Sequence[Record]) -> int:
@@ -62,8 +84,12 @@ def _fit(sample: Lines, separator: str) -> _Fit | None:
         return None
     width = usual_width(records)
     alike = [record.cells for record in records if len(record.cells) == width]
-    share, last = len(alike) / len(records), (alike[1:] or alike)[-max(2, 2000 // width) :]
-    numbers = sum(is_number(cell) for cells in last for cell in cells) / len(last)
+    share, last = (
+        len(alike) / len(records),
+        (alike[1:] or alike)[-max(2, SAMPLE_COLUMNS // width) :],
+    )
+    step = max(1, width // SAMPLE_COLUMNS)
+    numbers = step * sum(is_number(cell) for cells in last for cell in cells[::step]) / len(last)
     if width == 1 or share < 0.5:
         return None
     if separator == WHITESPACE and (numbers < 2 or 2 * numbers <= width):

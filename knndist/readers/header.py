@@ -7,7 +7,7 @@ from itertools import pairwise
 from knndist.errors import InputError, listing
 from knndist.readers.batch import Request
 from knndist.readers.cells import GAPS, is_number, number
-from knndist.readers.dialect import usual_width
+from knndist.readers.dialect import SAMPLE_COLUMNS, usual_width
 from knndist.readers.records import WHITESPACE, Record, wrong_width
 from knndist.schema import asked_roles, folded, is_usual_heading
 
@@ -31,7 +31,7 @@ def find_top(records: list[Record], separator: str, url: str, request: Request) 
         start += 1
     rows, names = records[start:], None
     asked = request.job.input.header
-    above = _names_above(records[start - 1], rows, width, separator) if start else None
+    above = _names_above(records[start - 1], rows, separator, request) if start else None
     if asked is not False:
         if above and not _says_header(rows[0], rows[1:], url, request, sure=True):
             names, start = above, start - 1
@@ -68,9 +68,11 @@ def _is_text_row(cells: list[str]) -> bool:
     return sum(map(bool, cells)) > 1 and not any(map(is_number, cells))
 
 
-def _names_above(line: Record, rows: list[Record], width: int, separator: str) -> list[str] | None:
+def _names_above(
+    line: Record, rows: list[Record], separator: str, request: Request
+) -> list[str] | None:
     """A header that differs from its rows in width, or that NumPy wrote as a comment."""
-    names = list(line.cells)
+    names, width = list(line.cells), len(rows[0].cells)
     if names[0] == "#" or names[0].startswith("# "):
         names = names[1:] if names[0] == "#" and len(names) > width else names
         names[0] = names[0].removeprefix("# ")
@@ -79,14 +81,40 @@ def _names_above(line: Record, rows: list[Record], width: int, separator: str) -
         return None
     while names and not names[-1]:
         names.pop()
+    if len(names) == width - 1 and _lacks_row_names(names, rows, separator, request):
+        return ["", *names]
     if len(names) < 2 or len(names) > width or any(map(is_number, names)):
         return None
     if not any(any(cells[len(names) :]) for _, cells in rows):
         return names + [""] * (width - len(names)) if _has_numbers(rows) else None
+    return None
+
+
+def _lacks_row_names(
+    names: list[str], rows: list[Record], separator: str, request: Request
+) -> bool:
+    """Return whether the line is a header of R's write.table, which has no field for row names."""
     firsts = [cells[0] for _, cells in rows]
-    row_names = len(set(firsts)) == len(firsts) and all(map(str.isdecimal, firsts))
-    plain = separator != WHITESPACE or len(firsts) > 2
-    return ["", *names] if len(names) == width - 1 and row_names and plain else None  # as from R
+    if not _could_be_row_names(firsts) or not any(cells[-1] for _, cells in rows):
+        return False
+    if any(map(is_number, names)):  # It may also be a first row that lost a value.
+        return len(names) > 1 and _counts_up(names) and not any(map(is_number, firsts))
+    if len(names) < 2:
+        return False
+    if all(map(str.isdecimal, firsts)):
+        return separator != WHITESPACE or len(firsts) > 2
+    # A title may have two words or one comma by chance, but it has no tab.
+    return len(names) > 2 or separator == "\t" or _names_are_known(names, names, request)
+
+
+def _could_be_row_names(cells: list[str]) -> bool:
+    is_name = (cell.isdecimal() or not (cell in GAPS or is_number(cell)) for cell in cells)
+    return 0 < len(set(cells)) == len(cells) and all(is_name)
+
+
+def _counts_up(cells: list[str]) -> bool:
+    """Return whether the cells are 1, 2, 3 and so on."""
+    return all(cell == str(count) for count, cell in enumerate(cells, 1))
 
 
 def _has_numbers(rows: list[Record]) -> bool:
@@ -107,19 +135,25 @@ def _says_header(
     """`sure` asks for plain evidence, and takes doubt for no."""
     cells = first.cells
     body = [row for _, row in rows if len(row) == len(cells)]
-    columns = [set(column) - GAPS for column in zip(*body, strict=True)] or [set() for _ in cells]
-    pairs = [(cell, column) for cell, column in zip(cells, columns, strict=True) if cell]
-    new = [cell for cell, column in pairs if cell not in column and not is_number(cell)]
+    places = sorted({*range(0, len(cells), max(1, len(cells) // SAMPLE_COLUMNS)), len(cells) - 1})
+    pairs = [(cells[at], {row[at] for row in body} - GAPS) for at in places if cells[at]]
     over_numbers = [cell for cell, column in pairs if cell not in GAPS and _are_numbers(column)]
     repeating = [cell in column for cell, column in pairs if _are_classes(column, len(body))]
     if 2 * sum(not is_number(cell) for cell in over_numbers) > len(over_numbers):
         return True
+    new = [
+        cell
+        for at, cell in enumerate(cells)
+        if cell and not is_number(cell) and (cell in GAPS or all(row[at] != cell for row in body))
+    ]
     if not any(repeating) and _names_are_known(cells, new, request):
         return True
     if sure:
         return False
     prose = any(_is_sentence(cell) and any(map(_is_sentence, column)) for cell, column in pairs)
-    if over_numbers:
+    if over_numbers and not any(repeating) and _heads_row_names(cells, body):
+        verdict = True if _is_rising(cells) else None
+    elif over_numbers:
         verdict = _numbers_are_names(cells, body, texts_new=bool(repeating) and not any(repeating))
     elif any(repeating) or len(set(new)) < len(pairs) or not body or prose:
         verdict = False
@@ -133,6 +167,20 @@ def _says_header(
             "Set input.header to true or false."
         )
     return verdict
+
+
+def _heads_row_names(cells: list[str], body: list[list[str]]) -> bool:
+    """Return whether an empty first cell stands above row names, as R's write.csv leaves it."""
+    firsts = [row[0] for row in body]
+    if cells[0] or not all(cells[1:]) or not _could_be_row_names(firsts):
+        return False
+    numbers = [cell for cell in cells if is_number(cell)]
+    return not any(map(is_number, firsts)) or _counts_up(firsts) or _counts_up(numbers)
+
+
+def _is_rising(cells: list[str]) -> bool:
+    values = [number(cell) or 0 for cell in cells if is_number(cell)]
+    return all(a < b for a, b in pairwise(values))
 
 
 def _is_sentence(cell: str) -> bool:
@@ -181,7 +229,7 @@ def _numbers_are_names(
         return False
     if head != [str(count) for count in range(len(head))]:
         values = [number(cell) or 0 for cell in head]
-        rising = all(a < b for a, b in pairwise(values))
+        rising = _is_rising(head)
         others = (number(row[place]) or 0 for row in body for place in places)
         apart = maybe_new and not any(values[0] <= value <= values[-1] for value in others)
         years = len(body) >= ENOUGH_ROWS and _is_ladder(head)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import count, takewhile
 
 from knndist.errors import InputError, listing
+from knndist.readers.advice import vector_among_features
 from knndist.readers.batch import Request
 from knndist.readers.sheet import Sheet
 from knndist.schema import (
@@ -46,12 +47,6 @@ def columns_named(asked: Iterable[str], names: Sequence[str]) -> set[str]:
 def _afresh(sheet: Sheet, names: list[str], request: Request) -> Schema:
     settings, testing = request.job.input, request.like is not None
 
-    if settings.features and not testing:
-        raise InputError(
-            f"input.features picks an array, but {sheet.url} is a table. "
-            "Remove it, and name the columns to leave out in input.ignore."
-        )
-
     def find(key: str, asked: str) -> str | None:
         if (place := find_column(asked, names)) is not None:
             return names[place]
@@ -73,25 +68,43 @@ def _afresh(sheet: Sheet, names: list[str], request: Request) -> Schema:
     ignored = find_all("input.ignore", settings.ignore)
     kept = find_all("input.keep", settings.keep)
     kept += find_all("input.categorical", settings.categorical)
+    vectors = {folded(name): columns for name, columns in sheet.vectors.items()}
+    chosen: list[str] = []
+    for one in settings.features:
+        chosen += vectors.get(folded(one)) or find_all("input.features", [one])
+    keys = dict.fromkeys(ignored, "input.ignore") | {roles[role]: ROLE_KEYS[role] for role in roles}
+    for name in keys.keys() & chosen:
+        raise InputError(f"{keys[name]} and input.features both name {name!r}. Change one.")
     for role, name in roles.items():
         if name == text:
             raise InputError(f"{ROLE_KEYS[role]} and input.text both name {name!r}. Change one.")
 
-    taken = {*roles.values(), text, *ignored, *kept}
-    if "label" not in asked and sheet.usual_label and sheet.usual_label not in {text, *ignored}:
+    taken = {*roles.values(), text, *ignored, *kept, *chosen}
+    if (
+        "label" not in asked
+        and sheet.usual_label
+        and sheet.usual_label not in {text, *ignored, *chosen}
+    ):
         roles["label"] = sheet.usual_label
     free = [name for name in names if name not in taken and name not in roles.values()]
     if sheet.headed:
+        index = [name for name in sheet.index if name in free and not _INDEX_LEVEL.fullmatch(name)]
         for role in ROLE_KEYS:
+            if role == "id" and set(index).difference(roles.values()):
+                continue
             if role not in roles and (name := usual_column(role, free, sheet.url)):
                 roles[role] = name
-        for name in _row_numbers(names, free):
+        for name in index + _row_numbers(names, free):
             if name not in roles.values() and roles.setdefault("id", name) != name:
                 ignored.append(name)
+    if chosen:
+        used = {*chosen, text}
+        ignored += [name for name in names if name not in used]
     others = {*roles.values(), text, *ignored}
     features = tuple(name for name in names if name not in others)
     return Schema(
         names=features,
+        has_vector=_has_vector(sheet, features, is_chosen=bool(chosen)),
         headed=sheet.headed,
         roles=roles,
         ignored=tuple(name for name in dict.fromkeys(ignored) if name not in roles.values()),
@@ -99,6 +112,17 @@ def _afresh(sheet: Sheet, names: list[str], request: Request) -> Schema:
         heading=tuple(names),
         blank_columns=sheet.blank_columns,
     )
+
+
+def _has_vector(sheet: Sheet, features: Sequence[str], *, is_chosen: bool) -> bool:
+    """Return whether features come from a vector column. Refuse others beside it, unless chosen."""
+    vector_of = {name: vector for vector, names in sheet.vectors.items() for name in names}
+    vectors = list(dict.fromkeys(vector_of[name] for name in features if name in vector_of))
+    if vectors and not is_chosen:
+        columns = list(dict.fromkeys(vector_of.get(name, name) for name in features))
+        if len(columns) > 1:
+            raise vector_among_features(sheet.url, vectors, columns)
+    return bool(vectors)
 
 
 def _row_numbers(names: list[str], free: list[str]) -> list[str]:
@@ -132,10 +156,14 @@ def _after(like: Schema, sheet: Sheet, names: list[str], request: Request) -> Sc
         found = columns_named([asked[role]], heading).intersection(extra) if role in asked else ()
         if name := next(iter(found), None) or usual_column(role, extra, sheet.url):
             roles[role] = name
+    for name in sheet.index:
+        if name in extra and name not in roles.values():
+            roles.setdefault("id", name)
     unused = [name for name in extra if name not in roles.values()]
     note = f"Left out {listing(unused)}, which the training set does not have."
     return Schema(
         names=features,
+        has_vector=like.has_vector,
         headed=like.headed,
         roles=roles,
         ignored=(*(name for name in like.ignored if name in present), *unused),

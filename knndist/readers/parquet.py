@@ -1,10 +1,9 @@
 """Parquet. A column of equally long lists, such as embeddings, is that many columns."""
 
-import re
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from functools import partial
-from urllib.parse import unquote
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +11,14 @@ from pyarrow import parquet
 
 from knndist.errors import InputError
 from knndist.readers.batch import Request
+from knndist.readers.cells import EXACT_INTEGERS
 from knndist.readers.layout import columns_named
-from knndist.readers.sheet import Piece, Sheet
+from knndist.readers.sheet import ArrowPiece, Kind, Piece, Sheet, as_matrix
 from knndist.readers.sources import opened
+from knndist.rows import Array
 
 BATCH_CELLS = 1 << 20
+BATCH_BYTES = 8 << 20
 
 
 @contextmanager
@@ -31,21 +33,44 @@ def open_sheet(url: str, request: Request) -> Iterator[Sheet | None]:
 
 def _sheet(url: str, file: parquet.ParquetFile, request: Request) -> Sheet:
     fields = file.schema_arrow
-    ignored = columns_named(request.job.input.ignore, fields.names)
-    lists = [field.name for field in fields if _is_vector(field.type) and field.name not in ignored]
+    settings = request.job.input
+    chosen = columns_named(settings.features, fields.names) or set(fields.names)
+    chosen -= columns_named(settings.ignore, fields.names)
+    lists = [field.name for field in fields if _is_vector(field.type) and field.name in chosen]
     first = next(file.iter_batches(1, columns=lists)).to_pylist()[0] if lists else {}
-    lengths = {name: len(first[name] or ()) for name in lists}
-    partition = _partition(url, request.source, fields.names)
+    vectors = {name: [f"{name}[{i}]" for i in range(len(first[name] or ()))] for name in lists}
     names: list[str] = []
-    declared = {}
+    declared: dict[int, Kind] = {}
+    literal = set()
     for field in fields:
         if pa.types.is_dictionary(field.type):
-            declared[len(names)] = True
-        length = lengths.get(field.name)
-        names += [field.name] if length is None else [f"{field.name}[{i}]" for i in range(length)]
-    names += partition
-    pieces = partial(_pieces, url, file, names, lengths, partition)
-    return Sheet(url, names, headed=True, pieces=pieces, declared=declared)
+            declared[len(names)] = "category"
+        if _is_text(field.type):
+            literal.add(len(names))
+        names += vectors.get(field.name, [field.name])
+    index = (fields.pandas_metadata or {}).get("index_columns", [])
+    ranges = {
+        str(level["name"]): level
+        for level in index
+        if isinstance(level, dict) and level["name"] not in (None, *names)
+    }
+    names += ranges
+    return Sheet(
+        url,
+        names,
+        headed=True,
+        pieces=partial(_pieces, url, file, names, vectors, list(ranges.values())),
+        declared=declared,
+        literal=literal,
+        vectors=vectors,
+        index=[*(level for level in index if isinstance(level, str)), *ranges],
+    )
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _is_vector(kind: pa.DataType) -> bool:
@@ -54,34 +79,34 @@ def _is_vector(kind: pa.DataType) -> bool:
     return bool(pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
 
 
-def _partition(url: str, source: str, names: list[str]) -> dict[str, str]:
-    """The columns that Spark and Hive keep in the names of folders, as label=spam/."""
-    fixed = re.split(r"[*?[]", source)[0].rstrip("/")
-    found = re.findall(r"([^/=]+)=([^/]*)/", url.rpartition(fixed.rpartition("/")[2] or "\0")[2])
-    return {
-        unquote(key): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
-        for key, value in found
-        if key not in names
-    }
-
-
 def _pieces(
     url: str,
     file: parquet.ParquetFile,
     names: list[str],
-    lengths: dict[str, int],
-    partition: dict[str, str],
+    vectors: dict[str, list[str]],
+    ranges: list[dict[str, Any]],
     _texts: Set[int],
 ) -> Iterator[Piece]:
+    """Yield the rows. `ranges` are the named indexes that pandas saved as a start and a step."""
     done = 0
-    for batch in file.iter_batches(max(64, BATCH_CELLS // max(len(names), 16))):
+    for batch in file.iter_batches(_batch_rows(file.metadata, len(names))):
         where = partial(_where, url, done)
         columns = []
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
-            columns += _spread(column, name, lengths[name], where) if name in lengths else [column]
-        columns += [pa.repeat(value, len(batch)) for value in partition.values()]
-        yield Piece(pa.RecordBatch.from_arrays(columns, names), where)
+            is_vector = name in vectors
+            columns += _spread(column, name, len(vectors[name]), where) if is_vector else [column]
+        rows = np.arange(done, done + len(batch), dtype=np.int64)
+        columns += [_as_arrow(level["start"] + level["step"] * rows) for level in ranges]
+        spread = pa.RecordBatch.from_arrays(columns, names)
+        yield ArrowPiece(spread, where, spread.column)
         done += len(batch)
+
+
+def _batch_rows(metadata: parquet.FileMetaData, width: int) -> int:
+    """Return how many rows to read at once. Long texts make them fewer."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    row_bytes = max(group.total_byte_size // max(group.num_rows, 1) for group in groups)
+    return int(max(64, min(BATCH_CELLS // max(width, 16), BATCH_BYTES // max(row_bytes, 1))))
 
 
 def _spread(column: pa.Array, name: str, length: int, where: partial[str]) -> list[pa.Array]:
@@ -92,12 +117,18 @@ def _spread(column: pa.Array, name: str, length: int, where: partial[str]) -> li
                 f"{where(row)}: the list in column {name!r} has {size or 0:,} values, but every "
                 f"row needs as many as the first, {length:,}. Mend it, or use input.ignore."
             )
-    flat = pa.RecordBatch.from_arrays([column.flatten().cast(pa.float64(), safe=False)], [name])
-    values = flat.to_tensor(null_to_nan=True).to_numpy().reshape(len(column), length)
-    return [
-        pa.Array.from_buffers(pa.float64(), len(column), [None, pa.py_buffer(one)])
-        for one in np.ascontiguousarray(values.T)
-    ]
+    flat = column.flatten()
+    values = as_matrix(pa.RecordBatch.from_arrays([flat], [name])).reshape(len(column), length)
+    if pa.types.is_integer(flat.type) and (np.abs(values) >= EXACT_INTEGERS).any():
+        # These keep their type, so that the table can tell whether float64 holds them.
+        return [flat[at::length] for at in range(length)]
+    return [_as_arrow(one) for one in np.ascontiguousarray(values.T)]
+
+
+def _as_arrow(values: Array) -> pa.Array:
+    """Return the values as an Arrow array. `pa.array` would import pandas."""
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
 
 
 def _where(url: str, done: int, row: int) -> str:

@@ -31,6 +31,7 @@ class _Patterns:
         self.records = re.compile(rb"(?:%s\n)*+" % fields)
         self.unfinished = re.compile(fields + opening + inside)
         self.quote_first = re.compile(rb"%s|(%s[^%s\n]*)" % (on_one_line, opening, s))
+        self.quoted = re.compile(opening + inside + closing)
         self.padded_quote = re.compile(rb' (?<![^%s\n] ) *+"' % s)
         self.blank_row = re.compile(rb'\n(?:[%s \t]|"")++(?=\n)' % s)
         self.blank_row_or_quoted = re.compile(
@@ -99,6 +100,13 @@ def _whole_records(text: bytes, separator: str) -> int | None:
 def _quotes_as_text(text: bytes, patterns: _Patterns) -> bytes:
     """A quote that is not closed at the end of its cell must not swallow the rows below."""
     return patterns.quote_first.sub(lambda cell: quoted(cell[1]) if cell[1] else cell[0], text)
+
+
+def with_quotes_masked(text: bytes, separator: str) -> bytes:
+    """Return the text with as many letters in place of each quoted cell."""
+    if b'"' not in text:
+        return text
+    return _patterns(separator).quoted.sub(lambda cell: b"x" * len(cell[0]), text)
 
 
 def quoted(cell: bytes) -> bytes:

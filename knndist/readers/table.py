@@ -5,20 +5,23 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain
 
+import numpy as np
+
 from knndist.errors import InputError, listing
 from knndist.readers.batch import Batch, Batches, Request
 from knndist.readers.cells import GAPS, Decimal, is_number
 from knndist.readers.features import Features
-from knndist.readers.kinds import Cells, is_prose
+from knndist.readers.kinds import MARKED_GAPS, Cells, is_prose
 from knndist.readers.layout import columns_named, lay_out
+from knndist.readers.partitions import with_partition_columns
 from knndist.readers.sheet import Piece, Sheet, SheetOpener
 from knndist.rows import Array
 from knndist.schema import Role, Schema
 
 
 def read_table(parts: Sequence[str], open_sheet: SheetOpener, request: Request) -> Batches:
-    table = _Table(request)
-    with closing(table.read(parts, open_sheet)) as pieces:
+    table = _Table(parts, open_sheet, request)
+    with closing(table.read()) as pieces:
         first = next(pieces, None)
         if first is None:
             return Schema()
@@ -44,10 +47,15 @@ class NamedPiece:
 
     piece: Piece
     places: dict[str, int]
-    decimal: Decimal
+    sheet: Sheet
+    feature_places: Array
 
     def cells(self, name: str) -> Cells:
-        return Cells.of(self.piece.batch.column(self.places[name]), name, self.piece.where)
+        place = self.places[name]
+        cells = Cells.of(self.piece.column(place), name, self.piece.where)
+        if place in self.sheet.literal and self.sheet.declared.get(place) == "category":
+            return replace(cells, gaps=MARKED_GAPS)
+        return cells
 
 
 class Roles:
@@ -60,19 +68,21 @@ class Roles:
 
     def read(self, piece: NamedPiece) -> dict[Role, Array]:
         cells = {role: piece.cells(name) for role, name in self.names.items()}
-        return {role: self.values(role, cells[role], piece.decimal) for role in cells}
+        return {role: self.values(role, cells[role], piece.sheet.decimal) for role in cells}
 
     def values(self, role: Role, cells: Cells, decimal: Decimal = None) -> Array:
         if role == "weight":
             return cells.as_numbers(decimal, "Mend the cell: weights are numbers.")
         if role != "label":
             return cells.as_texts()
+        if cells.gaps == MARKED_GAPS:
+            return cells.as_texts(blank=MARKED_GAPS)
         texts = set(cells.texts)
         self._named_classes = self._named_classes or not all(map(is_number, texts - GAPS))
         if not self._named_classes:
             return cells.as_texts(blank=GAPS)
-        self._doubtful |= texts & GAPS - {"", "?"}  # among names, NA may be North America
-        return cells.as_texts(blank=frozenset("?"))
+        self._doubtful |= texts & GAPS - MARKED_GAPS  # among names, NA may be North America
+        return cells.as_texts(blank=MARKED_GAPS)
 
     def notes(self) -> tuple[str, ...]:
         return tuple(
@@ -84,46 +94,50 @@ class Roles:
 class _Table:
     """The first part lays the table out, and later parts are matched to it."""
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
+    def __init__(self, parts: Sequence[str], open_sheet: SheetOpener, request: Request) -> None:
+        self._parts, self._open_sheet, self._request = parts, open_sheet, request
         self._layout = Schema()
         self._features: Features | None = None
         self._notes: dict[str, None] = {}
         self._decimal: Decimal = None
         self.roles = Roles()
 
-    def read(
-        self, parts: Sequence[str], open_sheet: SheetOpener
-    ) -> Generator[NamedPiece, None, None]:
+    def read(self) -> Generator[NamedPiece, None, None]:
         request = self._request
-        if len(parts) > 1:
-            self._notes[f"Read {len(parts):,} files as one table."] = None
-        for url in parts:
-            with open_sheet(url, request) as sheet:
+        if len(self._parts) > 1:
+            self._notes[f"Read {len(self._parts):,} files as one table."] = None
+        for url in self._parts:
+            with self._open_sheet(url, request) as sheet:
                 if sheet is not None:
+                    sheet = with_partition_columns(sheet, request.source)
                     yield from self._pieces(sheet, lay_out(sheet, request))
                     request = replace(request, like=self._layout)
+
+    def _read_column(self, name: str) -> Iterator[Cells]:
+        """Yield one column of the whole table, from a second reading of its files."""
+        for piece in _Table(self._parts, self._open_sheet, self._request).read():
+            yield piece.cells(name)
 
     def _pieces(self, sheet: Sheet, layout: Schema) -> Iterator[NamedPiece]:
         if self._features is None:
             self._layout, self.roles.names = layout, layout.roles
-            self._features = Features(layout, sheet, self._request)
+            self._features = Features(layout, sheet, self._request, self._read_column)
         elif differing := listing(_differences(layout, self._layout)):
             raise InputError(
                 f"{sheet.url} differs from the parts before it in the columns {differing}. "
                 "Give all parts the same columns, or a pattern that matches only the parts."
             )
-        self._decimal = self._decimal or sheet.decimal
+        if sheet.decimal and self._decimal != ",":
+            self._decimal = sheet.decimal
         self._notes |= dict.fromkeys(sheet.notes + layout.notes)
         places = {name: place for place, name in enumerate(layout.heading)}
-        features = self._layout.names or ()
-        used = set(features)
-        texts = {place for name, place in places.items() if name not in used}
-        texts |= {places[features[at]] for at in self._features.needed_as_text()}
+        features = np.array([places[name] for name in self._layout.names or ()], np.intp)
+        texts = set(np.delete(np.arange(len(places)), features).tolist())
+        texts.update(features[self._features.needed_as_text()].tolist())
         for piece in sheet.pieces(texts):
-            if len(piece.batch):
-                yield NamedPiece(piece, places, sheet.decimal)
-                texts |= {places[features[at]] for at in self._features.needed_as_text()}
+            if len(piece):
+                yield NamedPiece(piece, places, sheet, features)
+                texts.update(features[self._features.needed_as_text()].tolist())
 
     def text_column(self, first: NamedPiece) -> str | None:
         """The column that the job names, or the only one left if that is free text."""
@@ -132,7 +146,8 @@ class _Table:
         if wanted and len(names) + (layout.text is not None) > 1:
             raise InputError(
                 f"{self._request.source}: words cannot be mixed with other features, such as "
-                f"{listing(names)}. Name the text in input.text and the others in input.ignore."
+                f"{listing(names)}. Name the text in input.text and the others in input.ignore, "
+                "or name the text in input.features too."
             )
         if layout.text is not None or len(names) != 1:
             return layout.text
@@ -143,8 +158,7 @@ class _Table:
 
     def numbers(self, piece: NamedPiece) -> Array:
         assert self._features is not None
-        places = [piece.places[name] for name in self._layout.names or ()]
-        return self._features.convert(piece.piece, places, piece.decimal)
+        return self._features.convert(piece.sheet, piece.piece, piece.feature_places)
 
     def described(self) -> Schema:
         assert self._features is not None

@@ -122,7 +122,7 @@ def test_parquet(read):
         },
         index=["r", "s"],
     )
-    seen = read(frame.to_parquet(), name="data.parquet")
+    seen = read(frame.to_parquet(), name="data.parquet", features=list(frame)[:-1])
     assert seen.schema.names == ("count", "flag", "doors", "colour", "vector[0]", "vector[1]")
     assert seen.cells == [[1, 1, "2", "red", np.float32(0.1), 2], [None, 0, "4", None, 3, 4]]
     assert (seen.column(), seen.column("id")) == (["1", ""], ["r", "s"])
@@ -131,7 +131,7 @@ def test_parquet(read):
 def test_parquet_that_cannot_be_features(read):
     ragged = pd.DataFrame({"a": [1, 2], "v": [[1], [1, 2]], "s": [{"k": 1}] * 2}).to_parquet()
     with pytest.raises(InputError, match="row 1: the list in column 'v' has 2 values"):
-        read(ragged, name="data.parquet", ignore="s")
+        read(ragged, name="data.parquet", features="v")
     with pytest.raises(InputError, match=r"column 's' holds struct.*input\.ignore"):
         read(ragged, name="data.parquet", ignore="v")
     assert read(ragged, name="data.parquet", ignore=["v", "s"]).cells == [[1], [2]]

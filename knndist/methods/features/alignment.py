@@ -1,7 +1,6 @@
 """Puts a test set's columns in the training set's order, and its categories in the same codes."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -9,9 +8,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from knndist.errors import InputError, listing
+from knndist.matching import DecimalMark, Matcher
 from knndist.methods.features.encoded import dense
 from knndist.rows import Array, Block
-from knndist.schema import Schema, folded, respelt
+from knndist.schema import DateOrder, Schema, respelt
+from knndist.times import OrderEvidence, is_time, seconds
 
 UNSEEN = np.inf
 """The code of a category that the training set does not have."""
@@ -59,18 +60,26 @@ class Alignment:
     """Categories that only the test set has."""
 
     @classmethod
-    def of(cls, test: Columns, train: Columns, number: Number) -> Self:
+    def of(
+        cls, test: Columns, train: Columns, number: Number, date_order: DateOrder | None = None
+    ) -> Self:
         by_name = test.schema.headed and train.schema.headed
         places = _by_name(test, train) if by_name else _by_place(test, train)
-        if places == range(test.width) and test.schema.categories == train.schema.categories:
+        ours, theirs = train.schema, test.schema
+        same_kinds = (
+            theirs.categories == ours.categories and theirs.times.keys() == ours.times.keys()
+        )
+        if places == range(test.width) and same_kinds:
             return cls(train.width, None, {}, (), ())
-        theirs, recodings, unseen = test.schema.categories, {}, []
-        for ours in _categorical(places, test, train):
-            name, texts = (train.schema.names or ())[ours : ours + 1], theirs.get(places[ours])
-            where = f"{test.source}, column {name[0] if name else ours + 1!r}"
-            codes = _codes(texts, train.schema.categories.get(ours), number, where)
-            recodings[ours] = Recoding.of(codes)
-            unseen += [text for code, text in enumerate(texts or ()) if codes[code] == UNSEEN]
+        recodings, unseen = {}, []
+        for at in _not_plain_numbers(places, test, train):
+            name = (ours.names or ())[at : at + 1]
+            where = f"{test.source}, column {name[0] if name else at + 1!r}"
+            column = _Column.of(theirs, places[at], date_order)
+            codes = _codes(column, _Column.of(ours, at, date_order), number, where)
+            if codes is not None:
+                recodings[at] = Recoding.of(codes)
+                unseen += [t for code, t in enumerate(column.texts or ()) if codes[code] == UNSEEN]
         used = set(places if by_name else ())
         left_out = [name for at, name in enumerate(test.schema.names or ()) if at not in used]
         order = None if isinstance(places, range) else np.array(places)
@@ -117,49 +126,98 @@ def _by_place(test: Columns, train: Columns) -> Sequence[int]:
     return range(train.width)
 
 
-def _categorical(places: Sequence[int], test: Columns, train: Columns) -> list[int]:
-    """The training columns that hold categories in either set."""
-    theirs = test.schema.categories
+def _not_plain_numbers(places: Sequence[int], test: Columns, train: Columns) -> list[int]:
+    """Return the training columns that hold categories or times in either set."""
+    theirs = {*test.schema.categories, *test.schema.times}
     found = [ours for ours, at in enumerate(places) if at in theirs] if theirs else []
-    return sorted({*found, *train.schema.categories})
+    return sorted({*found, *train.schema.categories, *train.schema.times})
 
 
-def _codes(
-    texts: Sequence[str] | None, known: Sequence[str] | None, number: Number, where: str
-) -> dict[float, float]:
-    """From what a test column holds to what the training set's would. None stands for numbers."""
-    if known is None:
-        return dict(enumerate(_as_number(text, number, where) for text in texts or ()))
-    if texts is None:
-        return _of_numbers(known, number, where)
-    exact, loose = {text: code for code, text in enumerate(known)}, _grouped(known, folded)
-    alike = {key: codes[0] for key, codes in loose.items() if len(codes) == 1}
-    return dict(enumerate(exact.get(text, alike.get(folded(text), UNSEEN)) for text in texts))
+class _Column(NamedTuple):
+    """What one set holds in a column."""
+
+    texts: Sequence[str] | None
+    """Its categories, or None if it holds numbers or times."""
+
+    holds_times: bool
+    date_order: DateOrder | None
+    decimal: DecimalMark
+
+    @classmethod
+    def of(cls, schema: Schema, at: int, date_order: DateOrder | None) -> Self:
+        order = schema.times.get(at) or date_order
+        return cls(schema.categories.get(at), at in schema.times, order, schema.decimal)
+
+    def evidence(self) -> OrderEvidence:
+        evidence = OrderEvidence()
+        evidence.add(self.texts or ())
+        return evidence
+
+    def as_times(self, other: "_Column", where: str) -> list[float | None]:
+        """Return each category's time. The other set's date order serves if these show none."""
+        evidence = self.evidence()
+        order = evidence.order or self.date_order or other.date_order or other.evidence().order
+        if order is None and evidence.is_undecided:
+            raise evidence.error(where)
+        return [seconds(text, order) for text in self.texts or ()]
 
 
-def _as_number(text: str, number: Number, where: str) -> float:
-    value = number(text)
+def _codes(test: _Column, train: _Column, number: Number, where: str) -> dict[float, float] | None:
+    """Map what a test column holds to what the training set's would, or return None to keep it."""
+    if train.texts is not None:
+        if test.texts is not None:
+            return dict(enumerate(_match_categories(test, train, where)))
+        values = train.as_times(test, where) if test.holds_times else map(number, train.texts)
+        return _of_values(train.texts, values, where)
+    if test.texts is None:
+        if test.holds_times != train.holds_times:
+            held, known = ("times", "numbers") if test.holds_times else ("numbers", "times")
+            raise InputError(
+                f"{where} holds {held}, but the training set has {known} there. "
+                "Write the column the same way in both sets."
+            )
+        return None
+    kind = "time" if train.holds_times else "number"
+    values = test.as_times(train, where) if train.holds_times else map(number, test.texts)
+    pairs = zip(test.texts, values, strict=True)
+    return dict(enumerate(_checked(text, value, kind, where) for text, value in pairs))
+
+
+def _match_categories(test: _Column, train: _Column, where: str) -> list[float]:
+    """Return the training code of each test category. Dates also match by their time."""
+    known, texts = train.texts or (), test.texts or ()
+    matcher = Matcher(known, train.decimal)
+    code_of: dict[str | None, float] = {text: code for code, text in enumerate(known)}
+    codes = [code_of.get(matcher.find(text, test.decimal), UNSEEN) for text in texts]
+    if not any(code == UNSEEN and is_time(text) for code, text in zip(codes, texts, strict=True)):
+        return codes
+    if test.evidence().is_undecided and train.evidence().is_undecided:
+        return codes  # Both are written alike, so their texts have matched already.
+    at_time = dict(zip(train.as_times(test, where), range(len(known)), strict=True))
+    at_time.pop(None, None)
+    pairs = zip(codes, test.as_times(train, where), strict=True)
+    return [at_time.get(time, UNSEEN) if code == UNSEEN else code for code, time in pairs]
+
+
+def _checked(text: str, value: float | None, kind: str, where: str) -> float:
     if value is None or not np.isfinite(value):
         raise InputError(
-            f"{where}: {text[:60]!r} is not a number, but the training set has numbers there. "
+            f"{where}: {text[:60]!r} is not a {kind}, but the training set has {kind}s there. "
             "Mend the cell, or ingest both sets with the column in input.categorical."
         )
     return value
 
 
-def _of_numbers(known: Sequence[str], number: Number, where: str) -> dict[float, float]:
-    spellings = _grouped(known, number)
-    spellings.pop(None, None)
-    for one, other, *_ in (codes for codes in spellings.values() if len(codes) > 1):
-        raise InputError(
-            f"{where} was read as numbers, which cannot tell the training set's {known[one]!r} "
-            f"from {known[other]!r}. Ingest it with the column in input.categorical."
-        )
-    return {number(known[code]) or 0.0: code for (code,) in spellings.values()}
-
-
-def _grouped(texts: Iterable[str], key: Callable[[str], Hashable]) -> dict[Hashable, list[int]]:
-    groups = defaultdict(list)
-    for code, text in enumerate(texts):
-        groups[key(text)].append(code)
-    return groups
+def _of_values(
+    known: Sequence[str], values: Iterable[float | None], where: str
+) -> dict[float, float]:
+    """Map the number or time that each training category stands for to its code."""
+    codes: dict[float, int] = {}
+    for code, value in enumerate(values):
+        if value is not None and codes.setdefault(value, code) != code:
+            raise InputError(
+                f"{where} was read as numbers, which cannot tell the training set's "
+                f"{known[codes[value]]!r} from {known[code]!r}. Ingest it with the column in "
+                "input.categorical."
+            )
+    return dict(codes)
