@@ -87,9 +87,3 @@ def _numeric_label(text: str) -> str:
         return ""
     value = number(text) if "e+" in text else None
     return str(int(value)) if value is not None and value.is_integer() else text
-
-
-def read_labels(url: str, rows: int, encoding: str | None = None) -> list[str]:
-    """Return all the labels of a file at once."""
-    cells = np.concatenate([np.empty(0, _TEXT), *label_cells(url, encoding)])
-    return list(as_labels(Mapped(cells, np.asarray, _TEXT), rows).read())

@@ -3,9 +3,8 @@
 import pytest
 
 from knndist.errors import InputError
-from knndist.pipeline.inputs.columns import store_blocks
+from knndist.pipeline.inputs.label_files import stored_labels
 from knndist.readers import lines
-from knndist.readers.labels import as_labels, label_cells
 
 
 @pytest.fixture
@@ -14,8 +13,7 @@ def read(tmp_path, monkeypatch):
 
     def labels(text, rows, encoding="utf-8"):
         (path := tmp_path / "labels.txt").write_text(text, encoding)
-        cells = store_blocks(label_cells(str(path), encoding), str(tmp_path / "labels.zarr"))
-        return as_labels(cells, rows).read().tolist()
+        return stored_labels(str(path), rows, encoding, f"{tmp_path}/labels.zarr").read().tolist()
 
     return labels
 

@@ -9,11 +9,8 @@ import numpy as np
 from knndist.errors import InputError
 from knndist.matching import as_text
 from knndist.readers.cells import GAPS, Decimal, is_number, number
-from knndist.rows import Array, LazyRows, Rows, spans
-from knndist.storage import files
-from knndist.storage.appending import GrowingArray
-from knndist.storage.arrays import Group, StoredArray, create_array, create_group, reopen
-from knndist.storage.views import TEXT, Sliceable
+from knndist.rows import Array, LazyRows, spans
+from knndist.storage.arrays import Group, StoredArray, create_array
 
 NONE = -1
 
@@ -29,18 +26,6 @@ class TooManyValuesError(Exception):
 
     def __init__(self, values: Iterable[str]) -> None:
         self.values = list(values)
-
-
-def store_blocks(parts: Iterable[Rows], url: str) -> LazyRows:
-    """Write consecutive parts of a column to the scratch store `url`, and return the column."""
-    url = files.absolute(url)
-    files.remove(url)
-    column = GrowingArray(create_group(url), "values")
-    for part in parts:
-        column.append(part)
-    column.close()
-    stored = reopen(url, "values")
-    return stored[1][0] if stored else Sliceable.holding(np.empty(0, TEXT))
 
 
 def text_blocks(column: LazyRows) -> Iterator[Array]:

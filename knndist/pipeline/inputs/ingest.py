@@ -5,13 +5,14 @@ import time
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from knndist.errors import InputError, redacted
 from knndist.pipeline.inputs import format1, stamps
 from knndist.pipeline.inputs.array_sources import choice_for, read_parts, refuse_column_settings
 from knndist.pipeline.inputs.idle_keys import check_reading_keys
-from knndist.pipeline.inputs.label_files import label_blocks, stored_labels
+from knndist.pipeline.inputs.label_files import stored_labels
 from knndist.readers import formats, sources
 from knndist.readers.batch import Batch, Request
 from knndist.schema import Role, Schema
@@ -162,11 +163,11 @@ def _write(
             lacking = "features" if writer.rows else "rows"
             raise InputError(f"{request.source} is empty: it has no {lacking}. Check the file.")
         if labels is not None:
-            count = 0
-            for block in label_blocks(labels, writer.rows, request.job.input.encoding):
-                writer.append_columns({"label": block})
-                count += block.shape[0]
-            check_length(request.source, writer.rows, "label", labels, count)
+            with TemporaryDirectory() as folder:
+                encoding = request.job.input.encoding
+                column = stored_labels(labels, writer.rows, encoding, f"{folder}/labels.zarr")
+                check_length(request.source, writer.rows, "label", labels, column.shape[0])
+                writer.append_columns({"label": column})
         if versions.version(stamps.list_source(request.source)) != origin["version"]:
             raise InputError(f"{request.source} changed while it was read. Run this again.")
         writer.finish(schema, features=choice.features, **origin)

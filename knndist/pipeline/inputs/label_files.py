@@ -1,26 +1,17 @@
 """Labels that lie in a file of their own, as text or as an array."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
 from knndist.pipeline.inputs.array_sources import open_arrays
 from knndist.readers import sources
-from knndist.readers.labels import read_labels
+from knndist.readers.labels import as_labels, label_cells
 from knndist.rows import LazyRows, Rows
 from knndist.storage import anndata, files, trees
 from knndist.storage.appending import GrowingArray
 from knndist.storage.arrays import create_group
 from knndist.storage.views import TEXT, Column, Sliceable
-
-
-def label_blocks(source: str, rows: int, encoding: str | None) -> Iterator[Rows]:
-    """Yield the labels in order. Each block must be used before the next is asked for."""
-    if not trees.is_zarr(source) and sources.suffix(source) not in trees.SUFFIXES:
-        yield np.array(read_labels(source, rows), TEXT)
-        return
-    with open_arrays(source) as node:
-        yield label_array(node, source)
 
 
 def label_array(node: trees.Node, source: str) -> Column:
@@ -31,8 +22,15 @@ def label_array(node: trees.Node, source: str) -> Column:
 
 def stored_labels(source: str, rows: int, encoding: str | None, url: str) -> LazyRows:
     """Copy the labels to a group at `url`, so that they are never all in memory."""
+    if not trees.is_zarr(source) and sources.suffix(source) not in trees.SUFFIXES:
+        return Column(source, as_labels(_stored(label_cells(source, encoding), url), rows))
+    with open_arrays(source) as node:
+        return Column(source, _stored([label_array(node, source)], url))
+
+
+def _stored(blocks: Iterable[Rows], url: str) -> LazyRows:
     files.remove(url)
     labels = GrowingArray(create_group(url), "y")
-    for block in label_blocks(source, rows, encoding):
+    for block in blocks:
         labels.append(block)
-    return Column(source, labels.close() or Sliceable.holding(np.empty(0, TEXT)))
+    return labels.close() or Sliceable.holding(np.empty(0, TEXT))
