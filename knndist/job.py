@@ -17,6 +17,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
+    PrivateAttr,
     ValidationError,
     WrapValidator,
     model_validator,
@@ -259,7 +260,7 @@ class Job(Section, frozen=True):
     vote: Vote = Vote()
     output: Output = Output()
     chunks: Chunks = Chunks()
-    _command_line_keys: tuple[str, ...] = ()
+    _command_line_keys: list[str] = PrivateAttr(default_factory=list)
 
     @model_validator(mode="after")
     def _has_weights_that_fit(self) -> Self:
@@ -309,9 +310,8 @@ class Job(Section, frozen=True):
         """The job that a command line describes, on top of the settings from the file `place`."""
         parsed = _parsed(overrides)
         job = cls.checked(overridden(settings or {}, parsed), place)
-        job._command_line_keys = tuple(
-            key for override in parsed for key in _dotted_keys(override.value, override.key)
-        )
+        for override in parsed:
+            job._command_line_keys.extend(_dotted_keys(override.value, override.key))
         return job
 
     @classmethod

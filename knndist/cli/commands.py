@@ -129,7 +129,7 @@ def compare(**flags: Any) -> None:
     """
     from knndist.cli.session import session
 
-    with session(flags) as (job, runner, show):
+    with session(flags | {"command": "classify"}) as (job, runner, show):
         from knndist.cli.comparison import compare_summary
         from knndist.pipeline.studies.compare import compare_models
 

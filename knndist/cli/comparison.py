@@ -10,7 +10,8 @@ MOST_TERMS = 5
 def compare_summary(result: Result, job: Job) -> str:
     negative, positive = result["classes"]
     sets = [counted(result["train_rows"], "training row")]
-    sets += [counted(result["test_rows"], "test row")] if result["test_rows"] else []
+    if result["test_rows"]:
+        sets.append(counted(result["test_rows"], "test row"))
     heading = ["model", "coefficients", "log evidence", "training errors", "test errors", ""]
     parts = [
         f"{positive!r} against {negative!r}: {' and '.join(sets)}, "
@@ -36,7 +37,7 @@ def _line(model: Result, result: Result) -> list[object]:
         "–" if is_knn else f"{model['log_evidence']:,.1f}",
         errors(model["train_errors"], model["train_scored"]),
         errors(model["test_errors"], result["test_rows"]),
-        "← chosen" * (model["name"] == result["chosen"]),
+        "← chosen" if model["name"] == result["chosen"] else "",
     ]
 
 

@@ -13,11 +13,12 @@ def status_summary(status: dict[str, Any]) -> str:
     state, job = status["state"], status["slurm_job"]
     is_running = state == "running"
     pace = () if is_running else ("per_second", "seconds_left")
+    process = f"{status['pid']} on {status['host']}"
     rows = {
         "State": state,
         "Reason": status["reason"],
         "Progress": described({key: status[key] for key in status if key not in pace}),
-        "Process": f"{status['pid']} on {status['host']}" + f", Slurm job {job}" * bool(job),
+        "Process": f"{process}, Slurm job {job}" if job else process,
         "Cores": is_running and status.get("cores"),
         "Dashboard": is_running and status.get("dashboard"),
         "Started": _moment(status["started"]),

@@ -105,7 +105,8 @@ def _input_lines(result: Result) -> Iterator[Line]:
         yield from _set_lines("Test", read["test"])
     else:
         yield "Test", "each training row, from the others (leave-one-out)"
-    yield from (("Features" * (at == 0), line) for at, line in enumerate(read.get("features", [])))
+    for place, line in enumerate(read.get("features", [])):
+        yield "" if place else "Features", line
     if "classes" in result:
         names = listing(map(_short, result["classes"]), 10)
         positive = _if(result["positive"], "; positive is {!r}")
@@ -129,8 +130,9 @@ def _method_lines(result: Result, job: Job) -> Iterator[Line]:
     if job.command == "classify":
         yield "Vote", ", ".join(filter(None, _vote_settings(result, job)))
     if tuning := result.get("tuning"):
-        chosen = ["k"] * (search.k == "auto")
-        chosen += ["the threshold"] * (not isinstance(job.vote.threshold, float))
+        chosen = ["k"] if search.k == "auto" else []
+        if not isinstance(job.vote.threshold, float):
+            chosen.append("the threshold")
         rows = counted(tuning["queries"], "training row")
         yield "Chosen", f"{' and '.join(chosen)}, by leave-one-out on {rows}"
         if result["leave_one_out"]:
@@ -141,7 +143,7 @@ def _vote_settings(result: Result, job: Job) -> list[str]:
     vote = job.vote
     scale = _if(vote.bandwidth, " (bandwidth {:g})") + _if(vote.temperature, " (temperature {:g})")
     return [
-        "regression" * (vote.task == "regression"),
+        "regression" if vote.task == "regression" else "",
         f"{vote.weights} weights{scale}",
         _if(
             vote.class_weight,

@@ -2,15 +2,18 @@
 
 import os
 import shlex
+from contextlib import closing
 from pathlib import Path
 
 import click
 import pytest
 
-from knndist import InputError
+from knndist import InputError, Job
 from knndist.cli import main
 from knndist.cli.arguments import job_from
+from knndist.cluster.runner import Runner
 from knndist.pipeline.inputs.idle_keys import check_job_keys
+from knndist.pipeline.inputs.reading import read_inputs
 from tests.reporting import disc, write_table
 
 
@@ -80,6 +83,17 @@ def test_a_job_file_that_also_classifies_gets_a_note_under_search(caplog):
     assert caplog.messages == ["Note: ignoring vote.weights, because search does not vote."]
     with pytest.raises(InputError, match=r"vote\.positive has no effect"):
         check_job_keys(job_of("run job.toml --set command=search --positive a"))
+
+
+def test_column_keys_on_mail_are_refused_if_typed_and_else_noted(caplog):
+    for number in range(8):
+        Path(f"mail/{number % 2}").mkdir(parents=True, exist_ok=True)
+        Path(f"mail/{number % 2}/{number}.eml").write_text("Subject: hello\n\nsome words\n")
+    with closing(Runner()) as runner:
+        with pytest.raises(InputError, match=r"input\.ignore has no effect, .* no columns"):
+            read_inputs(job_of("classify mail --out o --ignore subject"), "work", runner)
+        read_inputs(Job(train="mail", out="o", input={"ignore": "subject"}), "work", runner)
+    assert "ignoring input.ignore" in caplog.text
 
 
 def test_help_is_ascii():

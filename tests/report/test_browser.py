@@ -77,8 +77,10 @@ def test_it_asks_for_nothing_and_names_stay_text(browser, report):
 
 @pytest.mark.parametrize("names", [("ham", "spam"), ("unremarkable", "advertisement " * 3)])
 def test_short_words_in_names_are_not_broken(browser, tmp_path, names):
+    """Long ids, as mail has, squeeze the class names beside them."""
+    ids = [f"easy_ham_2/{row:05}.7c53336b37003a9286aba55d2945844c" for row in range(60)]
     page = browser.new_page()
-    page.goto(reported(job_on(tmp_path, disc(60, names=names))).path.as_uri())
+    page.goto(reported(job_on(tmp_path, {"id": ids} | disc(60, names=names))).path.as_uri())
     for width in (360, 800, 1100):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate(BROKEN_WORDS) == []

@@ -8,6 +8,8 @@ from knndist.job import Job
 from knndist.pipeline.inputs.labels import Labels, check_members, read_labels
 from knndist.pipeline.inputs.reading import neighbours_needed
 from knndist.pipeline.plans.preview import sample_of, spread, without_class_names
+from knndist.rows import LazyRows
+from knndist.schema import Role
 from knndist.storage.datasets import Dataset
 
 MOST_ROWS = 1 << 21
@@ -43,8 +45,8 @@ def _facts(rows: int, checked: int, labels: Labels) -> dict[str, Any]:
 def _sampled(dataset: Dataset) -> Dataset:
     """A data set with a sample of the labels, weights and groups. Its features are never read."""
     runs = spread(dataset.columns.get("label", dataset.features), MOST_ROWS)
-    columns = {
-        role: sample_of(dataset.columns[role], runs) for role in dataset.columns if role != "id"
+    columns: dict[Role, LazyRows] = {
+        role: sample_of(column, runs) for role, column in dataset.columns.items() if role != "id"
     }
     rows = sum(run.stop - run.start for run in runs)
     return replace(dataset, features=dataset.features[:rows], columns=columns)

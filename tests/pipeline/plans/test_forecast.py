@@ -104,10 +104,11 @@ def test_a_sampled_nan_is_named():
 
 
 @pytest.mark.parametrize(
-    ("train_rows", "test_rows", "width", "k"), [(600_000, 300, 256, 10), (12_000, 500, 8, 10_000)]
+    ("train_rows", "test_rows", "width", "k"),
+    [(600_000, 300, 256, 10), (12_000, 500, 8, 10_000), (600, 300, 50_000, 5)],
 )
 def test_the_measured_peak_is_within_the_plans_figure(tmp_path, train_rows, test_rows, width, k):
-    """The first training set is larger than the limit, and so are the second's lists."""
+    """A training set larger than the limit, neighbor lists larger than it, and very wide rows."""
     sets = write_dense("train.zarr", train_rows, width), write_dense("test.zarr", test_rows, width)
     job = job_file(tmp_path, *sets, search={"k": k})
     with closing(Runner(Resources(threads=2, memory="500MB"))) as runner:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 
 import knndist
 from knndist.cluster.runner import Runner
@@ -167,6 +168,20 @@ def test_studies_stand_alone_join_a_run_and_go_stale(tmp_path):
     assert not {"models", "advice"} & page.sections.keys()
     assert "compare.json is left out: it is stale, as its training set" in page.sections["top"]
     assert "Run knndist diagnose again" in page.line
+
+
+def test_a_study_goes_stale_when_only_the_labels_change(tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(30, 3)), np.arange(30) % 3
+    store = write_store(tmp_path / "train.zarr", x, y)
+    job = knndist.Job(train=store, out=tmp_path / "run")
+    study(diagnose_data, knndist.Job(train=store, out=job.out, vote={"positive": "2"}))
+    assert "advice" in reported(job).sections
+
+    stale = "diagnose.json is left out: it is stale, as its labeling of the training set"
+    merged = knndist.Job(train=store, out=job.out, input={"classes": {"low": [0, 1]}})
+    assert stale in reported(merged).line
+    zarr.open_array(f"{store}/y", mode="r+")[0] = 1
+    assert stale in reported(job).line
 
 
 def test_what_is_no_finished_run_is_refused_and_left_alone(tmp_path):
