@@ -6,10 +6,10 @@ import logging
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, get_args
 
 import tomli_w
 from pydantic import (
@@ -25,6 +25,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from knndist.errors import InputError, redacted
+from knndist.overrides import Override, apply_overrides, dotted_keys, parse_overrides
 
 log = logging.getLogger(__name__)
 
@@ -225,26 +226,6 @@ class Chunks(Section, frozen=True):
     test: Count | None = None
 
 
-class Override(NamedTuple):
-    """A value that the command line gives to one key."""
-
-    key: str
-    value: Any
-    origin: str
-    """How it was typed, for messages."""
-
-    @classmethod
-    def parse(cls, setting: str) -> "Override":
-        """Read `section.key=value`. The value is TOML, or else a bare string."""
-        key, equals, text = (part.strip() for part in setting.partition("="))
-        if not equals:
-            raise InputError(f"--set {setting}: there is no value. Write section.key=value.")
-        value = toml_value(text)
-        if str in _types_of(key) and not isinstance(value, str | list | dict):
-            value = text  # A column or a file may be named 1e3 or 2024-01-31.
-        return cls(key, value, f"--set {setting}")
-
-
 class Job(Section, frozen=True):
     """Settings left as None depend on the data; a run's own job.toml has them filled in."""
 
@@ -284,7 +265,7 @@ class Job(Section, frozen=True):
 
     def keys_set(self, *names: str) -> list[str]:
         """Of these keys and sections, the keys that were typed or differ from their defaults."""
-        changed = _dotted_keys(self.model_dump(exclude_defaults=True))
+        changed = dotted_keys(self.model_dump(exclude_defaults=True))
         prefixes = tuple(f"{name}." for name in names)
         keys = dict.fromkeys([*self._command_line_keys, *changed])
         return [key for key in keys if f"{key}.".startswith(prefixes)]
@@ -308,10 +289,10 @@ class Job(Section, frozen=True):
         place: str | None = None,
     ) -> "Job":
         """The job that a command line describes, on top of the settings from the file `place`."""
-        parsed = _parsed(overrides)
+        parsed = parse_overrides(overrides, cls)
         job = cls.checked(overridden(settings or {}, parsed), place)
         for override in parsed:
-            job._command_line_keys.extend(_dotted_keys(override.value, override.key))
+            job._command_line_keys.extend(dotted_keys(override.value, override.key))
         return job
 
     @classmethod
@@ -337,99 +318,9 @@ class Job(Section, frozen=True):
         return tomli_w.dumps(settings)
 
 
-def toml_value(text: str) -> Any:
-    """The value that the text stands for in TOML, or else the text itself."""
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
-        return text
-
-
 def overridden(settings: dict[str, Any], overrides: Iterable[str | Override]) -> dict[str, Any]:
-    """Replace the settings that the overrides name.
-
-    Overrides of one list are collected. Two different values for any other key are refused.
-    """
-    parsed = _parsed(overrides)
-    combined: dict[str, Any] = {}
-    origins: dict[str, str] = {}
-    for override in parsed:
-        value = override.value
-        for name in reversed(override.key.split(".")):
-            value = {name: value}
-        _merge(combined, value, override.origin, origins)
-    for override in parsed:
-        *sections, name = override.key.split(".")
-        table, values = settings, combined
-        for section in sections:
-            table, values = table.setdefault(section, {}), values[section]
-            if not isinstance(table, dict):
-                raise InputError(f"{override.origin}: {section} is a key, not a section.")
-        table[name] = values[name]
-    return settings
-
-
-def _parsed(overrides: Iterable[str | Override]) -> list[Override]:
-    return [Override.parse(one) if isinstance(one, str) else one for one in overrides]
-
-
-def _merge(
-    table: dict[str, Any],
-    added: dict[str, Any],
-    origin: str,
-    origins: dict[str, str],
-    prefix: str = "",
-) -> None:
-    """Add to `table` in place. `origins` records what first gave each key a value."""
-    for name, value in added.items():
-        key = prefix + name
-        origins.setdefault(key, origin)
-        if isinstance(value, dict) and isinstance(table.setdefault(name, {}), dict):
-            _merge(table[name], value, origin, origins, f"{key}.")
-        elif name not in table:
-            table[name] = value
-        elif tuple in _types_of(key):
-            table[name] = _collected(table[name], value)
-        elif table[name] != value:
-            raise InputError(
-                f"{key} is given two different values: {origins[key]} and {origin}. "
-                "Drop one of them."
-            )
-
-
-def _collected(first: Any, second: Any) -> list[Any]:
-    old, new = (value if isinstance(value, list) else [value] for value in (first, second))
-    return old + [member for member in new if member not in old]
-
-
-def _types_of(key: str) -> set[Any]:
-    """The types that make up a key's value, such as tuple and str for a list of names."""
-    annotation: Any = Job
-    for name in key.split("."):
-        if get_origin(annotation) is dict:
-            annotation = get_args(annotation)[1]
-        elif name in getattr(annotation, "model_fields", ()):
-            annotation = annotation.model_fields[name].annotation
-        else:
-            return set()
-    return set(_parts(annotation))
-
-
-def _parts(annotation: Any) -> Iterator[Any]:
-    if isinstance(kind := get_origin(annotation) or annotation, type):
-        yield kind
-    if kind is not dict:
-        for argument in get_args(annotation):
-            yield from _parts(argument)
-
-
-def _dotted_keys(value: Any, key: str = "") -> Iterator[str]:
-    """The key of each value in nested tables."""
-    if not isinstance(value, dict):
-        yield key
-        return
-    for name, inner in value.items():
-        yield from _dotted_keys(inner, f"{key}.{name}" if key else name)
+    """A job's settings, after each override or `section.key=value`."""
+    return apply_overrides(settings, parse_overrides(overrides, Job), Job)
 
 
 def is_local(location: str) -> bool:

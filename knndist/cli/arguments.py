@@ -5,7 +5,8 @@ from typing import Any
 
 from knndist.cli.options import JOB_KEYS
 from knndist.errors import InputError
-from knndist.job import Job, Override, toml_value
+from knndist.job import Job
+from knndist.overrides import Override, parse_overrides, toml_value
 
 _ARGUMENT_KEYS = {"train": "train", "test": "test", "store": "out", "command": "command"}
 
@@ -14,7 +15,7 @@ def job_from(flags: dict[str, Any]) -> Job:
     """The job that click's parameters describe, with or without a job file."""
     if (first := flags.get("train_or_job")) is not None:
         flags = flags | {"job_file" if first.lower().endswith(".toml") else "train": first}
-    overrides = list(_overrides(flags))
+    overrides = parse_overrides(_overrides(flags), Job)
     if "job_file" in flags:
         if flags.get("test") is not None:
             raise InputError(
@@ -35,14 +36,14 @@ def job_from(flags: dict[str, Any]) -> Job:
     return job
 
 
-def _overrides(flags: dict[str, Any]) -> Iterator[Override]:
+def _overrides(flags: dict[str, Any]) -> Iterator[str | Override]:
     for name, key in _ARGUMENT_KEYS.items():
         if flags.get(name) is not None:
             yield Override(key, flags[name], flags[name])
     for flag, key in JOB_KEYS.items():
         for typed in flags.get(flag.lstrip("-").replace("-", "_"), ()):
             yield Override(key, _value(flag, typed), f"{flag} {typed}")
-    yield from map(Override.parse, flags["overrides"])
+    yield from flags["overrides"]
 
 
 def _value(flag: str, typed: Any) -> Any:

@@ -105,7 +105,7 @@ def test_a_sampled_nan_is_named():
 
 @pytest.mark.parametrize(
     ("train_rows", "test_rows", "width", "k"),
-    [(600_000, 300, 256, 10), (12_000, 500, 8, 10_000), (600, 300, 50_000, 5)],
+    [(600_000, 300, 256, 10), (12_000, 500, 8, 10_000), (1500, 300, 20_000, 5)],
 )
 def test_the_measured_peak_is_within_the_plans_figure(tmp_path, train_rows, test_rows, width, k):
     """A training set larger than the limit, neighbor lists larger than it, and very wide rows."""
