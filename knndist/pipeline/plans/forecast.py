@@ -11,6 +11,7 @@ from knndist.graphs.plan import FAN_IN, Plan
 from knndist.graphs.windows import Pace, next_window
 from knndist.job import Job
 from knndist.methods.neighbours import kernels
+from knndist.methods.projection import projected_dtype
 from knndist.pipeline.inputs.reading import Inputs
 from knndist.pipeline.plans.calibration import measured
 from knndist.pipeline.plans.label_check import check_labels
@@ -100,6 +101,9 @@ def _row_bytes(inputs: Inputs, plan: Plan) -> int:
 def _written_bytes(inputs: Inputs) -> int:
     """The predictions are counted as if there were two classes."""
     projector = projector_of(inputs)
-    projected = projector.dimensions * projector.dtype.itemsize if projector else 0
-    copies = sum(rows.shape[0] for rows in inputs.sets) * (4 + projected)
+    dimensions = projector.dimensions if projector else 0
+    copies = sum(
+        rows.shape[0] * (4 + dimensions * projected_dtype(rows.dtype).itemsize)
+        for rows in inputs.sets
+    )
     return copies + inputs.queries.rows * (16 * inputs.k + 72)

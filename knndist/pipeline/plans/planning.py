@@ -6,6 +6,7 @@ from knndist.graphs.memory import Shape, Workers
 from knndist.graphs.plan import Plan, plan_shapes, refuse_unless_fits
 from knndist.graphs.projection_layout import Layout
 from knndist.graphs.rows import Source
+from knndist.methods.projection import projected_dtype
 from knndist.pipeline.inputs.reading import Inputs
 from knndist.pipeline.projecting import layout_of, projector_of
 from knndist.rows import LazyRows, is_sparse
@@ -55,6 +56,6 @@ def _searched(rows: LazyRows, inputs: Inputs, workers: Workers) -> Shape:
     """As the search will find them."""
     if projector := projector_of(inputs):
         stored = layout_of(rows, projector, workers).row_chunk, projector.dimensions
-        return Shape(rows.shape[0], projector.dimensions, projector.dtype, stored)
+        return Shape(rows.shape[0], projector.dimensions, projected_dtype(rows.dtype), stored)
     size = _PREPARED_SIZES.get(str(inputs.job.search.metric), 0)
     return replace(Shape.of(rows), prepared_size=size)
