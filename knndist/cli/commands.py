@@ -140,6 +140,7 @@ def compare(**flags: Any) -> None:
 @options.sources_or_job
 @options.searching
 @options.voting
+@options.overwriting
 @options.running
 def diagnose(**flags: Any) -> None:
     """Check whether k-NN suits the training set, and give advice.
@@ -153,7 +154,7 @@ def diagnose(**flags: Any) -> None:
         from knndist.cli.diagnosis import diagnose_summary
         from knndist.pipeline.studies.diagnose import diagnose_data
 
-        show(diagnose_data(job, runner), diagnose_summary)
+        show(diagnose_data(job, runner, overwrite=flags["overwrite"]), diagnose_summary)
 
 
 @main.command()

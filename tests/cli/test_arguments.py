@@ -4,9 +4,11 @@ import os
 import shlex
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import click
 import pytest
+from click.testing import CliRunner
 
 from knndist import InputError, Job
 from knndist.cli import main
@@ -94,6 +96,15 @@ def test_column_keys_on_mail_are_refused_if_typed_and_else_noted(caplog):
             read_inputs(job_of("classify mail --out o --ignore subject"), "work", runner)
         read_inputs(Job(train="mail", out="o", input={"ignore": "subject"}), "work", runner)
     assert "ignoring input.ignore" in caplog.text
+
+
+def test_a_refusal_with_known_flags_ends_in_a_command_to_paste(monkeypatch):
+    error = InputError("the column 'full name' needs a role.")
+    error.flags = ("--ignore", "full name")
+    monkeypatch.setattr("knndist.cli.session.job_from", Mock(side_effect=error))
+    done = CliRunner().invoke(main, ["classify", "s3://me:secret@b/a b.csv", "--out", "o"])
+    command = "  knndist classify 's3://b/a b.csv' --out o --ignore 'full name'"
+    assert done.output.splitlines()[-1] == command
 
 
 def test_help_is_ascii():

@@ -12,11 +12,12 @@ from knndist.graphs.windows import Pace, next_window
 from knndist.job import Job
 from knndist.methods.neighbours import kernels
 from knndist.methods.projection import projected_dtype
+from knndist.pipeline.inputs.auto_scale import choose_scale
 from knndist.pipeline.inputs.reading import Inputs
 from knndist.pipeline.plans.calibration import measured
 from knndist.pipeline.plans.label_check import check_labels
 from knndist.pipeline.plans.planning import layouts, peak_bytes, plan_of
-from knndist.pipeline.plans.preview import preview
+from knndist.pipeline.plans.preview import open_sets, preview
 from knndist.pipeline.projecting import projector_of
 from knndist.pipeline.tuning import MOST_QUERIES
 from knndist.storage import files
@@ -32,16 +33,17 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
         tempfile.TemporaryDirectory(prefix="knndist-") as work,
         closing(Runner(observer=runner.observer)) as here,
     ):
-        inputs = preview(job, work, here)
-        plan = plan_of(inputs, workers)
+        train, test = open_sets(job, work, here)
         ingested = sum(facts["size"] for facts in files.contents(work).values())
-        labels = None
-        if job.command == "classify":
-            labels = check_labels(job, inputs.train, inputs.test, f"{work}/checked-labels.zarr")
+        labels, label_facts = check_labels(job, train, test, f"{work}/checked-labels.zarr")
+        scale = choose_scale(job, train, labels, None).name
+        inputs = preview(job, train, test, scale, work, here)
+        plan = plan_of(inputs, workers)
         costs, projection_seconds = measured(inputs, plan)
     facts = {
         "k": inputs.k,
         "metric": inputs.job.search.metric,
+        "scale": scale,
         "kernel": kernels.forced() or kernels.available()[0],
         "workers": workers.count,
         "threads": workers.threads,
@@ -51,8 +53,8 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
         "read_bytes": plan.test_chunks * plan.train.rows * _row_bytes(inputs, plan),
         "search_seconds": _START_SECONDS + plan.seconds(costs),
     }
-    if labels:
-        facts["labels"] = labels
+    if job.command == "classify":
+        facts["labels"] = label_facts
     if job.is_tuned and job.test:
         tuning = plan_of(inputs, workers, queries=inputs.features.train[:MOST_QUERIES])
         facts["tuning_seconds"] = tuning.seconds(costs)

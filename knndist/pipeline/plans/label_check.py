@@ -16,25 +16,33 @@ MOST_ROWS = 1 << 21
 """The most labels that are read from one set. More would take over a second or so."""
 
 
-def check_labels(job: Job, train: Dataset, test: Dataset | None, url: str) -> dict[str, Any]:
-    """Refuse labels that the run would refuse. Returns the rows checked and the classes found."""
+def check_labels(
+    job: Job, train: Dataset, test: Dataset | None, url: str
+) -> tuple[Labels, dict[str, Any]]:
+    """Refuse labels that the run would refuse.
+
+    Returns the labels, which are empty unless all were read, and what the plan says of the check.
+    """
     sets = [train, test] if test else [train]
-    rows = sum(dataset.rows for dataset in sets)
-    if all(dataset.rows <= MOST_ROWS for dataset in sets) or "label" not in train.columns:
+    rows, unread = sum(dataset.rows for dataset in sets), Labels(train.rows)
+    is_short = all(dataset.rows <= MOST_ROWS for dataset in sets)
+    if job.command == "search" and not is_short:
+        return unread, _facts(rows, 0, unread)
+    if is_short or "label" not in train.columns:
         labels = read_labels(job, train, test, url)
         if labels.classes:
             check_members(job, labels.classes)
         neighbours_needed(job, train, labels)
-        return _facts(rows, rows, labels)
+        return labels, _facts(rows, rows, labels)
     columns = (column for dataset in sets for column in dataset.columns.values())
     if any(min(column.stored_chunk[0], column.shape[0]) > 8 * MOST_ROWS for column in columns):
-        return _facts(rows, 0, Labels(0))
+        return unread, _facts(rows, 0, unread)
     samples = [_sampled(dataset) for dataset in sets]
     try:
         labels = read_labels(without_class_names(job), samples[0], test and samples[1], url)
     except InputError as error:
         raise InputError(f"in a sample of the rows, {error}") from None
-    return _facts(rows, sum(sample.rows for sample in samples), labels)
+    return unread, _facts(rows, sum(sample.rows for sample in samples), labels)
 
 
 def _facts(rows: int, checked: int, labels: Labels) -> dict[str, Any]:

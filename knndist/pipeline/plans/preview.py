@@ -7,6 +7,7 @@ from knndist.cluster.runner import Runner
 from knndist.job import Job, Vote
 from knndist.methods.features.encoded import rows_in
 from knndist.pipeline.inputs import ingest
+from knndist.pipeline.inputs.array_sources import choice_for, open_arrays, refuse_column_settings
 from knndist.pipeline.inputs.features import prepare_features
 from knndist.pipeline.inputs.idle_keys import check_reading_keys
 from knndist.pipeline.inputs.job_sources import request_for
@@ -14,22 +15,27 @@ from knndist.pipeline.inputs.labels import Labels, read_labels
 from knndist.pipeline.inputs.reading import Inputs, filled_in, neighbours_needed
 from knndist.readers import sources
 from knndist.rows import Block, LazyRows, Mapped, stacked
-from knndist.schema import Role, asked_roles
-from knndist.storage import files, trees
-from knndist.storage.datasets import Choice, Dataset, as_dataset
+from knndist.schema import Role
+from knndist.storage.chunks import refuse_missing_rows
+from knndist.storage.datasets import Dataset, as_dataset
 
 _LEARNING_CELLS, _MOST_RUNS = 1 << 21, 8
+_MOST_LISTED_ROWS = 1 << 21
 _FROM_LABELS = ("hvdm", "optimal")
 
 
-def preview(job: Job, work: str, runner: Runner) -> Inputs:
-    """The features have their whole length, but are encoded as learnt from the sample.
-
-    Files that are not Zarr have no known shape, so they are ingested into `work`.
-    """
+def open_sets(job: Job, work: str, runner: Runner) -> tuple[Dataset, Dataset | None]:
+    """The training and test sets. Files that are not Zarr are ingested into `work`."""
     train = _opened(job.train, job, f"{work}/train.zarr", runner)
     test = _opened(job.test, job, f"{work}/test.zarr", runner, like=train) if job.test else None
-    job = filled_in(job, train, Labels(train.rows))
+    return train, test
+
+
+def preview(
+    job: Job, train: Dataset, test: Dataset | None, scale: str, work: str, runner: Runner
+) -> Inputs:
+    """The features have their whole length, but are encoded as learnt from the sample."""
+    job = filled_in(job, train, Labels(train.rows), scale)
     k, learns = neighbours_needed(job, train, Labels(train.rows)), _needs_labels(job)
     few_train, few_test = _few(train, "label" if learns else None), _few(test) if test else None
     labels = Labels(few_train.rows)
@@ -69,16 +75,19 @@ def picked(
 def _opened(
     source: str, job: Job, scratch: str, runner: Runner, like: Dataset | None = None
 ) -> Dataset:
-    """A store is not stamped, which would list all its files."""
+    """A store is not stamped, and a long one is not listed, as that can take minutes."""
     labels = job.input.test_labels if like else job.input.train_labels
-    if not labels and trees.is_zarr(place := sources.resolved(source)):
-        node = trees.open_zarr(files.absolute(place), source)
-        assert node is not None
-        choice = Choice(job.input.feature_array, asked_roles(job), optional=like is not None)
+    request = request_for(source, job, runner, like)
+    if labels or not ingest.is_read_in_place(source):
+        return ingest.dataset(request, scratch, labels)
+    choice = choice_for(request, labelled=False)
+    with open_arrays(sources.resolved(source)) as node:
         found = as_dataset(node, source, choice)
-        check_reading_keys(found.schema, request_for(source, job, runner, like))
-        return found
-    return ingest.dataset(request_for(source, job, runner, like), scratch, labels)
+    refuse_column_settings(found, request)
+    check_reading_keys(found.schema, request)
+    if not choice.fill_missing and found.rows <= _MOST_LISTED_ROWS:
+        refuse_missing_rows(found.features, source)
+    return found
 
 
 def _needs_labels(job: Job) -> bool:

@@ -117,11 +117,8 @@ def _settings(run: RunFolder, result: Facts) -> Facts:
 def _subject(run: RunFolder, result: Facts) -> Facts:
     """What a result is about, by the names that a notice uses. A diagnosis reads no test set."""
     sources, train = _sources(run, result), result["input"]["train"]
-    # A migration gives the run's sets new stamps, but older studies keep the former ones.
-    migrated = run.recall("former_stamps") or {}
-    train_stamp, test_stamp = sources["the training set"], sources["the test set"]
     subject = {
-        "training set": migrated.get(train_stamp, train_stamp),
+        "training set": sources["the training set"],
         "label": train["roles"].get("label"),
         "choice of features": [
             train["columns"],
@@ -130,7 +127,7 @@ def _subject(run: RunFolder, result: Facts) -> Facts:
         ],
     }
     if "advice" not in result:
-        subject["test set"] = migrated.get(test_stamp, test_stamp)
+        subject["test set"] = sources["the test set"]
     for name, digest in result.get("label_digests", {}).items():
         subject[f"labeling of the {'training' if name == 'train' else name} set"] = digest
     return subject

@@ -40,7 +40,7 @@ def compare_models(job: Job, runner: Runner, *, overwrite: bool = False) -> Resu
         raise InputError('compare is for classes, but vote.task is "regression". Use run.')
     with studying(job, COMPARISON, runner) as study:
         voting = _for_fewest_errors(job, study.inner_run)
-        inputs = study.read(voting)
+        inputs = study.read(voting, overwrite=overwrite)
         classes = _two_classes(inputs)
         knn = run_job(voting, runner, overwrite=overwrite)
         with runner.observer.stage("fit"):

@@ -26,11 +26,11 @@ SAMPLE_ROWS = (256, 5000)
 SAMPLE_CELLS = 1 << 26
 
 
-def diagnose_data(job: Job, runner: Runner) -> Result:
+def diagnose_data(job: Job, runner: Runner, *, overwrite: bool = False) -> Result:
     """Looks at the training set alone. Returns what it wrote to diagnose.json."""
     stage = runner.observer.stage
     with studying(job, DIAGNOSIS, runner) as study:
-        inputs = study.read(job, training_only=True)
+        inputs = study.read(job, training_only=True, overwrite=overwrite)
         plain, labels = study.as_numbers(inputs), inputs.labels
         projector_of(inputs)  # a projection that the job could not run is refused here too
         bends, flagged, notes = None, list[str](), list[str]()

@@ -51,8 +51,19 @@ class Study:
         """That of the inner run, which thus finds the files ingested already."""
         return RunFolder(self.inner_run).work
 
-    def read(self, job: Job, *, training_only: bool = False) -> Inputs:
-        return read_inputs(job, self.work, self.runner, training_only=training_only)
+    def read(self, job: Job, *, training_only: bool = False, overwrite: bool = False) -> Inputs:
+        """The inputs as the inner run reads them. `overwrite` relies on nothing read earlier."""
+        inner = RunFolder(self.inner_run)
+        if overwrite and files.exists(inner.work):
+            reuse.discard_derived_data(inner)
+        return read_inputs(
+            job,
+            inner.work,
+            self.runner,
+            training_only=training_only,
+            overwrite=overwrite,
+            recorded=None if training_only else inner.recall("search"),
+        )
 
     def as_numbers(self, inputs: Inputs) -> Inputs:
         """With plain features: categories one-hot, and nothing that has seen the labels."""

@@ -1,5 +1,6 @@
 import math
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from knndist.pipeline.plans import calibration, label_check
 from knndist.pipeline.plans.forecast import describe
 from knndist.storage import files
 from tests.faults import write_tables
+from tests.reporting import write_table
 from tests.runs import write_store
 
 
@@ -61,6 +63,12 @@ def test_labels_that_the_run_would_refuse_are_refused(labels, settings, refusal)
     write_store("train.zarr", np.eye(40), labels)
     with pytest.raises(InputError, match=refusal):
         plan(train="train.zarr", **settings)
+
+
+def test_the_plan_scales_as_the_run_would():
+    income, ratio = np.random.default_rng(0).random((2, 200))
+    write_table(Path("train.csv"), {"income": 1e5 * income, "ratio": ratio, "label": ratio > 0.5})
+    assert plan(train="train.csv")["scale"] == "standard"
 
 
 def test_the_labels_of_a_long_store_are_sampled(monkeypatch):

@@ -182,6 +182,9 @@ def test_a_study_goes_stale_when_only_the_labels_change(tmp_path):
     assert stale in reported(merged).line
     zarr.open_array(f"{store}/y", mode="r+")[0] = 1
     assert stale in reported(job).line
+    with closing(Runner()) as runner:
+        diagnose_data(job, runner, overwrite=True)
+    assert "advice" in Page(job.out).sections
 
 
 def test_what_is_no_finished_run_is_refused_and_left_alone(tmp_path):
