@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from itertools import product
 
 import numpy as np
@@ -9,6 +10,7 @@ from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 from zarr.codecs import BytesCodec, Crc32cCodec, ShardingCodec
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import collect_aiterator, sync
+from zarr.storage import LocalStore
 
 from knndist.errors import DamageError, InputError
 from knndist.rows import Array, LazyRows
@@ -46,12 +48,16 @@ def list_array(stored: StoredArray) -> versions.Listing:
 def present_keys(stored: StoredArray) -> Collection[str]:
     """Return the names of an array's files, in any Zarr store that a Python caller may pass."""
     array = stored.array
-    if isinstance(array.store, ZarrStore) or versions.is_http(stored.url):
+    if isinstance(array.store, ZarrStore | LocalStore):
         return list_array(stored)
-    prefix = f"{array.path}/".lstrip("/")
-    if not array.store.supports_listing:
-        return {key for key in _file_keys(array) if sync(array.store.exists(prefix + key))}
-    return {key.removeprefix(prefix) for key in collect_aiterator(array.store.list_prefix(prefix))}
+    prefix, listed = f"{array.path}/".lstrip("/"), set[str]()
+    if array.store.supports_listing:
+        with suppress(FileNotFoundError):
+            keys = collect_aiterator(array.store.list_prefix(prefix))
+            listed = {key.removeprefix(prefix) for key in keys}
+    if listed & {"zarr.json", ".zarray"}:  # Otherwise the listing is no use, as over HTTP.
+        return listed
+    return {key for key in _file_keys(array) if sync(array.store.exists(prefix + key))}
 
 
 def refuse_missing_rows(features: LazyRows, name: str, keys: Keys = present_keys) -> None:

@@ -92,8 +92,10 @@ def checksum(listing: Listing, *, any_size: bool = False) -> str | None:
     )
 
 
-def content_stamp(listing: Listing, cache: str, *, refresh: bool = False) -> str:
-    """Return the checksum of the files, or their version if they are too large to read.
+def content_stamp(
+    listing: Listing, cache: str, compute: Callable[[], str | None], *, refresh: bool = False
+) -> str:
+    """Return the checksum that `compute` gives for the files, or else their version.
 
     Within a run, the answer is kept in the file `cache` until the version changes.
     """
@@ -102,7 +104,7 @@ def content_stamp(listing: Listing, cache: str, *, refresh: bool = False) -> str
         cached = json.loads(files.read(cache) or "{}")
         if cached["version"] == current and not refresh:
             return str(cached["stamp"])
-    stamp = checksum(listing) or current
+    stamp = compute() or current
     if files.permit_for(cache):
         files.write(cache, json.dumps({"version": current, "stamp": stamp}).encode())
     return stamp
@@ -119,14 +121,10 @@ def in_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 def _crc(file: FileVersion) -> int:
-    if not is_local(file.url):
-        filesystem, path = files.locate(file.url)
-        if file.size is None or file.size <= REMOTE_CHECKSUM_BYTES:
-            return zlib.crc32(filesystem.cat_file(path))
+    filesystem, path = files.locate(file.url)
     crc = 0
-    with (
-        Path(file.url).open("rb") if is_local(file.url) else filesystem.open(path, block_size=0)
-    ) as content:
+    # With no block size, a web server's file is streamed, and it need not support ranges.
+    with filesystem.open(path, "rb", **({"block_size": 0} if is_http(file.url) else {})) as content:
         while block := content.read(_READ_BYTES):
             crc = zlib.crc32(block, crc)
     return crc

@@ -11,7 +11,6 @@ from knndist.readers.archives import file_behind
 from knndist.readers.batch import Request
 from knndist.rows import LazyRows
 from knndist.storage import files, trees, versions
-from knndist.storage.arrays import own_facts
 from knndist.storage.chunks import list_array, refuse_missing_rows, stored_arrays
 from knndist.storage.datasets import Choice, Dataset, as_dataset
 from knndist.storage.writing import features_checksum, finished_facts
@@ -57,16 +56,20 @@ def input_versions(job: Job) -> dict[str, str]:
 
 def checked_and_stamped(found: Dataset, choice: Choice, cache: str, *, refresh: bool) -> Dataset:
     """Refuse a Zarr store that lacks rows, and stamp its features. One listing serves for both."""
-    arrays, url = stored_arrays(found.features), files.absolute(found.name)
-    is_ours = all(own_facts(stored.array) for stored in arrays) and finished_facts(url)
-    if is_ours and is_local(url):  # Elsewhere this would cost a request for each chunk.
-        return replace(found, stamp=features_checksum(url, found.schema, found.features.shape))
-    listings = {stored.url: list_array(stored) for stored in arrays}
+    listings = {stored.url: list_array(stored) for stored in stored_arrays(found.features)}
     if not choice.fill_missing:
         refuse_missing_rows(found.features, found.name, lambda stored: listings[stored.url])
-    content = versions.content_stamp(_merged(list(listings.values())), cache, refresh=refresh)
-    meaning = is_ours and found.schema.model_dump(include={"names", "categories"})
-    return replace(found, stamp=files.digest([found.features.shape, meaning or None, content]))
+    listing, url = _merged(list(listings.values())), files.absolute(found.name)
+    is_ours = bool(finished_facts(url))
+
+    def checksum() -> str | None:
+        if is_ours and is_local(url):  # Its chunks end in their checksums, so any size will do.
+            return features_checksum(url, found.schema, found.features.shape)
+        return versions.checksum(listing)
+
+    content = versions.content_stamp(listing, cache, checksum, refresh=refresh)
+    meaning = found.schema.model_dump(include={"names", "categories"}) if is_ours else None
+    return replace(found, stamp=files.digest([found.features.shape, meaning, content]))
 
 
 def would_read(source: str, place: str) -> bool:
