@@ -48,8 +48,8 @@ def match_key(value: object, decimal: DecimalMark = None) -> str:
         return text
     number = text
     if decimal == "," and isinstance(value, str | bytes):
-        if _THOUSANDS.fullmatch(text):  # It may mean 1000 as well as 1, so it matches neither.
-            return text + " (with a decimal comma)"
+        if _THOUSANDS.fullmatch(text):  # Here 1.000 may mean 1000, so it must not match 1.
+            return text
         number = text.replace(",", ".").replace("−", "-")
     if _NUMBER.fullmatch(number):
         return _plain(Decimal(number))

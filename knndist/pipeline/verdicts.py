@@ -7,7 +7,7 @@ import numpy as np
 
 from knndist.cluster.runner import Runner
 from knndist.job import NOT_DISTANCES
-from knndist.pipeline.inputs.columns import text_blocks
+from knndist.pipeline.inputs.columns import value_blocks
 from knndist.pipeline.inputs.reading import Inputs
 from knndist.pipeline.reporting.exhibits import Curator, store_exhibits
 from knndist.pipeline.reporting.region_sample import Sample
@@ -91,7 +91,7 @@ def _id_parts(ids: LazyRows) -> Iterator[Array]:
     if ids.dtype.kind in "biuf":
         yield ids.read()
         return
-    for block in text_blocks(ids):
+    for block in value_blocks(ids):
         parts = np.cumsum(np.strings.str_len(block)) // _TABLE_CHARACTERS
         yield from np.split(block, 1 + np.flatnonzero(np.diff(parts)))
 

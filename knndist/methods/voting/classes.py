@@ -16,17 +16,18 @@ MOST_CLASSES = 5000
 _USUAL_POSITIVES = ("1", "spam", "true", "yes")
 
 
-def as_number(text: str) -> float | None:
+def as_number(text: str, decimal: DecimalMark = None) -> float | None:
     try:
-        number = float(text)
+        number = float(text.replace(",", ".") if decimal == "," else text)
     except ValueError:
         return None
     return number if math.isfinite(number) else None
 
 
-def in_order(names: Iterable[str]) -> list[str]:
+def in_order(names: Iterable[str], decimal: DecimalMark = None) -> list[str]:
     """Number-like names sort as numbers, before the others."""
-    return sorted(names, key=lambda name: (as_number(name) is None, as_number(name) or 0, name))
+    numbers = {name: as_number(name, decimal) for name in names}
+    return sorted(numbers, key=lambda name: (numbers[name] is None, numbers[name] or 0, name))
 
 
 def spelt_as(name: str, known: Matcher, decimal: DecimalMark = None) -> str:
@@ -66,7 +67,7 @@ class Classes:
         renamed |= _matched(list(test), renamed, job, decimals)
         _refuse_strangers({renamed[label] for label in test}, sizes, job)
 
-        names = in_order(set(renamed.values()))
+        names = in_order(renamed.values(), decimals[0])
         places = {name: place for place, name in enumerate(names)}
         unfolded = {label: places[name] for label, name in renamed.items()}
         positive = _positive(sizes, names, job, decimals[0])

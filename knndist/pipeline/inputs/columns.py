@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -28,15 +27,18 @@ class TooManyValuesError(Exception):
         self.values = list(values)
 
 
-def text_blocks(column: LazyRows) -> Iterator[Array]:
-    """Yield a column of texts in small parts, reading about one stored chunk at a time."""
+def value_blocks(column: LazyRows) -> Iterator[Array]:
+    """Yield a column of numbers whole, and one of texts in small parts, since they may be long."""
+    if column.dtype.kind in "biuf":
+        yield column.read()
+        return
     for span in spans(column.shape[0], max(column.stored_chunk[0], _FEWEST_TEXTS)):
         block = column[span].read()
         for part in spans(len(block), _MOST_TEXTS):
             yield block[part]
 
 
-def factorized(column: LazyRows) -> Iterator[tuple[Sequence[Any] | Array, Array]]:
+def factorized(column: LazyRows) -> Iterator[tuple[Sequence[str] | Array, Array]]:
     """Yield, for consecutive parts of a column, the distinct values and each row's index in them.
 
     Numbers come in one part, sorted, and texts in order of first appearance. Group codes follow
@@ -45,7 +47,7 @@ def factorized(column: LazyRows) -> Iterator[tuple[Sequence[Any] | Array, Array]
     if column.dtype.kind in "biuf":
         yield np.unique(column.read(), return_inverse=True)
         return
-    for block in text_blocks(column):
+    for block in value_blocks(column):
         texts = block.tolist()
         index_of = {text: index for index, text in enumerate(dict.fromkeys(texts))}
         yield list(index_of), np.fromiter(map(index_of.__getitem__, texts), np.intp, len(texts))
@@ -85,23 +87,30 @@ def store_numbers(
 ) -> StoredArray:
     """NaN for a row that has none."""
     numbers = create_array(group, name, column.shape, np.float64)
-    for span, values in blocks(column, numbers):
-        if values.dtype.kind in "biuf":
-            block = values.astype(float)
-        else:
-            texts = list(map(as_text, values.tolist()))
-            if not span.start:
-                decimal = decimal or _decimal_comma(texts)
-            block = np.array([_number(text, decimal) for text in texts])
-        for row in np.flatnonzero(np.abs(block) > _LARGEST)[:1]:
-            text = str(values[row])
-            advice = " input.decimal sets the decimal mark." if "," in text else ""
-            raise InputError(
-                f"{place} of row {span.start + row} (counting from 0) is {text!r}, but it should "
-                f"be a number within ±{_LARGEST:.0e}.{advice}"
-            )
-        numbers[span].write(block)
+    for span in spans(column.shape[0], numbers.stored_chunk[0]):
+        parts, start = [], span.start
+        for values in value_blocks(column[span]):
+            if values.dtype.kind in "biuf":
+                part = values.astype(float)
+            else:
+                texts = list(map(as_text, values.tolist()))
+                if not start:
+                    decimal = decimal or _decimal_comma(texts)
+                part = np.array([_number(text, decimal) for text in texts])
+            for row in np.flatnonzero(np.abs(part) > _LARGEST)[:1]:
+                raise _not_a_number(place, start + row, str(values[row]))
+            parts.append(part)
+            start += len(part)
+        numbers[span].write(np.concatenate(parts))
     return numbers
+
+
+def _not_a_number(place: str, row: int, text: str) -> InputError:
+    advice = " input.decimal sets the decimal mark." if "," in text else ""
+    return InputError(
+        f"{place} of row {row} (counting from 0) is {text[:60]!r}, but it should be a number "
+        f"within ±{_LARGEST:.0e}.{advice}"
+    )
 
 
 def _decimal_comma(texts: list[str]) -> Decimal:
@@ -116,7 +125,7 @@ def _number(text: str, decimal: Decimal) -> float:
     return np.inf if value is None else value
 
 
-def blocks(column: LazyRows, like: LazyRows | None = None) -> Iterator[tuple[slice, Array]]:
-    """A stored chunk at a time: the column's own, or those of `like`."""
-    for span in spans(column.shape[0], (column if like is None else like).stored_chunk[0]):
+def blocks(column: LazyRows) -> Iterator[tuple[slice, Array]]:
+    """Yield the rows and the values of each stored chunk."""
+    for span in spans(column.shape[0], column.stored_chunk[0]):
         yield span, column[span].read()

@@ -4,11 +4,11 @@ Codes count from 0 in order of first appearance, and a test set's new groups fol
 set's. Folds and the fingerprint of a stored search depend on this numbering.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,12 +35,13 @@ class _Spelling:
     """What the values seen so far show about how the groups were written."""
 
     only_numbers: bool = True
+    has_commas: bool = False
     largest_exact: int = 0
     least_rounded: float = np.inf
     """The least value that was stored as a float too narrow to hold every integer of its size."""
 
-    def note(self, values: Any) -> None:
-        if isinstance(values, list):
+    def note(self, values: Sequence[str] | Array) -> None:
+        if not isinstance(values, np.ndarray):
             self._note_texts(values)
         elif values.dtype.kind == "f":
             sizes = np.abs(values.astype(float))
@@ -49,7 +50,8 @@ class _Spelling:
         else:
             self.largest_exact = max(self.largest_exact, -int(values[0]), int(values[-1]))
 
-    def _note_texts(self, texts: list[str]) -> None:
+    def _note_texts(self, texts: Sequence[str]) -> None:
+        self.has_commas = self.has_commas or any("," in text for text in texts)
         for text in texts:
             if text.removeprefix("-").isdecimal():
                 if len(text) < 100:  # Python refuses to convert very long texts.
@@ -93,6 +95,7 @@ class TrainingGroups:
 
     entries: _Entries
     spelling: _Spelling
+    decimal: DecimalMark
 
 
 def learn_groups(column: GroupColumn, labelled: LazyRows | None, store: Group) -> TrainingGroups:
@@ -101,12 +104,14 @@ def learn_groups(column: GroupColumn, labelled: LazyRows | None, store: Group) -
     codes = create_array(store, "train_groups", column.values.shape, np.int32)
     entries = _store_entries(column, labelled, spelling, codes, store, "train")
     numbered = factorize(entries.read(), entries.blocks[-1].stop, _missing_keys(spelling))
-    return TrainingGroups(codes, _store_codes(numbered, codes), entries, spelling)
+    return TrainingGroups(codes, _store_codes(numbered, codes), entries, spelling, column.decimal)
 
 
 def match_groups(column: GroupColumn, known: TrainingGroups, store: Group) -> tuple[LazyRows, int]:
     """Return a test set's group codes, and the most training rows that one of them excludes."""
     spelling = replace(known.spelling)
+    if spelling.has_commas:  # The same text must be the same group in both sets.
+        column = column._replace(decimal=known.decimal)
     codes = create_array(store, "test_groups", column.values.shape, np.int32)
     entries = _store_entries(column, None, spelling, codes, store, "test")
     uncounted = ((keys, np.zeros_like(counts)) for keys, counts in entries.read())

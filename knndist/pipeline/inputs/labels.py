@@ -126,7 +126,7 @@ def _decimal(job: Job, dataset: Dataset) -> DecimalMark:
 def _classes(job: Job, train: Dataset, test: Dataset | None, group: Group) -> Labels:
     train_codes, sizes = _label_codes(train, group, "train")
     _refuse_unlabelled(len(sizes), train)
-    if _are_quantities(sizes, alone=test is None):
+    if _are_quantities(sizes, _decimal(job, train), alone=test is None):
         raise _not_classes(train, f"{len(sizes):,}", sizes, "most are numbers that occur once")
     test_codes, test_sizes = train_codes, dict[str, int]()
     if test and "label" in test.columns:
@@ -168,9 +168,9 @@ def _not_classes(dataset: Dataset, count: str, labels: Iterable[str], cause: str
     )
 
 
-def _are_quantities(sizes: dict[str, int], *, alone: bool) -> bool:
+def _are_quantities(sizes: dict[str, int], decimal: DecimalMark, *, alone: bool) -> bool:
     """Whole numbers with one row each can be classes, but only with a test set to classify."""
-    numbers = [as_number(label) for label, size in sizes.items() if size == 1]
+    numbers = [as_number(label, decimal) for label, size in sizes.items() if size == 1]
     once = [number for number in numbers if number is not None]
     mostly = len(once) >= 20 and 2 * len(once) > len(sizes)
     return mostly and (alone or not all(number.is_integer() for number in once))

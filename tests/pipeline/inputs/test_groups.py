@@ -107,6 +107,20 @@ def test_labels_under_a_decimal_comma_are_treated_as_under_a_point(jobs):
     assert table(result)["label"] == ["2", "2.5", "3", "3"]
 
 
+def test_numbers_with_a_decimal_comma_sort_as_numbers_or_are_refused_as_quantities(jobs):
+    result = jobs.run(jobs.text("x;label\n1,1;10\n1,2;2,5\n1,3;2\n"), k=1)
+    assert result["classes"] == ["2", "2,5", "10"]
+    with pytest.raises(InputError, match="numbers that occur once"):
+        jobs.run(jobs.text("x;label\n" + "".join(f"{n},1;{n},5\n" for n in range(30))))
+
+
+@pytest.mark.parametrize("marks", [(",", None), (None, ","), (".", ",")])
+def test_the_same_text_is_the_same_group_whatever_the_decimal_marks(tmp_path, marks):
+    store, groups = arrays.create_group(str(tmp_path / "groups.zarr")), ["1,2", "1.234"]
+    known = learn_groups(column(groups, marks[0]), None, store)
+    assert match_groups(column(groups, marks[1]), known, store)[0].read().tolist() == [0, 1]
+
+
 def test_a_renamed_label_is_renamed_under_every_spelling(jobs):
     train, test = jobs.text("x,label\n1,1\n5,2\n"), jobs.text("x,label\n1,1.0\n5,2.0\n")
     result = jobs.run(train, test, 1, input={"classes": {"low": ["1"]}})
