@@ -85,9 +85,9 @@ def run(**flags: Any) -> None:
 @options.voting
 @options.running
 def plan(**flags: Any) -> None:
-    """Check a job, and estimate its memory, disk and time without running it.
+    """Check a job, and estimate its memory, disk and time.
 
-    Give the arguments of classify, or a job file. Nothing is written, so --out is optional.
+    Give the arguments of classify, or a job file. The job is not run, so --out is optional.
     """
     from knndist.cli.session import session
 
@@ -106,7 +106,7 @@ def plan(**flags: Any) -> None:
 @options.printing
 @options.placing
 def ingest(**flags: Any) -> None:
-    """Convert SOURCE to a Zarr store, so that later jobs need not parse it."""
+    """Convert SOURCE to a Zarr store, for later jobs to reuse."""
     from knndist.cli.session import session
 
     with session(flags) as (job, runner, show):
