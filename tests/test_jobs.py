@@ -28,7 +28,7 @@ def test_digit_8_against_the_rest(cli, tmp_path):
     np.testing.assert_array_equal(neighbours(tmp_path / "run")[1], indices)
     errors = (((digits[indices] == 8).sum(axis=1) > 2) != (digits == 8)).sum()
     assert f"{errors} of 1,797 rows" in done.stdout
-    assert "Dashboard: http://127.0.0.1:" in done.stderr
+    assert "Dashboard: `knndist status run` shows its address" in done.stderr
 
 
 def merge_depth(graph, key):

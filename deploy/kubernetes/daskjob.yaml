@@ -68,6 +68,7 @@ spec:
                 - &own-address {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
                 # The plan keeps within the limit, and Dask could free nothing by pausing.
                 - {name: DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE, value: "False"}
+                - {name: DASK_DISTRIBUTED__WORKER__HTTP__ROUTES, value: "[]"}
               envFrom: *secrets
               resources:
                 limits: {cpu: "4", memory: 8Gi}
@@ -86,9 +87,12 @@ spec:
                 - --protocol=tls
                 - --host=$(POD_IP)
                 - --port=8786
+                - --no-dashboard  # The preload serves it instead, behind a secret address.
+                - --preload=knndist.cluster.dashboard
                 - --dashboard-address=127.0.0.1:8787  # reached by kubectl port-forward
               env:
                 - *own-address
+                - {name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES, value: "[]"}
               envFrom:
                 - secretRef: {name: knndist-tls}
               ports:

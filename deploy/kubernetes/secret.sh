@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Prints a Secret with a new TLS key, as Dask's settings. It goes when the DaskJob that owns it does.
+# Prints a Secret with a new TLS key, as Dask's settings, and a new secret for the dashboard.
+# Kubernetes deletes it with the DaskJob that owns it.
 #
 #     secret.sh JOB_NAME JOB_UID
 set -euo pipefail
@@ -25,3 +26,4 @@ for role in SCHEDULER WORKER CLIENT; do
     setting "TLS__${role}__KEY" "$key"
 done
 setting REQUIRE_ENCRYPTION True
+echo "  KNNDIST_DASHBOARD_SECRET: $(printf %s "$(openssl rand -hex 16)" | openssl base64 -A)"

@@ -11,4 +11,5 @@ read -r name uid <<<"$created"
 "$here/secret.sh" "$name" "$uid" | kubectl create --filename -
 
 echo "Log:       kubectl logs --follow $name-runner"
-echo "Dashboard: kubectl port-forward deployment/$name-scheduler 8787, then http://127.0.0.1:8787"
+echo "Dashboard: kubectl port-forward deployment/$name-scheduler 8787, then http://127.0.0.1:8787/SECRET/status"
+echo "SECRET:    kubectl get secret $name-tls --template '{{.data.KNNDIST_DASHBOARD_SECRET | base64decode}}'"

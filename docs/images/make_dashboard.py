@@ -1,6 +1,5 @@
 """Takes dashboard.png during a real run, on random rows: python docs/images/make_dashboard.py"""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +10,8 @@ import numpy as np
 import zarr
 from PIL import Image
 from playwright.sync_api import sync_playwright
+
+from knndist.cluster.status import status_of
 
 PICTURE = Path(__file__).with_name("dashboard.png")
 
@@ -40,8 +41,8 @@ def main() -> None:
         command = [sys.executable, "-m", "knndist", *job.split(), *chunks.split()]
         with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as run:
             try:
-                links = (re.search(r"http://\S+", line) for line in run.stderr)
-                photograph(next(filter(None, links))[0])
+                next(line for line in run.stderr if "Dashboard" in line)
+                photograph(status_of(f"{folder}/run")["dashboard"].split()[0])
             finally:
                 run.terminate()
 

@@ -54,7 +54,7 @@ def _own_scheduler(
     wires: dict[str, str], workers: dict[int, Any], dashboard: str, settings: Settings
 ) -> Iterator[Client]:
     if dashboard == OFF:  # Dask listens all the same, so it gets a port with no page
-        dashboard, settings = f"{LOOPBACK}:0", settings | {"distributed.scheduler.http.routes": []}
+        dashboard = f"{LOOPBACK}:0"
     options = wires | {"dashboard": False, "dashboard_address": dashboard}
     with (
         tempfile.TemporaryDirectory(prefix="knndist-") as scratch,

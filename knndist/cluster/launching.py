@@ -61,12 +61,8 @@ class Launcher:
         else:
             client, crew = self._start()
             if asked.dashboard != OFF:
-                scheduler = _scheduler_of(client)
-                pages = dashboard.OnDemand(scheduler, observer.line)
-                scheduler.http_application.add_application(pages)
-                self.directions = dashboard.directions(scheduler, is_local=asked.is_local)
-        if self.directions:
-            observer.dashboard(self.directions)
+                pages = dashboard.Dashboard(_scheduler_of(client), observer.line)
+                self.directions = pages.address(is_local=asked.is_local)
         if asked.performance_report:
             self._report = performance_report(asked.performance_report, mode="inline")
             with client.as_current():

@@ -1,6 +1,7 @@
 """Runs small graphs a few at a time, on a Dask client or on this process's threads."""
 
 import math
+import sys
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -63,6 +64,7 @@ class Runner:
         self._cleanup = ExitStack()
         self._launcher = resources and Launcher(resources, self._cleanup)
         self._needs = preflight.Needs()
+        self._status: status.StatusWriter | None = None
 
     def close(self) -> None:
         self._cleanup.close()
@@ -75,7 +77,7 @@ class Runner:
     @contextmanager
     def working_in(self, folder: RunFolder, *sources: str | None) -> Iterator[None]:
         """Keeps the run's status in `folder`, and has workers checked for reaching these places."""
-        with status.recorded(folder, self._facts), ExitStack() as stack:
+        with status.StatusWriter(folder, self._facts) as self._status, ExitStack() as stack:
             asked = self._launcher and self._launcher.resources
             if not asked.is_local if asked else self.client:
                 places = preflight.Needs.of([*filter(None, sources)], folder.url, folder.work)
@@ -110,12 +112,23 @@ class Runner:
     def _link(self) -> Link | None:
         if self._launcher:
             link = self._launcher.link(self.observer, lambda: self._needs)
+            if address := self._launcher.directions:
+                self._announce_dashboard(address)
         elif client := current_client():
             link = Link(client, needs=lambda: self._needs)
         else:
             return None
         self._cleanup.callback(link.close)
         return link
+
+    def _announce_dashboard(self, address: str) -> None:
+        """Show the address only on a terminal, because others may be able to read a log."""
+        if self._status:
+            self._status.save_dashboard(address)
+        if sys.stderr.isatty():
+            self.observer.dashboard(address)
+        elif self._status:
+            self.observer.dashboard(f"`{self._status.command}` shows its address")
 
     @cached_property
     def _on_threads(self) -> Callable[[Delayed], Future[Any]]:
@@ -215,8 +228,7 @@ class Runner:
     def _facts(self) -> dict[str, Any]:
         """For the run's status. Asking must not start a cluster."""
         link = self.__dict__.get("_link")
-        directions = self._launcher and self._launcher.directions
-        return self.observer.progress() | {"cores": link and link.cores, "dashboard": directions}
+        return self.observer.progress() | {"cores": link and link.cores}
 
     def _look(self) -> None:
         if self._link:

@@ -11,10 +11,8 @@ WORKING: Settings = {
     "distributed.worker.memory.spill": False,
     "distributed.worker.memory.pause": False,
     "distributed.admin.system-monitor.gil.enabled": False,
-    # HTTP has no password, so it gets no route that proxies or acts.
-    "distributed.scheduler.http.routes": [
-        f"distributed.http.{route}" for route in ("scheduler.info", "health", "statics")
-    ],
+    # Dask serves its routes to anyone. `Dashboard` adds the scheduler's behind a secret.
+    "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
 }
 

@@ -83,7 +83,15 @@ def pod(trial, hosts, secret):
     return start
 
 
-def test_unlike_workers_join_and_leave_and_the_scheduler_is_killed(trial, pod, hosts):
+def http_status(host, path):
+    script = f"""from http.client import HTTPConnection
+connection = HTTPConnection("127.0.0.1", 8787)
+connection.request("GET", "{path}")
+print(connection.getresponse().status)"""
+    return int(subprocess.check_output([*host, sys.executable, "-c", script]))
+
+
+def test_unlike_workers_join_and_leave_and_the_scheduler_is_killed(trial, pod, hosts, secret):
     if "avx2" not in kernels.available():
         pytest.skip("this CPU has no AVX2")
     trial.shut_gate()
@@ -101,6 +109,9 @@ def test_unlike_workers_join_and_leave_and_the_scheduler_is_killed(trial, pod, h
     third = pod("worker", 2, KNNDIST_KERNEL="float")
     eventually(lambda: third.pid in trial.held() and trial.status().get("cores") == 5, job)
     assert {ip for ip, port in trial.listening(hosts) if port == 8787} == {"127.0.0.1"}
+    token = base64.b64decode(secret["data"]["KNNDIST_DASHBOARD_SECRET"]).decode()
+    statuses = [http_status(hosts[0], path) for path in ("/status", "/health", f"/{token}/status")]
+    assert statuses == [404, 404, 200]
     second.kill()
     eventually(lambda: "has left" in job.log.read_text(), job)
     trial.open_gate()

@@ -10,6 +10,7 @@ import time
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException
 from itertools import product
+from urllib.parse import urlsplit
 
 import dask
 import pytest
@@ -42,19 +43,19 @@ def first_answer(port, context):
         return connection.recv(1)
 
 
-def dashboard_port(process):
-    return int(re.search(r"Dashboard: http://127.0.0.1:(\d+)/status", process.log.read_text())[1])
-
-
 def test_one_worker_has_only_read_only_pages_and_stops_on_ctrl_c(trial, cli):
     process = trial.start_held("--workers=1", "--dashboard=0")
-    page = dashboard_port(process)
+    url = urlsplit(cli("status", "run", "--json").json["dashboard"].split()[0])
+    page, secret = url.port, url.path.split("/")[1]
     ((address, pageless),) = trial.listening() - {("127.0.0.1", page)}
     assert address == "127.0.0.1"
     assert is_a_site_with_no_pages(pageless)
-    assert "embed_items" in get(page, "/status")[1]
+    assert "embed_items" in get(page, url.path)[1]
+    assert get(page, "/status") == (404, "")
+    written = [path for path in trial.folder.rglob("*") if path.is_file()]
+    assert not any(secret.encode() in path.read_bytes() for path in written)
     for acting in ("/hardware", "/api/v1/retire_workers", f"/proxy/{page}/127.0.0.1/status"):
-        assert get(page, acting)[0] == 404
+        assert get(page, f"/{secret}{acting}")[0] == 404
 
     eventually(lambda: trial.status().get("rows_done"), process)
     seen = cli("status", "run", "--json").json
