@@ -100,7 +100,7 @@ def test_an_allocation_stops_before_its_wall_time_and_a_requeue_resumes_it(slurm
     log = trial.folder / "job.log"
     eventually(lambda: len(trial.held()) == 2 or slurm.is_idle())
     eventually(lambda: "Workers: 2, with 2 threads" in log.read_text() or slurm.is_idle())
-    assert "ssh -N -L 8787:127.0.0.1:8787" in log.read_text()
+    assert "ssh -N -L 8787:127.0.0.1:8787" in trial.status()["dashboard"]
     assert {ip for ip, _ in trial.listening(hosts)} == {"127.0.0.1", "10.77.0.2", "10.77.0.3"}
     assert trial.exposed_keys() == []
 
