@@ -125,12 +125,10 @@ def _leave_one_out_losses(rows: Array, metadata: Roster, truth: Array, seed: int
     neighbor_labels, distances = truth[found["row"]], found["distance"]
     if truth.dtype.kind == "f":
         predicted = votes.regress(neighbor_labels, weights, distances, Vote())[:, -1]
-        return np.nan_to_num((predicted - truth) ** 2)
+        return np.asarray(np.nan_to_num((predicted - truth) ** 2))
     rule = votes.Contest(int(truth.max()) + 1)
-    wrong: Array = (
-        votes.classify(neighbor_labels, weights, distances, rule, Vote()).predicted != truth
-    )
-    return wrong.astype(float)
+    predicted = votes.classify(neighbor_labels, weights, distances, rule, Vote()).predicted
+    return np.asarray(predicted != truth, float)
 
 
 def _is_clearly_better(before: Array, after: Array) -> bool:

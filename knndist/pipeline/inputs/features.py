@@ -128,7 +128,11 @@ def _of_words(learner: Learner, test: Dataset | None) -> Features:
 
 def _of_table(learner: Learner, test: Dataset | None, labels: Labels) -> Features:
     job, train = learner.job, learner.train
-    alignment = Alignment.of(_columns(test), _columns(train), _number) if test else None
+    alignment = (
+        Alignment.of(_columns(test), _columns(train), _number, job.input.date_order)
+        if test
+        else None
+    )
     gaps = {"train": train.schema.gaps, "test": test.schema.gaps if test else 0}
     table = Table(learner, labels, has_gaps=any(gaps.values()))
     embedding, settings = _embedding(job, table)
