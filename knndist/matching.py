@@ -27,6 +27,8 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}", re.ASCII)
 
 def as_text(value: object) -> str:
     """Return the text of a typed value: "1" for 1.0, "true" for True, and "" for None or NaN."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, bool | np.bool_):

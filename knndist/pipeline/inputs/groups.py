@@ -123,6 +123,8 @@ def match_groups(column: GroupColumn, known: TrainingGroups, store: Group) -> tu
 
 
 def _keys(values: Iterable[object], decimal: DecimalMark = None) -> Array:
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
+        values = map(str, values.tolist())  # This is several times faster than NumPy scalars.
     texts = (match_key(value, decimal).encode(errors="surrogatepass") for value in values)
     return np.fromiter((blake2b(text, digest_size=KEY.itemsize).digest() for text in texts), KEY)
 
