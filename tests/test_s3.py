@@ -90,10 +90,17 @@ def test_a_table_is_ingested_from_s3_to_s3_and_replaced(bucket, local):
     job = knndist.Job(train=f"{BUCKET}/train.csv", out=f"{BUCKET}/table.zarr")
     assert ingest.ingest(Request(job.train, job), job.out).rows == 400
     bucket.put(str(local / "test.csv"), f"{s3.BUCKET}/train.csv")
-    assert ingest.ingest(
-        Request(job.train, job), job.out, overwrite=True
-    ).features.read().shape == (120, 10)
+    replaced = ingest.ingest(Request(job.train, job), job.out, overwrite=True)
+    assert replaced.features.read().shape == (120, 10)
     assert not files.contents(job.out + files.PARTIAL)
+
+
+def test_a_folder_with_brackets_is_no_pattern(bucket):
+    files.write(f"{BUCKET}/run1/metrics.json", b"another run's")
+    for _ in range(2):
+        classify(BUCKET, f"{BUCKET}/run[1]")
+    assert files.exists(f"{BUCKET}/run[1]/metrics.json")
+    assert files.read(f"{BUCKET}/run1/metrics.json") == b"another run's"
 
 
 def test_a_task_carries_no_credentials_even_from_fsspecs_own_settings(bucket, monkeypatch):
