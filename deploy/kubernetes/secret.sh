@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Prints a Secret with a new TLS key, as Dask's settings, and a new secret for the dashboard.
-# Kubernetes deletes it with the DaskJob that owns it.
+# Kubernetes deletes it with the Job that owns it.
 #
 #     secret.sh JOB_NAME JOB_UID
 set -euo pipefail
@@ -16,7 +16,7 @@ kind: Secret
 metadata:
   name: $1-tls
   ownerReferences:
-    - {apiVersion: kubernetes.dask.org/v1, kind: DaskJob, name: $1, uid: "$2"}
+    - {apiVersion: batch/v1, kind: Job, name: $1, uid: "$2"}
 immutable: true
 data:
 END

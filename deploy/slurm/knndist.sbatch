@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
 # One allocation that starts its own scheduler and workers, and requeues itself until it is done:
 #
-#     sbatch --nodes=8 --partition=compute deploy/slurm/knndist.sbatch run job.toml
+#     sbatch --nodes=8 --mem=64G deploy/slurm/knndist.sbatch run job.toml
 #
-# The arguments go to knndist, which has to be on PATH. Flags given to sbatch overrule these:
+# The arguments go to knndist, which has to be on PATH. Give sbatch --mem or --mem-per-cpu; neither
+# is set here, because sbatch refuses to mix them. Other flags given to sbatch overrule these:
 #
 #SBATCH --job-name=knndist
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=16
-#SBATCH --mem=32G
 #SBATCH --time=04:00:00
 #SBATCH --signal=B:USR1@120
 #SBATCH --requeue

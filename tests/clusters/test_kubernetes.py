@@ -17,9 +17,9 @@ from knndist.methods.neighbours import kernels
 from tests.clusters.trial import ROOT, eventually
 
 FOLDER = ROOT / "deploy/kubernetes"
-MANIFEST = yaml.safe_load((FOLDER / "daskjob.yaml").read_text())
-CLUSTER = MANIFEST["spec"]["cluster"]["spec"]
-PODS = {"job": MANIFEST["spec"]["job"]["spec"]}
+JOB, DASK_CLUSTER = yaml.safe_load((FOLDER / "job.yaml").read_text())["items"]
+CLUSTER = DASK_CLUSTER["spec"]
+PODS = {"job": JOB["spec"]["template"]["spec"]}
 PODS |= {role: CLUSTER[role]["spec"] for role in ("scheduler", "worker")}
 
 
@@ -30,19 +30,23 @@ def secret(lacking):
     return yaml.safe_load(subprocess.check_output([FOLDER / "secret.sh", "knndist", "an-id"]))
 
 
-def test_the_manifest_fits_the_operators_schema(lacking):
-    found = list(ROOT.glob(".ci/operator/**/crds/daskjob.yaml"))
+def operator_crd(lacking):
+    found = list(ROOT.glob(".ci/operator/**/crds/daskcluster.yaml"))
     if not found:
         lacking("run .ci/install, which fetches the Dask operator's schema")
-    (version,) = yaml.load(found[0].read_text(), yaml.CSafeLoader)["spec"]["versions"]
-    assert MANIFEST["apiVersion"] == f"kubernetes.dask.org/{version['name']}"
-    jsonschema.Draft4Validator(version["schema"]["openAPIV3Schema"]).validate(MANIFEST)
+    return found[0]
+
+
+def test_the_manifest_fits_the_operators_schema(lacking):
+    (version,) = yaml.load(operator_crd(lacking).read_text(), yaml.CSafeLoader)["spec"]["versions"]
+    assert DASK_CLUSTER["apiVersion"] == f"kubernetes.dask.org/{version['name']}"
+    jsonschema.Draft4Validator(version["schema"]["openAPIV3Schema"]).validate(DASK_CLUSTER)
 
 
 def test_its_parts_fit_kubernetes_own_schemas_with_no_unknown_key(secret):
     parts = [("Pod", pod) for pod in PODS.values()] + [("Service", CLUSTER["scheduler"]["service"])]
     head = {"apiVersion": "v1", "metadata": {"name": "part"}}
-    for part in [secret, *(head | {"kind": kind, "spec": spec} for kind, spec in parts)]:
+    for part in [JOB, secret, *(head | {"kind": kind, "spec": spec} for kind, spec in parts)]:
         kubernetes_validate.validate(part, "1.33", strict=True)
     for pod in PODS.values():
         assert pod["securityContext"]["runAsNonRoot"]
@@ -103,8 +107,10 @@ def test_unlike_workers_join_and_leave_and_the_scheduler_is_killed(trial, pod, h
     assert trial.status()["state"] == "failed"
     first.kill()
 
+    job = pod("job", 0)  # The new pod may well start before the scheduler is back.
+    eventually(lambda: trial.status()["pid"] == job.pid, job)
     pod("scheduler", 0)
-    job, second = pod("job", 0), pod("worker", 1, "--nthreads=1", KNNDIST_KERNEL="avx2")
+    second = pod("worker", 1, "--nthreads=1", KNNDIST_KERNEL="avx2")
     eventually(lambda: second.pid in trial.held(), job)
     third = pod("worker", 2, KNNDIST_KERNEL="float")
     eventually(lambda: third.pid in trial.held() and trial.status().get("cores") == 5, job)

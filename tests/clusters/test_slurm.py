@@ -94,7 +94,7 @@ def configure(trial, *lines):
 
 def test_an_allocation_stops_before_its_wall_time_and_a_requeue_resumes_it(slurm, trial, hosts):
     trial.shut_gate()
-    size = "--cpus-per-task=1", "--mem=1G", "--output=job.log", "--parsable"
+    size = "--cpus-per-task=1", "--mem-per-cpu=1G", "--output=job.log", "--parsable"
     script = ROOT / "deploy/slurm/knndist.sbatch"
     job = trial.ended(trial.start(*slurm.login, "sbatch", *size, script, *trial.job)).strip()
     log = trial.folder / "job.log"

@@ -18,12 +18,12 @@ PATIENCE = 180
 """Only so that a broken test ends."""
 
 
-def eventually(condition, process=None):
+def eventually(condition, process=None, pause=0.03):
     deadline = time.monotonic() + PATIENCE
     while not (found := condition()):
         assert process is None or process.poll() is None, process.log.read_text()
         assert time.monotonic() < deadline, process and process.log.read_text()
-        time.sleep(0.03)
+        time.sleep(pause)
     return found
 
 
