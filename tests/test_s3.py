@@ -11,8 +11,8 @@ import pytest
 
 import knndist
 from knndist import remote
+from knndist.cluster.observer import before_stage
 from knndist.errors import KnndistError
-from knndist.pipeline import run
 from knndist.pipeline.inputs import ingest
 from knndist.readers.batch import Request
 from knndist.storage import files
@@ -162,8 +162,8 @@ def test_a_run_waits_for_a_server_that_restarts(server, bucket, local, tmp_path,
             server.start()
         return True
 
-    monkeypatch.setattr(run, "compile_kernels", server.kill)
     monkeypatch.setattr(logging.getLogger(remote.__name__), "filters", [restart])
-    classify(BUCKET, f"{BUCKET}/restarted")
+    with before_stage("search", server.kill):
+        classify(BUCKET, f"{BUCKET}/restarted")
     assert down.locked()
     assert bits(fetched(bucket, "restarted", tmp_path)) == bits(local / "run")

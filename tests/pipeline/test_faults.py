@@ -10,8 +10,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import knndist
+from knndist.cluster.observer import before_stage
 from knndist.errors import KnndistError
-from knndist.pipeline import reuse, run, searching
+from knndist.pipeline import reuse, searching
 from knndist.storage.arrays import reopen
 from knndist.storage.neighbours import Progress
 from knndist.storage.run_folder import RunFolder
@@ -71,23 +72,17 @@ def test_torn_metadata_of_the_runs_own_is_made_again(tmp_path, torn):
     assert bits("run") == whole
 
 
-def test_neighbours_that_are_damaged_before_the_vote_are_searched_again(tmp_path, monkeypatch):
+def test_neighbours_that_are_damaged_before_the_vote_are_searched_again(tmp_path):
     classify("whole")
-    vote, chunks = run.write_verdicts, [tmp_path / "run/neighbors.zarr/indices/c/1/0"]
-
-    def damage_and_vote(*arguments):
-        if chunks:
-            chunks.pop().unlink()
-        return vote(*arguments)
-
-    monkeypatch.setattr(run, "write_verdicts", damage_and_vote)
-    assert classify()["chunks_searched"] == 1
+    chunks = [tmp_path / "run/neighbors.zarr/indices/c/1/0"]
+    with before_stage("vote", lambda: chunks and chunks.pop().unlink()):
+        assert classify()["chunks_searched"] == 1
     assert bits("run") == bits("whole")
 
 
-def test_an_input_that_changes_during_the_run_gives_no_result(tmp_path, monkeypatch):
-    monkeypatch.setattr(run, "compile_kernels", lambda: os.utime("train.csv", (0, 0)))
-    with pytest.raises(knndist.InputError, match="changed during the run"):
+def test_an_input_that_changes_during_the_run_gives_no_result(tmp_path):
+    change = before_stage("search", lambda: os.utime("train.csv", (0, 0)))
+    with change, pytest.raises(knndist.InputError, match="changed during the run"):
         classify()
     assert not (tmp_path / "run/metrics.json").exists()
 

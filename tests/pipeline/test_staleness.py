@@ -3,6 +3,7 @@
 import os
 import shutil
 import threading
+from contextlib import nullcontext
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 import zarr
 
 import knndist
-from knndist.pipeline import run as run_module
+from knndist.cluster.observer import before_stage
 from knndist.pipeline.inputs.ingest import dataset, ingest
 from knndist.storage import files, versions
 from knndist.storage.run_folder import RunFolder
@@ -143,14 +144,11 @@ def test_a_copy_or_a_chmod_searches_nothing(source):
         ({}, "train.zarr/other/c/0/0", False),
     ],
 )
-def test_an_input_that_is_rewritten_during_the_run(monkeypatch, settings, changed, is_input):
+def test_an_input_that_is_rewritten_during_the_run(settings, changed, is_input):
     write_store()
     Path("y.txt").write_text("a\na\nb\nb\n")
-    monkeypatch.setattr(run_module, "compile_kernels", Path(changed).touch)
-    if is_input:
-        with pytest.raises(knndist.InputError, match="changed during the run"):
-            run("train.zarr", input=settings)
-    else:
+    refusal = pytest.raises(knndist.InputError, match="changed during the run")
+    with before_stage("search", Path(changed).touch), refusal if is_input else nullcontext():
         run("train.zarr", input=settings)
     assert Path("run/metrics.json").exists() != is_input
 
