@@ -133,5 +133,5 @@ class Footprint:
 
     def total(self, queries: int, block: int) -> int:
         decoding = max(self.test.decoding_bytes(queries), self.train.decoding_bytes(block))
-        strip = 3 * 64 * 4 * self.train.width  # the least that the screen takes at once
+        strip = 3 * min(64, block) * 4 * self.train.width  # the least that the filter takes at once
         return self.of_queries(queries) + self.of_block(block) + decoding + strip + _SCREEN_BYTES
