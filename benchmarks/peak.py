@@ -10,13 +10,13 @@ from numba.core import cgutils
 from benchmarks.peers import CORES
 from benchmarks.timing import best_of
 from knndist.kernels.dots import add_quads
-from knndist.kernels.vectors import WIDE, emitted
+from knndist.kernels.vectors import WIDE, ir_function
 from knndist.methods.neighbours.kernels import VNNI, available
 
 _SUMS, _ROUNDS = 16, 20_000_000
 
 
-@emitted(numba.void)
+@ir_function(numba.void)
 def _spin(builder, rounds, memory):
     """Independent sums that stay in registers."""
     codes = memory.load(WIDE)

@@ -1,1 +1,1 @@
-"""Compiled loops on arrays; the only importer of Numba."""
+"""Compiled loops on arrays. This is the only package that imports Numba."""

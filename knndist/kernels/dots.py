@@ -1,7 +1,7 @@
-"""The ways to get a tile of dot products. They are all that differs between kernels.
+"""The ways to compute a tile of dot products. They are all that differs between filter kernels.
 
-Each is a named tuple of operands. Its `dots` emits the code for one GROUP of queries and one
-PANEL of training rows, and returns where the products are, as [query, row].
+Each is a named tuple of operands. Its `dots` method emits the code for one GROUP of queries and one
+PANEL of training rows, and returns a pointer to the products, indexed [query, row].
 """
 
 from collections.abc import Callable
@@ -11,22 +11,35 @@ from llvmlite import ir
 
 from knndist.kernels.jit import cpu_features
 from knndist.kernels.numba_internals import cgutils
-from knndist.kernels.vectors import I8, I16, I32, I64, WIDE, Memory, Value, call, pinned, recast
+from knndist.kernels.vectors import (
+    I8,
+    I16,
+    I32,
+    I64,
+    WIDE,
+    ArrayPointer,
+    Value,
+    call,
+    optimization_barrier,
+    reinterpret,
+)
 
 GROUP, PANEL = 6, 64
-"""A tile fills 24 of the 32 AVX-512 registers."""
+"""The queries and the training rows in a tile, which fills 24 of the 32 AVX-512 registers."""
 
 _LANES = 8
-INT8_ROWS = 2 * _LANES  # with GROUP, 12 accumulators of the 16 registers
+# A group of queries then uses 12 of the 16 registers as accumulators.
+INT8_ROWS = 2 * _LANES
 UNROLL = 2
 
 _WORD_LANES = 8 if "avx512bw" in cpu_features() else 4
-WORD_ROWS = 32 if _WORD_LANES == 8 else 8  # with GROUP, three quarters of the registers
+# A group of queries then uses three quarters of the registers as accumulators.
+WORD_ROWS = 32 if _WORD_LANES == 8 else 8
 _SHORTS, _INTS = ir.VectorType(I16, 2 * _LANES), ir.VectorType(I32, _LANES)
 
 
-class Multiplied(NamedTuple):
-    """Products that are there already, as [query, row]."""
+class Precomputed(NamedTuple):
+    """Products that have already been computed, indexed [query, row]."""
 
     products: Any
 
@@ -36,17 +49,17 @@ class Multiplied(NamedTuple):
 
 
 class Int8Vnni(NamedTuple):
-    """Codes from `quantise`, those of the queries raised to be unsigned, in one segment."""
+    """Codes from `quantize` in one segment. The queries' codes are offset to be unsigned."""
 
     queries: Any
     rows: Any
 
-    def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> Memory:
+    def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> ArrayPointer:
         queries, rows = (
             self.queries[group][0].ending_in(GROUP),
             self.rows[panel][0].ending_in(PANEL),
         )
-        dots, lanes = Memory.on_stack(builder, I32, GROUP, PANEL), range(0, PANEL, WIDE)
+        dots, lanes = ArrayPointer.on_stack(builder, I32, GROUP, PANEL), range(0, PANEL, WIDE)
         sums = {
             (query, lane): cgutils.alloca_once_value(builder, (rows + lane).load(WIDE))
             for query in range(GROUP)
@@ -66,23 +79,23 @@ class Int8Vnni(NamedTuple):
 
 
 def add_quads(builder: ir.IRBuilder, sums: Value, unsigned: Value, signed: Value) -> Value:
-    """Each 32-bit lane gains the products of its four bytes."""
-    codes = (recast(builder, side, I8) for side in (unsigned, signed))
+    """Add to each 32-bit lane the products of its four pairs of bytes."""
+    codes = (reinterpret(builder, side, I8) for side in (unsigned, signed))
     return call(builder, "llvm.x86.avx512.vpdpbusd.512", sums.type, sums, *codes)
 
 
 class Int8Avx2(NamedTuple):
-    """Codes from `quantise`, those of the queries raised to be unsigned.
+    """Codes from `quantize`. The queries' codes are offset to be unsigned.
 
-    Widening each product to int32 would halve the speed. So sums stay in int16 for a segment, and
-    wrap freely: the codes are scaled so that the true sum fits, and then the wrapped one is it.
+    Widening each product to int32 would halve the speed, so sums stay in int16 for a segment and
+    may wrap around. The codes are scaled so that the true sum fits, so the wrapped sum equals it.
     """
 
     queries: Any
     rows: Any
 
-    def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> Memory:
-        dots, parts = Memory.on_stack(builder, I32, GROUP, PANEL), I64(PANEL // INT8_ROWS)
+    def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> ArrayPointer:
+        dots, parts = ArrayPointer.on_stack(builder, I32, GROUP, PANEL), I64(PANEL // INT8_ROWS)
         queries = self.queries[group].ending_in(GROUP)
         with cgutils.for_range(builder, parts) as part:
             rows = self.rows[builder.add(builder.mul(panel, parts), part.index)]
@@ -98,31 +111,31 @@ class Int8Avx2(NamedTuple):
 
 
 def _segment_dots(
-    builder: ir.IRBuilder, queries: Memory, rows: Memory
+    builder: ir.IRBuilder, queries: ArrayPointer, rows: ArrayPointer
 ) -> dict[tuple[int, int], Value]:
     lanes = range(0, INT8_ROWS, _LANES)
     sums = {
         (query, lane): cgutils.alloca_once_value(
-            builder, recast(builder, (rows + lane).load(_LANES), I16)
+            builder, reinterpret(builder, (rows + lane).load(_LANES), I16)
         )
         for query in range(GROUP)
         for lane in lanes
     }
 
-    def multiply_add(queries: Memory, rows: Memory) -> None:
-        """The order is pinned: LLVM would regroup the unrolled sums and run out of registers."""
-        signed = [recast(builder, (rows + lane).load(_LANES), I8) for lane in lanes]
+    def multiply_add(queries: ArrayPointer, rows: ArrayPointer) -> None:
+        """The barriers stop LLVM from regrouping the unrolled sums and spilling registers."""
+        signed = [reinterpret(builder, (rows + lane).load(_LANES), I8) for lane in lanes]
         for query in range(GROUP):
-            unsigned = recast(builder, (queries + query).broadcast(_LANES), I8)
+            unsigned = reinterpret(builder, (queries + query).broadcast(_LANES), I8)
             products = [
-                pinned(
+                optimization_barrier(
                     builder, call(builder, "llvm.x86.avx2.pmadd.ub.sw", _SHORTS, unsigned, codes)
                 )
                 for codes in signed
             ]
             for lane, product in zip(lanes, products, strict=True):
                 total = builder.add(builder.load(sums[query, lane]), product)
-                builder.store(pinned(builder, total), sums[query, lane])
+                builder.store(optimization_barrier(builder, total), sums[query, lane])
 
     builder.assume(builder.icmp_signed(">", rows.shape[0], I64(1)))
     with cgutils.for_range_slice(builder, I64(1), rows.shape[0], I64(UNROLL)) as (word, _):
@@ -136,14 +149,14 @@ def _segment_dots(
 
 
 class Differences(NamedTuple):
-    """Σ|q − x| over bytes, which stands in for the dot product in the L1 bound."""
+    """Bytes, whose Σ|q − x| takes the place of the dot product in the L1 bound."""
 
     queries: Any
     rows: Any
 
-    def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> Memory:
+    def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> ArrayPointer:
         def differences(query: Value, rows: Value) -> Value:
-            operands = recast(builder, query, I8), recast(builder, rows, I8)
+            operands = reinterpret(builder, query, I8), reinterpret(builder, rows, I8)
             name = "avx512.psad.bw.512" if _WORD_LANES == 8 else "avx2.psad.bw"
             return call(builder, f"llvm.x86.{name}", rows.type, *operands)
 
@@ -151,12 +164,12 @@ class Differences(NamedTuple):
 
 
 class CommonBits(NamedTuple):
-    """Packed 0/1 rows, on any CPU."""
+    """Rows of packed bits, whose dot product is a population count. It runs on any CPU."""
 
     queries: Any
     rows: Any
 
-    def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> Memory:
+    def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> ArrayPointer:
         def common(query: Value, rows: Value) -> Value:
             both = builder.and_(query, rows)
             return call(builder, f"llvm.ctpop.v{_WORD_LANES}i64", rows.type, both)
@@ -167,12 +180,12 @@ class CommonBits(NamedTuple):
 def _word_sums(
     builder: ir.IRBuilder,
     term: Callable[[Value, Value], Value],
-    queries: Memory,
-    groups: Memory,
+    queries: ArrayPointer,
+    groups: ArrayPointer,
     panel: Value,
-) -> Memory:
-    """Σ term over 64-bit words, which are held as [group, word, row of the group]."""
-    dots, parts = Memory.on_stack(builder, I32, GROUP, PANEL), I64(PANEL // WORD_ROWS)
+) -> ArrayPointer:
+    """Sum `term` over 64-bit words, which are indexed [group, word, row of the group]."""
+    dots, parts = ArrayPointer.on_stack(builder, I32, GROUP, PANEL), I64(PANEL // WORD_ROWS)
     lanes, longs = _WORD_LANES, ir.VectorType(I64, _WORD_LANES)
     tile = [(query, lane) for query in range(GROUP) for lane in range(0, WORD_ROWS, lanes)]
     queries = queries.ending_in(GROUP)
@@ -181,8 +194,8 @@ def _word_sums(
         sums = {at: cgutils.alloca_once_value(builder, longs(None)) for at in tile}
         with cgutils.for_range(builder, rows.shape[0]) as word:
             for (query, lane), total in sums.items():
-                asked, held = queries[word.index] + query, rows[word.index] + lane
-                terms = term(asked.broadcast(lanes), held.load(lanes))
+                query_words, row_words = queries[word.index] + query, rows[word.index] + lane
+                terms = term(query_words.broadcast(lanes), row_words.load(lanes))
                 builder.store(builder.add(builder.load(total), terms), total)
         first = dots + builder.mul(part.index, I64(WORD_ROWS))
         for (query, lane), total in sums.items():

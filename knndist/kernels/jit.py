@@ -1,4 +1,4 @@
-"""One place for Numba's options, and for where compiled code is kept."""
+"""The decorators that compile kernels, and the folder in which compiled code is cached."""
 
 import hashlib
 import logging
@@ -48,17 +48,17 @@ def _compile(function: Callable[P, R], **options: Any) -> Callable[P, R]:
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
-    """Compile with strict IEEE arithmetic: the same bits on every CPU."""
+    """Compile with strict IEEE arithmetic, which gives the same bits on every CPU."""
     return _compile(function)
 
 
 def compiled_in_any_order(function: Callable[P, R]) -> Callable[P, R]:
-    """Let sums be reordered, so that they vectorise. Only for bounds that allow for it."""
+    """Compile with sums reordered so that they vectorize. Use it only for bounds."""
     return _compile(function, fastmath={"reassoc", "contract", "nsz"})
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
-    """A helper of compiled functions, which Python never calls."""
+    """Compile a helper that only other compiled functions call, and that allocates nothing."""
     return cast("Callable[P, R]", _helper(function))
 
 
@@ -67,8 +67,8 @@ _helper = partial(
 )
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
-    """Says once why this run is slow to start."""
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Logs once that kernels are being compiled, which explains a slow start."""
 
     said = False
 
@@ -82,4 +82,4 @@ class _Announcer(event.Listener):  # type: ignore[misc]
         pass
 
 
-event.register("numba:compile", _Announcer())
+event.register("numba:compile", _CompileNotice())

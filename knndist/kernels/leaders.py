@@ -1,4 +1,4 @@
-"""Who leads the vote after each neighbour, so that one pass answers for every k."""
+"""The winning class after each neighbor, so that one pass gives the vote for every k."""
 
 import numpy as np
 
@@ -8,7 +8,10 @@ from knndist.rows import Array
 
 @compiled
 def leaders(classes: Array, weights: Array, class_count: int) -> tuple[Array, Array]:
-    """The class with the most votes, among equals the one with the nearest row; and its votes."""
+    """Return the class with the most votes after each neighbor, and its votes.
+
+    Among classes with equal votes, the one with the nearest neighbor wins.
+    """
     leading, support = np.empty_like(classes), np.empty_like(weights)
     votes, first = np.zeros(class_count), np.zeros(class_count, np.int64)
     for row in range(len(classes)):

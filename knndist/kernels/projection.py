@@ -1,39 +1,39 @@
-"""Rows × R, for a matrix R that is drawn as it is needed and never stored.
+"""Multiplies rows by a random matrix R that is drawn as it is needed and never stored.
 
 Each sum takes its terms in column order, rounding after every product and every addition. Vectors
-run across sums, never along one, so their width cannot change a bit. A zero term changes no sum,
-so dense rows skip the zeros of R, and sparse rows skip their own.
+run across sums, never along one, so their width cannot change a bit. A zero term changes no sum, so
+dense rows skip the zeros of R, and sparse rows skip their own.
 """
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 
-from knndist.kernels.hashing import scrambled
+from knndist.kernels.hashing import splitmix64
 from knndist.kernels.jit import compiled, inlined
 from knndist.kernels.numba_internals import cgutils
-from knndist.kernels.vectors import I16, I32, I64, Memory, Value, emitted
+from knndist.kernels.vectors import I16, I32, I64, ArrayPointer, Value, ir_function
 from knndist.rows import Array
 
 LEVELS = 1 << 16
-"""An entry of R is one of so many equally likely levels: each random word holds four draws."""
+"""The number of equally likely levels of an entry of R. Each random word holds four draws."""
 
 TILE_BYTES = 256
-"""Of one column of a tile: eight AVX2 registers, enough to hide the latency of an addition."""
+"""The size of a tile's column: eight AVX2 registers, which hide the latency of an addition."""
 
 PANEL = 80
-"""Columns in a tile, which stays in the L1 cache. So many bytes also add up within an int16."""
+"""The columns in a tile, which stays in the L1 cache. This many bytes add up within an int16."""
 
 
 @inlined
 def _random(key: np.uint64, counter: int) -> np.uint64:
-    """Output number `counter` of SplitMix64."""
-    return scrambled(key + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15))
+    """Return output number `counter` of SplitMix64."""
+    return splitmix64(key + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15))
 
 
 @inlined
 def _draw_row(seed: int, column: int, words: Array) -> None:
-    """The random bits of the row of R that multiplies this input column."""
+    """Write the random bits of the row of R that multiplies this input column."""
     key = _random(_random(np.uint64(seed), 0), column)
     for at in range(len(words)):
         words[at] = _random(key, at)
@@ -50,7 +50,8 @@ def _list_non_zeros(weights: Array, places: Array) -> int:
     count = np.uint64(0)
     for place in range(len(weights)):
         places[count] = place
-        count += np.uint64(weights[place] != 0)  # a branch here could not be predicted
+        # A branch here could not be predicted.
+        count += np.uint64(weights[place] != 0)
     return int(count)
 
 
@@ -61,9 +62,14 @@ def _transpose(rows: Array, tile: Array) -> None:
             tile[place, lane] = rows[lane, place]
 
 
-@emitted(types.void)
+@ir_function(types.void)
 def _add_columns(
-    builder: ir.IRBuilder, sums: Memory, tile: Memory, places: Memory, weights: Memory, count: Value
+    builder: ir.IRBuilder,
+    sums: ArrayPointer,
+    tile: ArrayPointer,
+    places: ArrayPointer,
+    weights: ArrayPointer,
+    count: Value,
 ) -> None:
     """`for at in places[:count]: sums += weights[at] * tile[at]`, held in registers.
 

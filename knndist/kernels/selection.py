@@ -1,7 +1,7 @@
-"""Each query's k best rows, under the total order (distance, tie key).
+"""Selects each query's k best rows, under the total order (distance, tie key).
 
-A heap would pay a chain of dependent loads for each row that enters. These lists are only added
-to, and cut back to their best k when they are full.
+A heap would pay a chain of dependent loads for each row that enters. These lists are only appended
+to, and are truncated to their best k when they are full.
 """
 
 from typing import Any, NamedTuple
@@ -10,14 +10,14 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from knndist.kernels.hashing import scrambled
+from knndist.kernels.hashing import splitmix64
 from knndist.kernels.jit import compiled, inlined
 from knndist.kernels.numba_internals import cgutils
-from knndist.kernels.vectors import F64, I16, I64, Memory, Value, emitted, splat
+from knndist.kernels.vectors import F64, I16, I64, ArrayPointer, Value, ir_function, splat
 from knndist.rows import Array
 
 NOBODY = -1
-"""Holds a place that no row has taken."""
+"""The row number in a place that no row has taken."""
 
 UNSALTED = 0
 """The salt under which a row's tie key is its number."""
@@ -25,37 +25,40 @@ UNSALTED = 0
 _FEW = 16
 
 
-class Lists(NamedTuple):
+class TopKBuffers(NamedTuple):
+    """The arrays behind a TopK, in a form that compiled code can take."""
+
     distances: Any
     rows: Any
-    """Queries × room, which is more than k."""
+    """Like `distances`, it has a line for each query and more than k columns."""
 
     counts: Any
-    worst: Any
-    """No row beyond this is wanted. It is the k-th distance as of the last cut."""
+    max_distances: Any
+    """No row beyond this distance is wanted. It is the k-th distance at the last truncation."""
 
     salts: Any
     k: int
     scratch: Any
-    """As long as a list."""
+    """The quicksort's stack, which is as long as a list."""
 
 
 @compiled
 def salts(seed: int, numbers: Array) -> Array:
-    """A seeded salt for each number, never UNSALTED."""
+    """Return a seeded salt for each number. None of them is UNSALTED."""
     salted = np.empty(len(numbers), np.uint64)
     for at, number in enumerate(numbers):
-        salted[at] = scrambled(scrambled(~np.uint64(seed)) + np.uint64(number)) | np.uint64(1)
+        salted[at] = splitmix64(splitmix64(~np.uint64(seed)) + np.uint64(number)) | np.uint64(1)
     return salted
 
 
 @inlined
 def _tie_key(salt: np.uint64, row: int) -> np.uint64:
-    return np.uint64(row) if salt == UNSALTED else scrambled(salt + np.uint64(row))
+    return np.uint64(row) if salt == UNSALTED else splitmix64(salt + np.uint64(row))
 
 
 @compiled
 def tie_keys(salt: np.uint64, rows: Array) -> Array:
+    """Return the keys that order these rows when their distances are equal."""
     keys = np.empty(len(rows), np.uint64)
     for at in range(len(rows)):
         keys[at] = _tie_key(salt, rows[at])
@@ -69,10 +72,15 @@ def _precedes(distance: float, row: int, other: float, other_row: int, salt: np.
     return bool(_tie_key(salt, row) < _tie_key(salt, other_row))
 
 
-@emitted(types.boolean)
-def _sort_few(builder: ir.IRBuilder, distances: Memory, rows: Memory, count: Value) -> Value:
-    """By distance alone: each goes to its rank, without a branch. Says if any two are equal."""
-    held, holders = Memory.on_stack(builder, F64, _FEW), Memory.on_stack(builder, I64, _FEW)
+@ir_function(types.boolean)
+def _sort_few(
+    builder: ir.IRBuilder, distances: ArrayPointer, rows: ArrayPointer, count: Value
+) -> Value:
+    """Sort by distance alone, without a branch, and return whether any two distances are equal."""
+    held, holders = (
+        ArrayPointer.on_stack(builder, F64, _FEW),
+        ArrayPointer.on_stack(builder, I64, _FEW),
+    )
     held.store(others := distances.load_first(count, _FEW))
     holders.store(rows.load_first(count, _FEW))
     tied = cgutils.alloca_once_value(builder, I64(0))
@@ -93,7 +101,7 @@ def _sort_few(builder: ir.IRBuilder, distances: Memory, rows: Memory, count: Val
 
 
 @inlined
-def _settle_ties(distances: Array, rows: Array, salt: np.uint64) -> None:
+def _order_ties(distances: Array, rows: Array, salt: np.uint64) -> None:
     for last in range(1, len(rows)):
         at = last
         while at and _precedes(distances[at], rows[at], distances[at - 1], rows[at - 1], salt):
@@ -102,9 +110,9 @@ def _settle_ties(distances: Array, rows: Array, salt: np.uint64) -> None:
 
 @inlined
 def _partition(distances: Array, rows: Array, salt: np.uint64) -> int:
-    """Around a random member, whose new place is returned. All are swapped, so nothing branches."""
+    """Partition around a random member without a branch, and return that member's new place."""
     last, before = np.uint64(len(rows) - 1), np.uint64(0)
-    chosen = scrambled(np.uint64(rows[0]) + last) % last
+    chosen = splitmix64(np.uint64(rows[0]) + last) % last
     pivot, pivot_row = distances[chosen], rows[chosen]
     distances[chosen], rows[chosen] = distances[last], rows[last]
     for at in range(last):
@@ -118,44 +126,45 @@ def _partition(distances: Array, rows: Array, salt: np.uint64) -> int:
 
 
 @inlined
-def _cut(lists: Lists, query: int, first: int) -> None:
-    """Keep the best k, by a quicksort that sees only to the places from `first` to k."""
-    count, k, salt, ends = lists.counts[query], lists.k, lists.salts[query], lists.scratch
+def _truncate(buffers: TopKBuffers, query: int, first: int) -> None:
+    """Keep the best k, by a quicksort that orders only the places from `first` to k."""
+    count, k, salt, ends = buffers.counts[query], buffers.k, buffers.salts[query], buffers.scratch
     start, depth, ends[0] = 0, 0, count
     while depth >= 0 and start < k:
         end = ends[depth]
-        distances, rows = lists.distances[query, start:end], lists.rows[query, start:end]
+        distances, rows = buffers.distances[query, start:end], buffers.rows[query, start:end]
         if end > first and end - start > _FEW:
             depth += 1
             ends[depth] = start + _partition(distances, rows, salt)
             continue
         if end > first and _sort_few(distances, rows, end - start):
-            _settle_ties(distances, rows, salt)
+            _order_ties(distances, rows, salt)
         start, depth = end + 1, depth - 1
     if count >= k:
-        lists.counts[query], lists.worst[query] = k, lists.distances[query, k - 1]
+        buffers.counts[query], buffers.max_distances[query] = k, buffers.distances[query, k - 1]
 
 
 @inlined
-def admit(lists: Lists, query: int, distance: float, row: int) -> None:
-    """A row that is too far is written too, and then overwritten."""
-    count = lists.counts[query]
-    lists.distances[query, count], lists.rows[query, count] = distance, row
-    lists.counts[query] = count = count + (distance <= lists.worst[query])
-    if count == lists.rows.shape[1]:
-        _cut(lists, query, lists.k - 1)
+def push(buffers: TopKBuffers, query: int, distance: float, row: int) -> None:
+    """Append a row to a query's list. One that is too far is written and later overwritten."""
+    count = buffers.counts[query]
+    buffers.distances[query, count], buffers.rows[query, count] = distance, row
+    buffers.counts[query] = count = count + (distance <= buffers.max_distances[query])
+    if count == buffers.rows.shape[1]:
+        _truncate(buffers, query, buffers.k - 1)
 
 
 @compiled
-def offer(lists: Lists, queries: Array, rows: Array, distances: Array) -> None:
+def push_many(buffers: TopKBuffers, queries: Array, rows: Array, distances: Array) -> None:
+    """Append each row to its query's list."""
     for at in range(len(queries)):
-        admit(lists, queries[at], distances[at], rows[at])
+        push(buffers, queries[at], distances[at], rows[at])
 
 
 @compiled
-def sort(lists: Lists) -> None:
-    """Leave each list's first k places in order, nearest first, with NOBODY in those to spare."""
-    for query in range(len(lists.counts)):
-        _cut(lists, query, 0)
-        for at in range(lists.counts[query], lists.k):
-            lists.distances[query, at], lists.rows[query, at] = np.inf, NOBODY
+def sort(buffers: TopKBuffers) -> None:
+    """Sort each list's first k places, nearest first, and fill the empty ones with NOBODY."""
+    for query in range(len(buffers.counts)):
+        _truncate(buffers, query, 0)
+        for at in range(buffers.counts[query], buffers.k):
+            buffers.distances[query, at], buffers.rows[query, at] = np.inf, NOBODY

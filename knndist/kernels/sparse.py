@@ -1,4 +1,4 @@
-"""Sparse rows: products through an inverted index, and exact sums with dense rows' bits."""
+"""Products of sparse rows through an inverted index, and exact sums with dense rows' bits."""
 
 from typing import Any, NamedTuple
 
@@ -10,72 +10,75 @@ from knndist.rows import Array
 
 
 class Compressed(NamedTuple):
-    """CSR or CSC, in the one set of index types that the loops are compiled for."""
+    """A CSR or CSC matrix, in the one set of index types that the loops are compiled for."""
 
     starts: Any
-    places: Any
+    indices: Any
     values: Any
 
     @classmethod
     def of(cls, matrix: Any) -> "Compressed":
-        places = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
-        return cls(matrix.indptr.astype(np.int64), places, matrix.data)
+        indices = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
+        return cls(matrix.indptr.astype(np.int64), indices, matrix.data)
 
 
 @compiled
 def add_products(
     queries: Compressed, first: int, stop: int, postings: Compressed, products: Array
 ) -> None:
-    """For a run of queries, against rows that are held by column."""
+    """Add the products of the queries from `first` to `stop` with rows that are held by column."""
     for query in range(first, stop):
         sums = products[query - first]
         for at in range(queries.starts[query], queries.starts[query + 1]):
-            column, value = queries.places[at], queries.values[at]
+            column, value = queries.indices[at], queries.values[at]
             start, end = postings.starts[column], postings.starts[column + 1]
             for posting in range(np.uint64(start), np.uint64(end)):
-                sums[postings.places[posting]] += value * postings.values[posting]
+                sums[postings.indices[posting]] += value * postings.values[posting]
 
 
 @compiled
-def dot(queries: Compressed, rows: Compressed, pairs: Array, blank: Array) -> Array:
-    """`blank` is a zero for each column. A query is spread out in it while its pairs last."""
+def dot(queries: Compressed, rows: Compressed, pairs: Array, scratch_row: Array) -> Array:
+    """Return each pair's exact dot product.
+
+    `scratch_row` has a zero for each column. Each query is scattered into it while its pairs last.
+    """
     dots, parts, at = np.empty(pairs.shape[1]), np.empty(PARTS), 0
     while at < len(dots):
         query = pairs[0, at]
         for held in range(queries.starts[query], queries.starts[query + 1]):
-            blank[queries.places[held]] = queries.values[held]
+            scratch_row[queries.indices[held]] = queries.values[held]
         while at < len(dots) and pairs[0, at] == query:
             parts[:] = 0
             start, end = rows.starts[pairs[1, at]], rows.starts[pairs[1, at] + 1]
             for entry in range(np.uint64(start), np.uint64(end)):
-                column = rows.places[entry]
-                parts[column & (PARTS - 1)] += np.float64(blank[column]) * rows.values[entry]
+                column = rows.indices[entry]
+                parts[column & (PARTS - 1)] += np.float64(scratch_row[column]) * rows.values[entry]
             low, high = parts[0] + parts[1] + (parts[2] + parts[3]), parts[4] + parts[5]
             dots[at] = low + (high + (parts[6] + parts[7]))
             at += 1
         for held in range(queries.starts[query], queries.starts[query + 1]):
-            blank[queries.places[held]] = 0
+            scratch_row[queries.indices[held]] = 0
     return dots
 
 
 @compiled
-def aligned(queries: Compressed, rows: Compressed, pairs: Array, room: int) -> Operands:
-    """The first pairs that fit in `room`, as short dense rows without their common zeros.
+def aligned(queries: Compressed, rows: Compressed, pairs: Array, capacity: int) -> Operands:
+    """Return the first pairs that fit in `capacity`, as dense rows without their common zeros.
 
     Each column keeps its number mod 8 and its order, so every sum has the bits of the dense one.
     """
-    left, right = np.zeros(room), np.zeros(room)
+    left, right = np.zeros(capacity), np.zeros(capacity)
     starts, lengths = np.empty(pairs.shape[1], np.int64), np.empty(pairs.shape[1], np.int64)
     filled, used, count = np.empty(PARTS, np.int64), 0, 0
     for query, row in zip(pairs[0], pairs[1]):  # noqa: B905
         a, a_end = queries.starts[query], queries.starts[query + 1]
         b, b_end = rows.starts[row], rows.starts[row + 1]
-        if used + PARTS * (a_end - a + b_end - b) > room:
+        if used + PARTS * (a_end - a + b_end - b) > capacity:
             break
         filled[:], length = 0, 0
         while a < a_end or b < b_end:
-            a_column = np.int64(queries.places[a]) if a < a_end else 1 << 40
-            b_column = np.int64(rows.places[b]) if b < b_end else 1 << 40
+            a_column = np.int64(queries.indices[a]) if a < a_end else 1 << 40
+            b_column = np.int64(rows.indices[b]) if b < b_end else 1 << 40
             part = min(a_column, b_column) % PARTS
             slot = used + filled[part] + part
             filled[part] += PARTS

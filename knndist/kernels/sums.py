@@ -1,7 +1,7 @@
 """The exact sums behind every reported distance.
 
-They run in float64 without fused multiply-add. Column j goes to partial sum j mod 8, and the
-eight are added pairwise. That vectorises, and gives the same bits on every CPU.
+They run in float64 without fused multiply-add. Column j goes to partial sum j mod 8, and the eight
+are added pairwise. That order vectorizes, and gives the same bits on every CPU.
 """
 
 import math
@@ -21,12 +21,12 @@ from knndist.kernels.vectors import (
     I16,
     I32,
     I64,
-    Memory,
+    ArrayPointer,
     Value,
     call,
-    emitted,
-    larger,
-    picked,
+    ir_function,
+    maximum,
+    shuffle,
     splat,
 )
 from knndist.rows import Array
@@ -34,10 +34,10 @@ from knndist.rows import Array
 PARTS = 8
 _LINE, _AHEAD = 64, 6
 _MOST_BYTES = 2**19
-"""In a row whose squares are summed in uint32."""
+"""The squares of a row of bytes that is shorter than this can be summed in uint32."""
 
 _DOUBLES = ir.VectorType(F64, PARTS)
-_TINY, _RESCUE = 2.0**-1000, 2.0**600
+_TINY, _RESCALE = 2.0**-1000, 2.0**600
 
 SUM, PRODUCTS, EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, MISMATCHES = range(7)
 
@@ -52,13 +52,13 @@ class Operands(NamedTuple):
     lengths: Any
 
 
-def _walk(
+def _for_each_vector(
     builder: ir.IRBuilder, operands: Operands, pair: Value, lanes: int, take: Callable[..., None]
 ) -> None:
-    """Hand `take` a pair's values, `lanes` at a time, and fetch a later pair's meanwhile."""
+    """Call `take` on a pair's values, `lanes` at a time, while prefetching a later pair's."""
     left, right, left_starts, right_starts, lengths = operands
 
-    def rows(at: Value) -> tuple[Memory, Memory]:
+    def rows(at: Value) -> tuple[ArrayPointer, ArrayPointer]:
         return left + left_starts[at].scalar(), right + right_starts[at].scalar()
 
     (a, b), length = rows(pair), lengths[pair].scalar()
@@ -76,8 +76,8 @@ def _walk(
         take((a + whole).load_first(rest, lanes), (b + whole).load_first(rest, lanes))
 
 
-def _reduced(term: Callable[..., Value], add: Any = ir.IRBuilder.fadd) -> Any:
-    """Σ term(q[j], x[j], *constants) for one pair. The term of two zeros must be zero."""
+def _pair_reduction(term: Callable[..., Value], add: Any = ir.IRBuilder.fadd) -> Any:
+    """Make a function that sums `term` over a pair's columns. Two zeros must give zero."""
 
     def emit(builder: ir.IRBuilder, operands: Operands, pair: Value, *more: Value) -> Value:
         parts = cgutils.alloca_once_value(builder, _DOUBLES(None))
@@ -87,14 +87,14 @@ def _reduced(term: Callable[..., Value], add: Any = ir.IRBuilder.fadd) -> Any:
             terms = term(builder, *(_widened(builder, values) for values in columns), *constants)
             builder.store(add(builder, builder.load(parts), terms), parts)
 
-        _walk(builder, operands, pair, PARTS, take)
+        _for_each_vector(builder, operands, pair, PARTS, take)
         sums = [builder.extract_element(builder.load(parts), I32(at)) for at in range(PARTS)]
         while len(sums) > 1:
             sums = [add(builder, *two) for two in zip(sums[::2], sums[1::2], strict=True)]
         return sums[0]
 
     emit.__name__ = term.__name__
-    return emitted(types.float64)(emit)
+    return ir_function(types.float64)(emit)
 
 
 def _widened(builder: ir.IRBuilder, values: Value) -> Value:
@@ -103,42 +103,47 @@ def _widened(builder: ir.IRBuilder, values: Value) -> Value:
     return builder.fpext(values, _DOUBLES) if values.type.element == F32 else values
 
 
-def _gaps(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
+def _differences(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
     return call(builder, "llvm.fabs.v8f64", _DOUBLES, builder.fsub(a, b))
 
 
-_sum_of_gaps, _largest_gap = _reduced(_gaps), _reduced(_gaps, larger)
+_sum_of_differences, _largest_difference = (
+    _pair_reduction(_differences),
+    _pair_reduction(_differences, maximum),
+)
 
 
-@_reduced
+@_pair_reduction
 def _sum(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
     return a
 
 
-@_reduced
+@_pair_reduction
 def _products(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
     return builder.fmul(a, b)
 
 
-@_reduced
+@_pair_reduction
 def _squares(builder: ir.IRBuilder, a: Value, b: Value, scale: Value) -> Value:
     difference = builder.fmul(builder.fsub(a, b), scale)
     return builder.fmul(difference, difference)
 
 
-@_reduced
+@_pair_reduction
 def _powers(builder: ir.IRBuilder, a: Value, b: Value, unit: Value, p: Value) -> Value:
-    return call(builder, "llvm.pow.v8f64", _DOUBLES, builder.fdiv(_gaps(builder, a, b), unit), p)
+    return call(
+        builder, "llvm.pow.v8f64", _DOUBLES, builder.fdiv(_differences(builder, a, b), unit), p
+    )
 
 
-@_reduced
+@_pair_reduction
 def _mismatches(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
     return builder.uitofp(builder.fcmp_ordered("!=", a, b), _DOUBLES)
 
 
-@emitted(types.uint64)
+@ir_function(types.uint64)
 def _byte_squares(builder: ir.IRBuilder, operands: Operands, pair: Value) -> Value:
-    """Bytes have whole sums, the same in any order and any type. Integers are far quicker."""
+    """Return Σ(q − x)² for bytes. It is a whole number, so integers give the same bits faster."""
     if operands.left.element != I8:
         return I64(0)
     shorts, ints = ir.VectorType(I16, _LINE), ir.VectorType(I32, _LINE)
@@ -147,17 +152,17 @@ def _byte_squares(builder: ir.IRBuilder, operands: Operands, pair: Value) -> Val
     def take(a: Value, b: Value) -> None:
         gaps = builder.sext(builder.sub(builder.zext(a, shorts), builder.zext(b, shorts)), ints)
         squares = builder.mul(gaps, gaps)
-        twos = builder.add(*(picked(builder, squares, range(at, _LINE, 2)) for at in (0, 1)))
+        twos = builder.add(*(shuffle(builder, squares, range(at, _LINE, 2)) for at in (0, 1)))
         builder.store(builder.add(builder.load(parts), twos), parts)
 
-    _walk(builder, operands, pair, _LINE, take)
+    _for_each_vector(builder, operands, pair, _LINE, take)
     wide = builder.zext(builder.load(parts), ir.VectorType(I64, _LINE // 2))
     return call(builder, f"llvm.vector.reduce.add.v{_LINE // 2}i64", I64, wide)
 
 
 @compiled
 def per_pair(operands: Operands, kind: int, p: float) -> Array:
-    """One loop for every metric. A sum that leaves float64's range is done again, rescaled."""
+    """Return the sum of this `kind` for each pair. One that overflows or underflows is rescaled."""
     results = np.empty(len(operands.lengths))
     for at in range(len(results)):
         if kind == EUCLIDEAN and operands.left.itemsize == 1 and operands.lengths[at] < _MOST_BYTES:
@@ -165,19 +170,19 @@ def per_pair(operands: Operands, kind: int, p: float) -> Array:
         elif kind == EUCLIDEAN:
             total, scale = _squares(operands, at, 1.0), 1.0
             if not _TINY < total < math.inf:
-                scale = _RESCUE if total < 1 else 1 / _RESCUE
+                scale = _RESCALE if total < 1 else 1 / _RESCALE
                 total = _squares(operands, at, scale)
             results[at] = math.sqrt(total) / scale
         elif kind == PRODUCTS:
             results[at] = _products(operands, at)
         elif kind == MANHATTAN:
-            results[at] = _sum_of_gaps(operands, at)
+            results[at] = _sum_of_differences(operands, at)
         elif kind == CHEBYSHEV:
-            results[at] = _largest_gap(operands, at)
+            results[at] = _largest_difference(operands, at)
         elif kind == MINKOWSKI:
             total, unit = _powers(operands, at, 1.0, p), 1.0
             if not _TINY < total < math.inf:
-                unit = _largest_gap(operands, at)
+                unit = _largest_difference(operands, at)
                 total = _powers(operands, at, unit, p) if 0 < unit < math.inf else 1.0
             results[at] = total ** (1 / p) * unit
         elif kind == MISMATCHES:

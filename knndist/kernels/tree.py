@@ -1,18 +1,18 @@
-"""A k-d tree, for rows so narrow that most of them need not be looked at."""
+"""A k-d tree, for rows with very few columns."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from knndist.kernels.jit import compiled, inlined
-from knndist.kernels.selection import Lists, admit
+from knndist.kernels.selection import TopKBuffers, push
 from knndist.rows import Array
 
 _SAMPLE, _MOST_DEPTH = 15, 64
 
 
 class Tree(NamedTuple):
-    """Complete and binary: node i has the children 2i and 2i + 1, and the root is 1."""
+    """A complete binary tree, in which node i has the children 2i and 2i + 1 and the root is 1."""
 
     columns: Any
     cuts: Any
@@ -26,7 +26,7 @@ class Tree(NamedTuple):
 
 @inlined
 def _choose_cut(points: Array, members: Array, sample: Array) -> tuple[int, float]:
-    """The median of a few rows, in the column where they are most spread."""
+    """Return the column in which a sample of the rows is most spread, and its median there."""
     widest, column = -1.0, 0
     for j in range(points.shape[1]):
         low, high = np.inf, -np.inf
@@ -48,7 +48,7 @@ def _choose_cut(points: Array, members: Array, sample: Array) -> tuple[int, floa
 
 @inlined
 def _partition(points: Array, members: Array, column: int, cut: float, spare: Array) -> int:
-    """Move the left rows to the front and count them. A branch here would be a coin toss."""
+    """Move the left child's rows to the front without a branch, and return their number."""
     lefts, rights = np.uint64(0), np.uint64(0)
     for at in range(len(members)):
         row = members[at]
@@ -63,7 +63,7 @@ def _partition(points: Array, members: Array, column: int, cut: float, spare: Ar
 
 @compiled
 def grow(points: Array, tree: Tree) -> None:
-    """Fill in a tree whose `order` lists the rows. Depth first, while they are in the cache."""
+    """Build a tree whose `order` lists the rows. Going depth first keeps them in the cache."""
     columns, cuts, spans, order = tree
     spare, sample = np.empty_like(order), np.empty(_SAMPLE)
     pending, top = np.ones(_MOST_DEPTH, np.int64), int(len(cuts) > 1)
@@ -86,6 +86,7 @@ def grow(points: Array, tree: Tree) -> None:
 
 @compiled
 def leaves(tree: Tree, queries: Array) -> Array:
+    """Return the leaf into which each query falls."""
     found = np.empty(len(queries), np.int64)
     for at in range(len(queries)):
         node = 1
@@ -107,8 +108,8 @@ def _scan_leaf(by_column: Array, start: int, end: int, query: Array, sums: Array
 
 
 @compiled
-def nearest(tree: Tree, by_column: Array, queries: Array, lists: Lists) -> None:
-    """Fill the lists with squared distances, and places in the tree's order, as `by_column` has."""
+def nearest(tree: Tree, by_column: Array, queries: Array, lists: TopKBuffers) -> None:
+    """Fill the lists with squared distances, and with the rows' positions in the tree's order."""
     width, sums = queries.shape[1], np.empty(len(tree.order))
     nodes, gaps = np.empty(_MOST_DEPTH, np.int64), np.empty((_MOST_DEPTH, width))
     for at in range(len(queries)):
@@ -116,18 +117,20 @@ def nearest(tree: Tree, by_column: Array, queries: Array, lists: Lists) -> None:
         nodes[0], gaps[0], top = 1, 0, 0
         while top >= 0:
             node, least = nodes[top], 0.0
-            for j in range(width):  # in the order of a row's sum, so it cannot round above one
+            # This sum has the order of a row's sum, so it cannot round to more than one.
+            for j in range(width):
                 least += gaps[top, j] * gaps[top, j]
-            if least > lists.worst[at]:
+            if least > lists.max_distances[at]:
                 top -= 1
             elif node >= len(tree.cuts):
                 start, end = tree.spans[node, 0], tree.spans[node, 1]
                 _scan_leaf(by_column, start, end, query, sums)
                 for i in range(end - start):
-                    if sums[i] <= lists.worst[at]:
-                        admit(lists, at, sums[i], start + i)
+                    if sums[i] <= lists.max_distances[at]:
+                        push(lists, at, sums[i], start + i)
                 top -= 1
-            else:  # the far child takes the node's place, under the near one
+            # The far child takes the node's place on the stack, under the near child.
+            else:
                 gap = query[tree.columns[node]] - tree.cuts[node]
                 for j in range(width):
                     gaps[top + 1, j] = gaps[top, j]

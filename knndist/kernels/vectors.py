@@ -1,4 +1,4 @@
-"""LLVM vector code, written from Python."""
+"""Helpers for writing LLVM vector code from Python."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,37 +18,37 @@ I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
 
 WIDE = 16
-"""32-bit lanes in an AVX-512 register. LLVM splits such a vector for narrower CPUs."""
+"""The number of 32-bit lanes in an AVX-512 register. LLVM splits such vectors on other CPUs."""
 
 
 @dataclass(frozen=True)
-class Memory:
-    """A C-contiguous array argument, addressed by its flat index."""
+class ArrayPointer:
+    """A position in a C-contiguous array, with the methods that emit loads and stores there."""
 
     builder: ir.IRBuilder
     data: Value
     shape: list[Value]
 
     @classmethod
-    def on_stack(cls, builder: ir.IRBuilder, element: Any, *shape: int) -> "Memory":
+    def on_stack(cls, builder: ir.IRBuilder, element: Any, *shape: int) -> "ArrayPointer":
         data = cgutils.alloca_once(builder, element, math.prod(shape))
         data.align = 64
         return cls(builder, data, [I64(length) for length in shape])
 
-    def ending_in(self, length: int) -> "Memory":
-        """With the length of the last axis known to the compiler."""
-        return Memory(self.builder, self.data, [*self.shape[:-1], I64(length)])
+    def ending_in(self, length: int) -> "ArrayPointer":
+        """Return the same array, with the length of its last axis known at compile time."""
+        return ArrayPointer(self.builder, self.data, [*self.shape[:-1], I64(length)])
 
-    def __add__(self, offset: Value) -> "Memory":
+    def __add__(self, offset: Value) -> "ArrayPointer":
         offset = I64(offset) if isinstance(offset, int) else offset
-        return Memory(self.builder, self.builder.gep(self.data, [offset]), self.shape)
+        return ArrayPointer(self.builder, self.builder.gep(self.data, [offset]), self.shape)
 
-    def __getitem__(self, index: Value) -> "Memory":
-        """The sub-array at `index` along the first axis."""
+    def __getitem__(self, index: Value) -> "ArrayPointer":
+        """Return the sub-array at `index` along the first axis."""
         offset = I64(index) if isinstance(index, int) else index
         for length in self.shape[1:]:
             offset = self.builder.mul(offset, length)
-        return Memory(self.builder, (self + offset).data, self.shape[1:])
+        return ArrayPointer(self.builder, (self + offset).data, self.shape[1:])
 
     @property
     def element(self) -> Any:
@@ -62,7 +62,7 @@ class Memory:
         return self.builder.load(pointer, align=1)
 
     def load_first(self, count: Value, lanes: int) -> Value:
-        """Zeros in the lanes from `count` on, whose memory is not touched."""
+        """Load `count` values and fill the other lanes with zeros, reading no further."""
         builder, kind = self.builder, ir.VectorType(self.element, lanes)
         places = ir.VectorType(I32, lanes)(list(range(lanes)))
         wanted = builder.icmp_signed("<", places, splat(builder, builder.trunc(count, I32), lanes))
@@ -81,53 +81,56 @@ class Memory:
 
 
 def splat(builder: ir.IRBuilder, value: Value, lanes: int) -> Value:
+    """Return a vector that holds `value` in every lane."""
     one = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, I32(0))
     return builder.shuffle_vector(one, one, ir.VectorType(I32, lanes)(None))
 
 
-def picked(builder: ir.IRBuilder, vector: Value, lanes: Sequence[int]) -> Value:
+def shuffle(builder: ir.IRBuilder, vector: Value, lanes: Sequence[int]) -> Value:
+    """Return the given lanes of a vector, in the given order."""
     return builder.shuffle_vector(vector, vector, ir.VectorType(I32, len(lanes))(list(lanes)))
 
 
-def joined(builder: ir.IRBuilder, vectors: Sequence[Value]) -> Value:
-    """End to end. Their number is a power of two."""
+def concatenate(builder: ir.IRBuilder, vectors: Sequence[Value]) -> Value:
+    """Join vectors end to end. Their number must be a power of two."""
     if len(vectors) == 1:
         return vectors[0]
     middle = len(vectors) // 2
-    left, right = joined(builder, vectors[:middle]), joined(builder, vectors[middle:])
+    left, right = concatenate(builder, vectors[:middle]), concatenate(builder, vectors[middle:])
     lanes = 2 * left.type.count
     return builder.shuffle_vector(left, right, ir.VectorType(I32, lanes)(list(range(lanes))))
 
 
-def recast(builder: ir.IRBuilder, vector: Value, element: Any) -> Value:
-    """The same bits of an integer vector, in lanes of another width."""
+def reinterpret(builder: ir.IRBuilder, vector: Value, element: Any) -> Value:
+    """Return the same bits of an integer vector, in lanes of another width."""
     lanes = vector.type.count * vector.type.element.width // element.width
     return builder.bitcast(vector, ir.VectorType(element, lanes))
 
 
 def call(builder: ir.IRBuilder, name: str, result: Any, *operands: Value) -> Value:
+    """Call the LLVM intrinsic `name`, whose return type is `result`."""
     kind = ir.FunctionType(result, [operand.type for operand in operands])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
 
-def larger(builder: ir.IRBuilder, left: Value, right: Value) -> Value:
+def maximum(builder: ir.IRBuilder, left: Value, right: Value) -> Value:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
 def multiply_add(builder: ir.IRBuilder, left: Value, right: Value, addend: Value) -> Value:
-    """Fused where the CPU can, so only for bounds."""
+    """Return left · right + addend. It is fused on some CPUs, so use it only for bounds."""
     return call(builder, f"llvm.fmuladd.v{left.type.count}f32", left.type, left, right, addend)
 
 
-def pinned(builder: ir.IRBuilder, vector: Value) -> Value:
-    """The same x86 register, hidden from the optimiser."""
+def optimization_barrier(builder: ir.IRBuilder, vector: Value) -> Value:
+    """Return the same x86 register, in a way that stops LLVM from reordering around it."""
     return builder.asm(ir.FunctionType(vector.type, [vector.type]), "", "=x,0", [vector], True)
 
 
-def emitted(result: Any) -> Callable[[Callable[..., Value]], Callable[..., Any]]:
-    """Make `emit(builder, *arguments)` callable from compiled code.
+def ir_function(result: Any) -> Callable[[Callable[..., Value]], Callable[..., Any]]:
+    """Make a function `emit(builder, *arguments)` that emits IR callable from compiled code.
 
-    Arrays arrive as Memory, and a named tuple as an instance of its own class.
+    It receives each array as an ArrayPointer, and each named tuple as an instance of its own class.
     """
 
     def decorate(emit: Callable[..., Value]) -> Callable[..., Any]:
@@ -148,7 +151,7 @@ def _unpacked(context: Any, builder: ir.IRBuilder, kind: Any, value: Value) -> A
     if isinstance(kind, types.Array):
         assert kind.layout == "C"
         array = context.make_array(kind)(context, builder, value)
-        return Memory(builder, array.data, cgutils.unpack_tuple(builder, array.shape))
+        return ArrayPointer(builder, array.data, cgutils.unpack_tuple(builder, array.shape))
     if isinstance(kind, types.BaseTuple):
         members = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
         parts = [_unpacked(context, builder, *member) for member in members]

@@ -16,7 +16,7 @@ from knndist.rows import Array
 
 
 def compile_kernels() -> None:
-    """Each kernel is compiled by a tiny job that needs it."""
+    """Compile each kernel by running a tiny job that needs it, unless that was done before."""
     done = cache_folder() / "complete"
     if done.exists():
         return

@@ -1,6 +1,6 @@
-"""Searches among training rows under an embedding that has seen their labels.
+"""Searches among training rows under an embedding that was learned from their labels.
 
-A query is compared with all the other rows, under the embedding that was learnt without its fold.
+A query is compared with all other rows, under the embedding that was learned without its fold.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ FOLDS = 5
 
 
 def folds_of(roster: Roster, seed: int) -> Array:
-    """By a seeded hash of the row's group, if it has one, and else of its number."""
+    """Return each row's fold, from a seeded hash of its group or, if it has none, of its number."""
     keys = roster.listed()
     if roster.groups is not None:
         groups = load(roster.groups)
@@ -28,15 +28,17 @@ def folds_of(roster: Roster, seed: int) -> Array:
 
 
 def sampled(roster: Roster, share: float, seed: int) -> Array:
-    """Flags about that share of the rows, wherever their blocks begin."""
+    """Flag about that share of the rows. The choice does not depend on how they are chunked."""
     flags: Array = salts(seed, roster.listed()) <= share * 2.0**64
     return flags
 
 
 @dataclass(frozen=True, kw_only=True)
 class Folded(Encoded):
+    """Embedded rows that also hold the embedding that was learned without each fold."""
+
     without_fold: tuple[Step, ...]
-    """For each fold, what takes the place of `function` for its queries."""
+    """For each fold, the step that replaces `function` for that fold's queries."""
 
     seed: int
 
@@ -60,7 +62,7 @@ def search_by_fold(
     question: Question,
     **settings: Any,
 ) -> Array:
-    """As `search`, once for each fold's queries."""
+    """Call `search` once for each fold's queries, under that fold's embedding."""
     folds = folds_of(test_roster, test.seed)
     groups = None if test_roster.groups is None else load(test_roster.groups)
     found = np.empty((len(folds), question.k), CANDIDATE)

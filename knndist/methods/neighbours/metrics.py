@@ -1,4 +1,4 @@
-"""A metric is its exact score, plus a bound that lets a screen serve it, if one fits."""
+"""The metrics. Each is an exact distance and, if one fits, a bound that a filter can use."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,14 +12,14 @@ from knndist.methods.neighbours import bounds, kernels
 from knndist.methods.neighbours.exact import pair_sums, row_sums
 from knndist.methods.neighbours.kernels import Kernel
 from knndist.methods.neighbours.points import Pairs, Points
-from knndist.methods.neighbours.principal import with_shortcut
+from knndist.methods.neighbours.principal import with_principal_kernel
 from knndist.methods.neighbours.sparse_kernel import SPARSE
 from knndist.rows import Array, Block
 
 _SAFE = 2.0**400
 
 
-def _as_they_are(rows: Block) -> Points:
+def _unweighted(rows: Block) -> Points:
     return Points(rows, np.ones(rows.shape[0]))
 
 
@@ -28,26 +28,31 @@ def _product_kernels(queries: Points) -> list[Kernel]:
 
 
 def _l2_kernels(queries: Points) -> list[Kernel]:
-    return with_shortcut(_product_kernels(queries), queries)
+    return with_principal_kernel(_product_kernels(queries), queries)
 
 
-def _widened(width: int, distances: Array) -> Array:
-    return np.nextafter(distances, np.inf)  # a subnormal distance is rounded coarsely
+def _next_float(width: int, distances: Array) -> Array:
+    # A subnormal distance is rounded coarsely.
+    return np.nextafter(distances, np.inf)
 
 
 @dataclass(frozen=True)
 class Metric:
+    """All that the search needs to know about a distance."""
+
     distances: Callable[[Points, Points, Pairs], Array]
-    prepare: Callable[[Block], Points] = _as_they_are
+    """Returns the exact distance of each pair of a query and a row of the block."""
+
+    prepare: Callable[[Block], Points] = _unweighted
     bound: bounds.Bound = bounds.L2
-    reach: Callable[[int, Array], Array] = _widened
-    """For rows of a given width: the most that the bound's quantity can be at these distances."""
+    pruning_radius: Callable[[int, Array], Array] = _next_float
+    """Given the width and distances, returns the most that the bound's quantity can be."""
 
     kernels: Callable[[Points], list[Kernel]] = _l2_kernels
-    """What can screen these queries, fastest first. With none, every pair is scored."""
+    """Returns the kernels for these queries, fastest first. With none, every pair is scored."""
 
     fits_tree: bool = True
-    """No row within reach is farther than that in a straight line."""
+    """Whether the pruning radius also bounds the Euclidean distance between the points."""
 
 
 def _summed(kind: int, queries: Points, block: Points, pairs: Pairs, p: float = 0.0) -> Array:
@@ -58,8 +63,8 @@ def _values(rows: Block) -> Array:
     return rows if isinstance(rows, np.ndarray) else rows.data
 
 
-def _tamed(rows: Block) -> Block:
-    """Rows of extreme size, scaled by a power of two, which changes no digit of a cosine."""
+def _rescale_extreme_rows(rows: Block) -> Block:
+    """Scale rows of extreme size by a power of two, which changes no digit of a cosine."""
     if rows.dtype != np.float64 or not _values(rows).size:
         return rows
     if isinstance(rows, np.ndarray):
@@ -76,8 +81,8 @@ def _tamed(rows: Block) -> Block:
     return type(rows)((scaled, rows.indices, rows.indptr), shape=rows.shape)
 
 
-def _directions(rows: Block) -> Points:
-    rows = _tamed(rows)
+def _unit_rows(rows: Block) -> Points:
+    rows = _rescale_extreme_rows(rows)
     squares = row_sums(sums.PRODUCTS, rows)
     return Points(rows, 1 / np.sqrt(np.where(squares > 0, squares, 1)), squares)
 
@@ -89,42 +94,42 @@ def _cosine(queries: Points, block: Points, pairs: Pairs) -> Array:
     return distances
 
 
-def _chord(width: int, distances: Array) -> Array:
+def _cosine_radius(width: int, distances: Array) -> Array:
     """Between unit rows ‖q − x‖² = 2 d. The allowance covers float64's rounding on both sides."""
     chords: Array = np.sqrt(2 * distances + (width + 16) * 2.0**-48)
     return chords
 
 
-def _centred_directions(rows: Block) -> Points:
-    """The first column is taken off first, so that a constant row becomes exactly zero."""
+def _centered_unit_rows(rows: Block) -> Points:
+    """Subtract each row's mean. Subtracting its first value first makes a constant row zero."""
     if not isinstance(rows, np.ndarray):
         raise InputError("correlation would make sparse rows dense. Use cosine, or dense input.")
-    rows = _tamed(rows)
+    rows = _rescale_extreme_rows(rows)
     shifted = np.subtract(rows, rows[:, :1], dtype=np.float64)
     shifted -= (row_sums(sums.SUM, shifted) / rows.shape[1])[:, None]
-    return _directions(shifted)
+    return _unit_rows(shifted)
 
 
-def _moderate(rows: Block) -> Points:
+def _refuse_huge_values(rows: Block) -> Points:
     if rows.dtype == np.float64 and np.abs(_values(rows)).max(initial=0) > _SAFE:
         raise InputError(
             f"inner products of values above {_SAFE:.0e} can overflow. Scale them down."
         )
-    return _as_they_are(rows)
+    return _unweighted(rows)
 
 
 def _less_product(start: float, queries: Points, block: Points, pairs: Pairs) -> Array:
     return start - _summed(sums.PRODUCTS, queries, block, pairs)
 
 
-def _product_reach(start: float, width: int, distances: Array) -> Array:
-    """Taking a product from `start` rounds it, and its terms may have underflowed."""
+def _product_radius(start: float, width: int, distances: Array) -> Array:
+    """Allow for the rounding of `start` − q·x, and for terms that underflowed."""
     return distances - start + (start * 2.0**-50 + width * 2.0**-1070)
 
 
-def _memberships(rows: Block) -> Points:
+def _as_sets(rows: Block) -> Points:
     sets = (rows != 0).astype(np.uint8 if isinstance(rows, np.ndarray) else np.float32)
-    return _as_they_are(sets)._replace(squares=np.asarray(sets.sum(axis=1), float))
+    return _unweighted(sets)._replace(squares=np.asarray(sets.sum(axis=1), float))
 
 
 def _jaccard(queries: Points, block: Points, pairs: Pairs) -> Array:
@@ -139,10 +144,10 @@ def _hamming(queries: Points, block: Points, pairs: Pairs) -> Array:
     return distances
 
 
-def _hamming_reach(width: int, distances: Array) -> Array:
-    """Where one row is zero and the other is not, they differ, whatever the other's value."""
-    reach: Array = np.sqrt(distances * width)
-    return reach
+def _hamming_radius(width: int, distances: Array) -> Array:
+    """The bits kernel counts columns in which just one row is zero, and all of those differ."""
+    pruning_radius: Array = np.sqrt(distances * width)
+    return pruning_radius
 
 
 def _set_kernels(queries: Points) -> list[Kernel]:
@@ -158,61 +163,67 @@ def _l1_kernels(queries: Points) -> list[Kernel]:
     return [] if queries.is_sparse else kernels.for_differences()
 
 
-def _mean_gap(columns: int, queries: Points, block: Points, pairs: Pairs) -> Array:
+def _mean_difference(columns: int, queries: Points, block: Points, pairs: Pairs) -> Array:
     return _summed(sums.MANHATTAN, queries, block, pairs) / columns
 
 
-def _stretched(factor: float, power: float, width: int, distances: Array) -> Array:
-    reach: Array = _widened(width, distances) * (factor * width**power)
-    return reach
+def _scaled_radius(factor: float, power: float, width: int, distances: Array) -> Array:
+    pruning_radius: Array = _next_float(width, distances) * (factor * width**power)
+    return pruning_radius
 
 
 def manhattan(columns: int = 1) -> Metric:
-    """Divided by `columns`: Gower's distance is that, on its embedding."""
-    reach = partial(_stretched, columns, 0)
-    return Metric(partial(_mean_gap, columns), bound=bounds.L1, reach=reach, kernels=_l1_kernels)
+    """Return the L1 distance divided by `columns`, which on its embedding is Gower's distance."""
+    pruning_radius = partial(_scaled_radius, columns, 0)
+    return Metric(
+        partial(_mean_difference, columns),
+        bound=bounds.L1,
+        pruning_radius=pruning_radius,
+        kernels=_l1_kernels,
+    )
 
 
 def less_product(start: float) -> Metric:
-    """start − q·x, so that the largest product is the nearest."""
-    reach = partial(_product_reach, start)
+    """Return the metric `start` − q·x, under which the largest product is the nearest."""
+    pruning_radius = partial(_product_radius, start)
     return Metric(
         partial(_less_product, start),
-        _moderate,
+        _refuse_huge_values,
         bounds.NEGATIVE_PRODUCT,
-        reach,
+        pruning_radius,
         _product_kernels,
         fits_tree=False,
     )
 
 
 def minkowski(p: float) -> Metric:
-    """‖v‖₂ ≤ ‖v‖ₚ · width^(½ − 1/p) for p ≥ 2, and ‖v‖₂ ≤ ‖v‖ₚ below."""
+    """Return the Lp metric. ‖v‖₂ ≤ ‖v‖ₚ · width^(½ − 1/p) for p ≥ 2, and ‖v‖₂ ≤ ‖v‖ₚ below."""
     if p in (1, 2):
         return EUCLIDEAN if p == 2 else manhattan()
     distances = partial(_summed, sums.CHEBYSHEV if p == np.inf else sums.MINKOWSKI, p=float(p))
-    return Metric(distances, reach=partial(_stretched, 1, max(0, 1 / 2 - 1 / p)))
+    return Metric(distances, pruning_radius=partial(_scaled_radius, 1, max(0, 1 / 2 - 1 / p)))
 
 
 EUCLIDEAN = Metric(partial(_summed, sums.EUCLIDEAN))
-COSINE = Metric(_cosine, _directions, reach=_chord)
+COSINE = Metric(_cosine, _unit_rows, pruning_radius=_cosine_radius)
 
 PLAIN = {
     "euclidean": EUCLIDEAN,
     "cosine": COSINE,
-    "correlation": replace(COSINE, prepare=_centred_directions),
+    "correlation": replace(COSINE, prepare=_centered_unit_rows),
     "inner_product": less_product(0.0),
     "manhattan": manhattan(),
     "chebyshev": minkowski(np.inf),
-    "hamming": Metric(_hamming, reach=_hamming_reach, kernels=_hamming_kernels, fits_tree=False),
-    "jaccard": Metric(
-        _jaccard, _memberships, bounds.JACCARD, kernels=_set_kernels, fits_tree=False
+    "hamming": Metric(
+        _hamming, pruning_radius=_hamming_radius, kernels=_hamming_kernels, fits_tree=False
     ),
+    "jaccard": Metric(_jaccard, _as_sets, bounds.JACCARD, kernels=_set_kernels, fits_tree=False),
 }
 """The metrics that learn nothing and take no parameter."""
 
 
 def named(name: str, p: float | None = None) -> Metric:
+    """Return the metric of this name, which must be one that learns nothing."""
     if name == "minkowski":
         return minkowski(p or 2)
     if name not in PLAIN:

@@ -1,4 +1,4 @@
-"""Rows as a metric has prepared them, and the frame in which a screen looks at them."""
+"""Rows as a metric has prepared them, and the center and scale under which a filter sees them."""
 
 from typing import Any, NamedTuple, Self
 
@@ -7,16 +7,16 @@ import numpy as np
 from knndist.rows import Array
 
 Pairs = Array
-"""int32, 2 × count: each pair's query, and its row of the block."""
+"""An int32 array of 2 × count that holds each pair's query and its row of the block."""
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 256, 1 << 17
 
 
 class Points(NamedTuple):
-    """In the screen's space, row i is weights[i] · rows[i]."""
+    """Prepared rows. The filter sees row i as the point weights[i] · rows[i]."""
 
     rows: Any
-    """A Block."""
+    """A dense or sparse Block."""
 
     weights: Array
     squares: Array = np.empty(0)
@@ -32,42 +32,44 @@ class Points(NamedTuple):
 
     @property
     def terms(self) -> int:
-        """The most terms in a dot product with one of these rows."""
+        """The greatest number of terms in a dot product with one of these rows."""
         return int(
             np.diff(self.rows.indptr).max(initial=1) if self.is_sparse else self.rows.shape[1]
         )
 
 
-class Frame(NamedTuple):
-    """The screen sees (point − centre) · unit."""
+class CenterAndScale(NamedTuple):
+    """The filter works on (point − center) · scale, which suits float32 and int8."""
 
-    centre: Array
-    unit: float
+    center: Array
+    scale: float
 
     @classmethod
-    def around(cls, queries: Points, block: Points, *, centred: bool) -> Self:
-        """A centre among the queries, and a unit that brings a typical row's largest value to 1.
+    def fit(cls, queries: Points, block: Points, *, centered: bool) -> Self:
+        """Center on the queries, and scale so that a typical row's largest value is 1.
 
-        Any frame gives the right neighbours. One that outliers cannot drag away gives them fast.
+        Any choice gives the right neighbors. One that ignores outliers gives them fast.
         """
         with np.errstate(all="ignore"):
-            near, far = _sample(queries), _sample(block)
-            centre = np.zeros(near.shape[1])
-            if centred and not queries.is_sparse:
-                extents = np.abs(near - _middle(near[:: len(near) // 16 + 1])).max(axis=1)
-                centre = np.nan_to_num(near[~(extents > 8 * _middle(extents))].mean(axis=0))
-            extents = np.abs(np.concatenate([near, far]) - centre).max(axis=1)
-            typical = _middle(extents[extents > 0]) if extents.any() else 1.0
-        return cls(centre, float(1 / np.clip(typical, 2.0**-1000, 2.0**1000)))
+            query_sample, block_sample = _sample(queries), _sample(block)
+            center = np.zeros(query_sample.shape[1])
+            if centered and not queries.is_sparse:
+                extents = np.abs(
+                    query_sample - _median(query_sample[:: len(query_sample) // 16 + 1])
+                ).max(axis=1)
+                center = np.nan_to_num(query_sample[~(extents > 8 * _median(extents))].mean(axis=0))
+            extents = np.abs(np.concatenate([query_sample, block_sample]) - center).max(axis=1)
+            typical = _median(extents[extents > 0]) if extents.any() else 1.0
+        return cls(center, float(1 / np.clip(typical, 2.0**-1000, 2.0**1000)))
 
 
-def _middle(values: Array) -> Array:
+def _median(values: Array) -> Array:
     middle: Array = np.sort(values, axis=0)[len(values) // 2]
     return middle
 
 
 def _sample(points: Points) -> Array:
-    """Of sparse rows, only each one's largest value."""
+    """Return evenly spaced points. Of a sparse row, only its largest value is returned."""
     count = len(points.weights)
     every = 1 + max(count // _SAMPLE_ROWS, count * points.terms // _SAMPLE_CELLS)
     rows = points.rows[::every]

@@ -1,26 +1,26 @@
-"""Real data often lies near a few directions, and a screen on those alone rules out most pairs."""
+"""Filters on the leading principal directions, near which real data often lies."""
 
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from knndist.kernels import placing
-from knndist.methods.neighbours.bounds import slack_of
-from knndist.methods.neighbours.kernels import Kernel, Rounded, Rounder
-from knndist.methods.neighbours.points import Frame, Points
+from knndist.kernels import centering
+from knndist.methods.neighbours.bounds import rounding_slack
+from knndist.methods.neighbours.kernels import Kernel, Quantized, Quantizer
+from knndist.methods.neighbours.points import CenterAndScale, Points
 from knndist.rows import Array
 
 _LEAST_SHARE, _SHARE_FOR_BYTES, _SHARE_FOR_FLOATS = 0.92, 0.94, 0.96
-"""Of the variance. Holding more lets fewer pairs through, which matters most if they are dear."""
+"""Shares of the variance to keep. Floats cost more to score than bytes, so they keep more."""
 
 _STEP, _MOST_DIRECTIONS = 32, 192
 _SAMPLE_ROWS, _MOST_WIDTH = 1024, 4096
-"""With fewer queries than this sample, turning the training rows costs more than it saves."""
+"""With fewer queries than this sample, projecting the training rows costs more than it saves."""
 
 
-def with_shortcut(kernels: list[Kernel], queries: Points) -> list[Kernel]:
-    """The kernels, led by the first one on the queries' principal directions if that should pay."""
+def with_principal_kernel(kernels: list[Kernel], queries: Points) -> list[Kernel]:
+    """Put in front of the kernels one that works on principal directions, if that should pay."""
     count, width = queries.rows.shape
     most = min(_MOST_DIRECTIONS, width // 3 // _STEP * _STEP)
     if queries.is_sparse or count < _SAMPLE_ROWS or not most or width > _MOST_WIDTH:
@@ -31,27 +31,29 @@ def with_shortcut(kernels: list[Kernel], queries: Points) -> list[Kernel]:
     inner = kernels[0]
     shortcut = replace(
         inner,
-        round_queries=partial(_shortened, inner.round_queries, basis),
-        round_rows=partial(_shortened, inner.round_rows, basis),
-        strip_cells=1 << 20,
+        quantize_queries=partial(_quantize_projected, inner.quantize_queries, basis),
+        quantize_rows=partial(_quantize_projected, inner.quantize_rows, basis),
+        strip_values=1 << 20,
     )
     return [shortcut, *kernels]
 
 
 def _principal_directions(queries: Points, most: int) -> Array | None:
-    """Orthonormal, and mixed so that each holds a like share, which suits rounding to int8."""
+    """Return orthonormal directions, mixed so that each holds a like share, which suits int8."""
     chosen = np.linspace(0, len(queries.weights) - 1, _SAMPLE_ROWS, dtype=np.int64)
-    frame = Frame.around(queries, queries, centred=True)
-    sample = placing.place(queries.rows, chosen, queries.weights, *frame)
-    sample = sample[placing.squares(sample) < 1e4 * sample.shape[1]]  # outliers would steer it
+    transform = CenterAndScale.fit(queries, queries, centered=True)
+    sample = centering.center_and_scale(queries.rows, chosen, queries.weights, *transform)
+    # Outliers would determine the directions.
+    sample = sample[centering.squared_norms(sample) < 1e4 * sample.shape[1]]
     gram = sample[::8] @ sample[::8].T
     if len(sample) < 4 * most or not np.trace(gram) ** 2 < _STEP * (gram**2).sum():
-        return None  # the variance is spread over too many directions, as this cheaply shows
+        # This cheap test shows that the variance is spread over too many directions.
+        return None
     start = sample[:: len(sample) // most][:most].T
     basis = np.linalg.qr((sample.T @ (sample @ start)).astype(float))[0]
     turned = sample @ basis
     variances, turn = np.linalg.eigh(turned.T @ turned)
-    held = np.cumsum(variances[::-1])[_STEP - 1 :: _STEP] / placing.squares(sample).sum()
+    held = np.cumsum(variances[::-1])[_STEP - 1 :: _STEP] / centering.squared_norms(sample).sum()
     if held[-1] < _LEAST_SHARE:
         return None
     wanted = _SHARE_FOR_BYTES if queries.rows.dtype == np.uint8 else _SHARE_FOR_FLOATS
@@ -61,15 +63,19 @@ def _principal_directions(queries: Points, most: int) -> Array | None:
     return directions
 
 
-def _shortened(
-    inner: Rounder, basis: Array, points: Points, chosen: Array, frame: Frame
-) -> Rounded:
-    """Dropping directions shortens every distance, so the same bound holds, with one more error."""
+def _quantize_projected(
+    inner: Quantizer, basis: Array, points: Points, chosen: Array, transform: CenterAndScale
+) -> Quantized:
+    """Quantize the rows' projections. Projecting shortens every distance, so the L2 bound holds.
+
+    The added error covers the rounding of the product, and the float32 basis not being exactly
+    orthonormal.
+    """
     (width, kept), count = basis.shape, len(chosen)
-    placed = placing.place(points.rows, chosen, points.weights, *frame)
-    whole = placing.squares(placed)
+    scaled = centering.center_and_scale(points.rows, chosen, points.weights, *transform)
+    whole = centering.squared_norms(scaled)
     with np.errstate(all="ignore"):
-        short = Points(placed @ basis, np.ones(count))
-        codes, facts = inner(short, np.arange(count), Frame(np.zeros(kept), 1.0))
-        error = np.sqrt(facts.lost) + 2 * slack_of(width) * np.sqrt(kept * whole)
-        return Rounded(codes, facts._replace(lost=error**2, unseen=whole - facts.norm))
+        short = Points(scaled @ basis, np.ones(count))
+        codes, stats = inner(short, np.arange(count), CenterAndScale(np.zeros(kept), 1.0))
+        error = np.sqrt(stats.squared_error) + 2 * rounding_slack(width) * np.sqrt(kept * whole)
+        return Quantized(codes, stats._replace(squared_error=error**2, residual=whole - stats.norm))

@@ -1,4 +1,4 @@
-"""Queries against blocks in memory: a screen proposes pairs, and the exact scores decide."""
+"""Searches blocks in memory. A filter proposes pairs, and their exact distances decide."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,12 +9,12 @@ import numpy as np
 
 from knndist.job import Ties
 from knndist.methods.neighbours import bounds, kernels
-from knndist.methods.neighbours.copies import without_surplus_copies
+from knndist.methods.neighbours.duplicates import drop_surplus_duplicates
+from knndist.methods.neighbours.filters import BoundFilter, Filter, NoFilter
 from knndist.methods.neighbours.metrics import Metric
-from knndist.methods.neighbours.nearest import Nearest
+from knndist.methods.neighbours.nearest import TopK
 from knndist.methods.neighbours.points import Pairs, Points
-from knndist.methods.neighbours.screens import BoundScreen, EveryPair, Screen
-from knndist.methods.neighbours.tree_screen import TreeScreen
+from knndist.methods.neighbours.tree_filter import TreeFilter
 from knndist.rows import Array, spans
 
 _SCORED_AT_ONCE = 1 << 16
@@ -23,99 +23,107 @@ _LARGE_K, _PILOT_STEP = 64, 16
 
 @dataclass(frozen=True)
 class Question:
-    """All that shapes the neighbours, beside the rows themselves."""
+    """Everything that determines the neighbors, apart from the rows themselves."""
 
     k: int
     metric: Metric
     ties: Ties = "first"
     seed: int = 0
     leave_one_out: bool = False
-    """The queries are training rows, and none is its own neighbour."""
+    """Whether the queries are training rows, none of which may be its own neighbor."""
 
 
-class Part(NamedTuple):
+class LoadedRows(NamedTuple):
     """Rows in memory, with their numbers in the whole set and their groups."""
 
     points: Points
     numbers: Array
     groups: Array | None
 
-    def taken(self, chosen: Array) -> "Part":
+    def taken(self, chosen: Array) -> "LoadedRows":
         groups = None if self.groups is None else self.groups[chosen]
-        return Part(self.points.taken(chosen), self.numbers[chosen], groups)
+        return LoadedRows(self.points.taken(chosen), self.numbers[chosen], groups)
 
 
 class Scan:
+    """The state of a search for one chunk of queries, to which training blocks are added."""
+
     def __init__(
-        self, queries: Part, salts: Array, question: Question, bound: Array | float, rows: int
+        self, queries: LoadedRows, salts: Array, question: Question, bound: Array | float, rows: int
     ) -> None:
-        """`rows` is about how many a block will have."""
+        """`rows` is about how many rows a block will have."""
         self._queries, self._salts, self._question, self._rows = queries, salts, question, rows
         self._is_fresh = bool(np.isinf(bound).all())
-        self.nearest = Nearest(bound, question.k, salts)
+        self.top_k = TopK(bound, question.k, salts)
 
     @cached_property
-    def screen(self) -> Screen:
+    def filter(self) -> Filter:
         queries, metric, k = self._queries.points, self._question.metric, self._question.k
         count, width = queries.rows.shape
-        nearest = self.nearest  # with `self` in it, `reach` would keep all alive until a collection
+        # A closure over `self` would make a cycle, and keep the buffers until a collection.
+        top_k = self.top_k
 
-        def reach() -> Array:
-            return metric.reach(width, nearest.worst())
+        def pruning_radius() -> Array:
+            return metric.pruning_radius(width, top_k.max_distances())
 
-        if metric.fits_tree and not kernels.forced() and TreeScreen.suits(queries, self._rows, k):
-            return TreeScreen(queries, k, lambda: metric.reach(width, nearest.kth()))
+        if metric.fits_tree and not kernels.forced() and TreeFilter.suits(queries, self._rows, k):
+            return TreeFilter(
+                queries, k, lambda: metric.pruning_radius(width, top_k.kth_distances())
+            )
         usable = metric.kernels(queries) if queries.terms <= bounds.MAX_WIDTH else []
         if not usable:
-            return EveryPair(count)
-        seen = 0 if np.isinf(self.nearest.worst()).any() else 1024  # a first bound may be loose
-        return BoundScreen(queries, k, metric.bound, usable, reach, seen)
+            return NoFilter(count)
+        # A bound that came from elsewhere may be loose, so it counts as only a few rows seen.
+        seen = 0 if np.isinf(self.top_k.max_distances()).any() else 1024
+        return BoundFilter(queries, k, metric.bound, usable, pruning_radius, seen)
 
-    def take(self, block: Part, eligible: Array) -> None:
+    def add(self, block: LoadedRows, eligible: Array) -> None:
+        """Search the `eligible` rows of a block."""
         question = self._question
         if question.ties != "random" and block.groups is None:
             most = question.k + question.leave_one_out
-            eligible = without_surplus_copies(
+            eligible = drop_surplus_duplicates(
                 block.points.rows, eligible, block.numbers, self._salts[0], most
             )
         if _LARGE_K <= question.k <= len(eligible) / _PILOT_STEP and self._is_fresh:
-            self._take_on_a_guess(block, eligible)
+            self._add_with_guessed_bound(block, eligible)
         else:
-            self._take(block, eligible)
+            self._add(block, eligible)
         self._is_fresh = False
 
-    def _take_on_a_guess(self, block: Part, eligible: Array) -> None:
-        """Starting from nothing, k · ln(rows / k) rows enter a list; under a good bound, about k.
+    def _add_with_guessed_bound(self, block: LoadedRows, eligible: Array) -> None:
+        """Search under a bound guessed from a sample, and again for queries left with too few rows.
 
-        So guess one from a sample, and go through again for the few queries that it leaves short.
+        Without a bound about k · ln(rows / k) rows enter a list, and with a good one about k.
         """
         expected = self._question.k / _PILOT_STEP
-        pilot = self._another(math.ceil(expected + 3 * math.sqrt(expected)) + 1)
-        pilot._take(block, eligible[::_PILOT_STEP])
-        self.nearest = Nearest(pilot.nearest.kth(), self._question.k, self._salts)
+        pilot = self._new_scan(math.ceil(expected + 3 * math.sqrt(expected)) + 1)
+        pilot._add(block, eligible[::_PILOT_STEP])
+        self.top_k = TopK(pilot.top_k.kth_distances(), self._question.k, self._salts)
         del pilot
-        self._take(block, eligible)
-        if len(short := self.nearest.unfilled()):
-            again = self._another(self._question.k, short)
-            again._take(block, eligible)
-            self.nearest.adopt(short, again.nearest)
+        self._add(block, eligible)
+        if len(short := self.top_k.incomplete_queries()):
+            again = self._new_scan(self._question.k, short)
+            again._add(block, eligible)
+            self.top_k.copy_from(short, again.top_k)
 
-    def _another(self, k: int, chosen: Array | None = None) -> "Scan":
+    def _new_scan(self, k: int, chosen: Array | None = None) -> "Scan":
         queries, salts = self._queries, self._salts
         if chosen is not None:
             queries, salts = queries.taken(chosen), salts[chosen]
         return Scan(queries, salts, replace(self._question, k=k), np.inf, self._rows)
 
-    def _take(self, block: Part, eligible: Array) -> None:
-        for survivors in self.screen.survivors(block.points, eligible):
-            for batch in spans(survivors.shape[1], _SCORED_AT_ONCE):
-                pairs = np.ascontiguousarray(self._allowed(block, survivors[:, batch]))
+    def _add(self, block: LoadedRows, eligible: Array) -> None:
+        for candidates in self.filter.candidates(block.points, eligible):
+            for batch in spans(candidates.shape[1], _SCORED_AT_ONCE):
+                pairs = np.ascontiguousarray(self._allowed(block, candidates[:, batch]))
                 distances = self._question.metric.distances(
                     self._queries.points, block.points, pairs
                 )
-                self.nearest.offer(pairs[0], block.numbers.take(pairs[1]), distances)
+                self.top_k.push(pairs[0], block.numbers.take(pairs[1]), distances)
 
-    def _allowed(self, block: Part, pairs: Pairs) -> Pairs:
+    def _allowed(self, block: LoadedRows, pairs: Pairs) -> Pairs:
+        """Drop the pairs of a row with itself or with a row of its own group."""
         queries = self._queries
         if self._question.leave_one_out:
             pairs = pairs.compress(

@@ -1,4 +1,4 @@
-"""One chunk of queries against one chunk of training rows, streamed block by block."""
+"""Searches one chunk of training rows for one chunk of queries, a block at a time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,9 +11,9 @@ from scipy.sparse import csr_array
 from knndist.methods import blas
 from knndist.methods.checks import refuse_non_finite
 from knndist.methods.neighbours.metrics import Metric
-from knndist.methods.neighbours.nearest import Nearest, tie_salts
+from knndist.methods.neighbours.nearest import TopK, tie_salts
 from knndist.methods.neighbours.points import Points
-from knndist.methods.neighbours.scan import Part, Question, Scan
+from knndist.methods.neighbours.scan import LoadedRows, Question, Scan
 from knndist.rows import Array, Rows, aligned_spans, is_sparse, load, working_type
 
 __all__ = ["Question", "Roster", "Watcher", "search"]
@@ -21,17 +21,17 @@ __all__ = ["Question", "Roster", "Watcher", "search"]
 
 @dataclass(frozen=True)
 class Roster:
-    """Which rows of which source a chunk holds. It is sliced along with them."""
+    """Says which rows of which source a chunk holds. It is sliced along with the rows."""
 
     source: str
     numbers: range | Array
-    """Consecutive, except for queries that are a sample."""
+    """The rows' numbers in their source."""
 
     labelled: Rows | None = None
-    """Flags. A training row without a label is never a neighbour."""
+    """A flag for each row. A training row without a label is never a neighbor."""
 
     groups: Rows | None = None
-    """Codes. Two rows with the same one, unless it is negative, are not neighbours."""
+    """A code for each row. Two rows with the same code, unless negative, are not neighbors."""
 
     def __getitem__(self, rows: slice) -> Self:
         flags, groups = (None if of is None else of[rows] for of in (self.labelled, self.groups))
@@ -55,7 +55,7 @@ class Roster:
 
 
 Watcher = Callable[[int, str], None]
-"""Told after each block how many pairs it held, and which kernel screened them."""
+"""Is told after each block how many pairs it held, and which kernel filtered them."""
 
 
 def search(
@@ -69,29 +69,29 @@ def search(
     block_rows: int,
     watcher: Watcher | None = None,
 ) -> Array:
-    """Each query's k best candidates in this chunk, leaving out any beyond its `bound`."""
+    """Return each query's k best candidates in this chunk, leaving out any beyond its `bound`."""
     numbers, metric = test_roster.listed(), question.metric
     salts = tie_salts(question.ties, question.seed, numbers)
     if not len(numbers) or not train.shape[0]:
-        return Nearest(np.inf, question.k, salts).finish()
+        return TopK(np.inf, question.k, salts).finish()
     sparse = is_sparse(test) or is_sparse(train)
     points = partial(_points, metric, working_type(test.dtype, train.dtype, sparse=sparse), sparse)
 
-    def block(span: slice) -> tuple[Part, Array]:
+    def block(span: slice) -> tuple[LoadedRows, Array]:
         roster = train_roster[span]
-        return Part(
+        return LoadedRows(
             points(train[span], roster), roster.listed(), roster.loaded_groups()
         ), roster.eligible()
 
     with blas.one_thread():
-        queries = Part(points(test, test_roster), numbers, test_roster.loaded_groups())
+        queries = LoadedRows(points(test, test_roster), numbers, test_roster.loaded_groups())
         rows = min(block_rows, train.shape[0])
         scan = Scan(queries, salts, question, np.inf if bound is None else bound, rows)
         for span in aligned_spans(train.shape[0], block_rows, train_roster.first):
-            scan.take(*block(span))
+            scan.add(*block(span))
             if watcher:
-                watcher(len(numbers) * (span.stop - span.start), scan.screen.name)
-    return scan.nearest.finish()
+                watcher(len(numbers) * (span.stop - span.start), scan.filter.name)
+    return scan.top_k.finish()
 
 
 def _points(

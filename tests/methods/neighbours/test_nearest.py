@@ -1,8 +1,7 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
-
-from knndist.methods.neighbours.nearest import NOBODY, Nearest, tie_salts
+from knndist.methods.neighbours.nearest import NOBODY, TopK, tie_salts
 
 
 @given(
@@ -16,11 +15,11 @@ def test_the_lists_hold_what_sorting_every_offer_gives(k, count, levels, arrange
     random = np.random.default_rng(count)
     distances = arranged(random.integers(0, levels, count) / levels)
     rows, queries = random.permutation(count), random.integers(0, 3, count, np.int32)
-    nearest = Nearest(bound, k, tie_salts("first", 0, np.arange(3)))
+    top_k = TopK(bound, k, tie_salts("first", 0, np.arange(3)))
     for part in np.array_split(np.arange(count), 4):
-        nearest.offer(queries[part], rows[part], distances[part])
+        top_k.push(queries[part], rows[part], distances[part])
 
-    for query, found in enumerate(nearest.finish()):
+    for query, found in enumerate(top_k.finish()):
         wanted = (queries == query) & (distances <= bound)
         expected = sorted(zip(distances[wanted], rows[wanted], strict=True))
         assert found[["distance", "row"]].tolist() == (expected + [(np.inf, NOBODY)] * k)[:k]

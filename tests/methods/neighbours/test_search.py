@@ -11,7 +11,7 @@ from knndist.errors import InputError
 from knndist.methods.neighbours import kernels, metrics
 from knndist.methods.neighbours.nearest import merge
 from knndist.methods.neighbours.search import Question, Roster, search
-from knndist.methods.neighbours.tree_screen import TreeScreen
+from knndist.methods.neighbours.tree_filter import TreeFilter
 from tests import oracle
 from tests.strategies import searches
 
@@ -100,7 +100,7 @@ def test_wide_rows_overflow_no_integer(kernel, width):
     assert_same(found, (np.sort(expected)[:, :3], np.argsort(expected, kind="stable")[:, :3]))
 
 
-def test_more_survivors_than_the_screen_has_room_for(kernel):
+def test_more_candidates_than_the_filter_has_room_for(kernel):
     random = np.random.default_rng(0)
     rows = random.integers(0, 2, (30_060, 2)) + 1e-7 * random.standard_normal((30_060, 2))
     assert_same(candidates(rows[60:], rows[:60], 3), oracle.neighbours(rows[60:], rows[:60], 3))
@@ -109,7 +109,7 @@ def test_more_survivors_than_the_screen_has_room_for(kernel):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "chebyshev"])
 @given(searches(), st.sampled_from([150, 10**6]), st.booleans())
 def test_the_tree_gives_the_oracles_bits(monkeypatch, metric, case, block_rows, alone):
-    monkeypatch.setattr(TreeScreen, "suits", staticmethod(lambda *_: True))
+    monkeypatch.setattr(TreeFilter, "suits", staticmethod(lambda *_: True))
     train, test, k = case
     if alone and k < len(train) < 150:
         found = candidates(train, train, k, metric, block_rows, leave_one_out=True)
@@ -148,6 +148,17 @@ def test_the_principal_directions_lose_no_neighbour(kernel, metric, dtype):
     assert_same(candidates(rows[:400], rows[400:], 4, metric, bound=expected[0][:, -1]), expected)
 
 
+def test_the_principal_filter_allows_for_the_rounding_of_its_projection(kernel):
+    """Rows far out along a dropped direction have projections that are mostly rounding error."""
+    random = np.random.default_rng(0)
+    rows = random.standard_normal((1500, 8)) @ random.standard_normal((8, 96))
+    rows += 0.3 * random.standard_normal(rows.shape)
+    rows -= rows.mean(axis=1, keepdims=True)
+    rows[::20] = rows[::20] / 100 + 1e6
+    expected = oracle.neighbours(rows[:400], rows[400:], 4)
+    assert_same(candidates(rows[:400], rows[400:], 4, bound=expected[0][:, -1]), expected)
+
+
 @pytest.mark.parametrize("ties", ["first", "shuffled"])
 @pytest.mark.parametrize("form", [np.asarray, csr_array])
 def test_surplus_copies_are_dropped_unseen(ties, form):
@@ -181,20 +192,20 @@ def scored_share(train, test, metric):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product", "jaccard", "hamming"])
-def test_the_screen_rules_out_nearly_every_pair(kernel, metric):
+def test_the_filter_rules_out_nearly_every_pair(kernel, metric):
     rows = np.random.default_rng(0).standard_normal((20_050, 128))
     rows = rows > 0 if metric in ("jaccard", "hamming") else rows
     assert scored_share(rows[50:], rows[:50], metric)[0] < 0.02
 
 
-def test_outliers_and_a_sorted_file_do_not_blunt_the_screen(kernel):
+def test_outliers_and_a_sorted_file_do_not_blunt_the_filter(kernel):
     rows = np.random.default_rng(0).standard_normal((20_000, 16))
     rows = rows[np.argsort(-np.linalg.norm(rows, axis=1))] + 1e6
     rows[-1] = 1e30
     assert scored_share(rows[:-50], rows[-50:], "euclidean")[0] < 0.05
 
 
-def test_data_that_int8_cannot_prune_goes_to_the_float_screen():
+def test_data_that_int8_cannot_prune_goes_to_the_float_filter():
     random = np.random.default_rng(0)
     rows = random.standard_normal((20_050, 64)) + 300 * random.choice([-1, 1], (20_050, 1))
     share, name = scored_share(rows[50:], rows[:50], "euclidean")

@@ -1,4 +1,4 @@
-"""Equal rows tie for every query, so no screen tells them apart. Only a few can be neighbours."""
+"""Drops duplicate training rows that cannot be neighbors. No filter could tell them apart."""
 
 import numpy as np
 
@@ -9,10 +9,13 @@ from knndist.rows import Array, Block, spans
 _SAMPLE_ROWS, _HASHED_CELLS = 256, 1 << 20
 
 
-def without_surplus_copies(
+def drop_surplus_duplicates(
     rows: Block, eligible: Array, numbers: Array, salt: int, most: int
 ) -> Array:
-    """Of each set of equal rows, the `most` that win ties. It looks only if a sample has some."""
+    """Return `eligible` with only the `most` rows that win ties from each set of equal rows.
+
+    It looks for duplicates only if a sample of the rows has some.
+    """
     if len(eligible) < 4 * max(most, _SAMPLE_ROWS):
         return eligible
     sample = _hashes(rows[eligible[:: len(eligible) // _SAMPLE_ROWS]])
@@ -30,7 +33,7 @@ def without_surplus_copies(
 
 
 def _hashes(rows: Block) -> Array:
-    """Rows that hash alike are still compared, so a poor hash costs only time."""
+    """Return a hash of each row. Rows with equal hashes are still compared in full."""
     count, width = rows.shape
     weights = np.random.default_rng(0).random(width, np.float32)
     with np.errstate(all="ignore"):
