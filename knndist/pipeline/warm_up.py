@@ -1,7 +1,6 @@
 """Compiles the kernels for dense rows in the first run on a CPU, so that no later run has to."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +8,8 @@ from knndist.graphs.projection import project
 from knndist.job import Projection
 from knndist.kernels.jit import cache_folder
 from knndist.kernels.leaders import leaders
-from knndist.methods.neighbours import kernels, metrics
+from knndist.methods.neighbours import bounds, kernels, metrics
+from knndist.methods.neighbours.filters import BoundFilter
 from knndist.methods.neighbours.search import Question, Roster, search
 from knndist.methods.projection import Projector
 from knndist.rows import Array
@@ -25,7 +25,9 @@ def compile_kernels() -> None:
         _search(rows, metrics.EUCLIDEAN)
         projector = Projector.of(Projection(dimensions=1), *rows.shape, rows.dtype)
         project(rows, projector, source="", memory=1 << 26, cores=1).compute(scheduler="sync")
-    _search(rows, replace(metrics.EUCLIDEAN, kernels=lambda _: [kernels.FLOAT]))
+    points = metrics.EUCLIDEAN.prepare(rows)
+    floats = BoundFilter(points, 1, bounds.L2, [kernels.FLOAT], lambda: points.weights, 0)
+    list(floats.candidates(points, np.arange(len(rows))))
     _search(np.arange(1024.0)[:, None] // 64, metrics.EUCLIDEAN)  # narrow, and full of copies
     leaders(np.zeros((1, 1), np.int32), np.ones((1, 1)), 1)
     with suppress(OSError):  # then they are compiled wherever they are needed

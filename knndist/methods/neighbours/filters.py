@@ -8,14 +8,43 @@ import numpy as np
 
 from knndist.kernels.dots import GROUP, PANEL
 from knndist.kernels.filtering import BASE, filter_candidates, refilter_deferred
-from knndist.methods.neighbours.bounds import Bound, rounding_slack
-from knndist.methods.neighbours.kernels import Kernel, aligned_zeros, padded
+from knndist.methods.neighbours.bounds import MAX_WIDTH, Bound, rounding_slack
+from knndist.methods.neighbours.kernels import (
+    BITS,
+    Kernel,
+    aligned_zeros,
+    for_differences,
+    for_products,
+    padded,
+)
+from knndist.methods.neighbours.metrics import FilterKind
 from knndist.methods.neighbours.points import CenterAndScale, Pairs, Points
+from knndist.methods.neighbours.principal import with_principal_kernel
+from knndist.methods.neighbours.sparse_kernel import SPARSE
 from knndist.rows import Array, spans
 
 MOST_PAIRS = 1 << 20
 MOST_STRIP_ROWS = 4096
 RUN_ROWS = 16
+
+
+def kernels_for(kind: FilterKind, queries: Points) -> list[Kernel]:
+    """Return the kernels that can filter for these queries, fastest first. There may be none."""
+    if queries.terms > MAX_WIDTH:
+        return []
+    if queries.is_sparse:
+        return [] if kind in ("manhattan", "hamming") else [SPARSE]
+    match kind:
+        case "euclidean":
+            return with_principal_kernel(for_products(), queries)
+        case "product":
+            return for_products()
+        case "manhattan":
+            return for_differences()
+        case "jaccard":
+            return [BITS]
+        case "hamming":
+            return [BITS] if ((queries.rows == 0) | (queries.rows == 1)).all() else []
 
 
 class Filter(Protocol):

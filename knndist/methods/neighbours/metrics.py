@@ -1,34 +1,29 @@
-"""The metrics. Each is an exact distance and, if one fits, a bound that a filter can use."""
+"""The registry of metrics: each one's exact distance, its bound, and what it can be used with.
+
+To add a metric that reuses a bound, add an entry to REGISTRY.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from knndist.errors import InputError
 from knndist.kernels import sums
-from knndist.methods.neighbours import bounds, kernels
+from knndist.methods.neighbours import bounds
 from knndist.methods.neighbours.exact import pair_sums, row_sums
-from knndist.methods.neighbours.kernels import Kernel
 from knndist.methods.neighbours.points import Pairs, Points
-from knndist.methods.neighbours.principal import with_principal_kernel
-from knndist.methods.neighbours.sparse_kernel import SPARSE
 from knndist.rows import Array, Block
+
+FilterKind = Literal["euclidean", "manhattan", "product", "jaccard", "hamming"]
 
 _SAFE = 2.0**400
 
 
 def _unweighted(rows: Block) -> Points:
     return Points(rows, np.ones(rows.shape[0]))
-
-
-def _product_kernels(queries: Points) -> list[Kernel]:
-    return [SPARSE] if queries.is_sparse else kernels.for_products()
-
-
-def _l2_kernels(queries: Points) -> list[Kernel]:
-    return with_principal_kernel(_product_kernels(queries), queries)
 
 
 def _next_float(width: int, distances: Array) -> Array:
@@ -48,11 +43,13 @@ class Metric:
     pruning_radius: Callable[[int, Array], Array] = _next_float
     """Given the width and distances, returns the most that the bound's quantity can be."""
 
-    kernels: Callable[[Points], list[Kernel]] = _l2_kernels
-    """Returns the kernels for these queries, fastest first. With none, every pair is scored."""
+    filter_kind: FilterKind = "euclidean"
+    """Which family of kernels computes the products that the bound needs."""
 
-    fits_tree: bool = True
-    """Whether the pruning radius also bounds the Euclidean distance between the points."""
+    @property
+    def bounds_euclidean(self) -> bool:
+        """Whether the pruning radius also bounds the Euclidean distance between the points."""
+        return self.filter_kind in ("euclidean", "manhattan")
 
 
 def _summed(kind: int, queries: Points, block: Points, pairs: Pairs, p: float = 0.0) -> Array:
@@ -150,19 +147,6 @@ def _hamming_radius(width: int, distances: Array) -> Array:
     return pruning_radius
 
 
-def _set_kernels(queries: Points) -> list[Kernel]:
-    return [SPARSE if queries.is_sparse else kernels.BITS]
-
-
-def _hamming_kernels(queries: Points) -> list[Kernel]:
-    rows = queries.rows
-    return [kernels.BITS] if not queries.is_sparse and ((rows == 0) | (rows == 1)).all() else []
-
-
-def _l1_kernels(queries: Points) -> list[Kernel]:
-    return [] if queries.is_sparse else kernels.for_differences()
-
-
 def _mean_difference(columns: int, queries: Points, block: Points, pairs: Pairs) -> Array:
     return _summed(sums.MANHATTAN, queries, block, pairs) / columns
 
@@ -179,7 +163,7 @@ def manhattan(columns: int = 1) -> Metric:
         partial(_mean_difference, columns),
         bound=bounds.L1,
         pruning_radius=pruning_radius,
-        kernels=_l1_kernels,
+        filter_kind="manhattan",
     )
 
 
@@ -191,8 +175,7 @@ def less_product(start: float) -> Metric:
         _refuse_huge_values,
         bounds.NEGATIVE_PRODUCT,
         pruning_radius,
-        _product_kernels,
-        fits_tree=False,
+        "product",
     )
 
 
@@ -207,25 +190,96 @@ def minkowski(p: float) -> Metric:
 EUCLIDEAN = Metric(partial(_summed, sums.EUCLIDEAN))
 COSINE = Metric(_cosine, _unit_rows, pruning_radius=_cosine_radius)
 
-PLAIN = {
-    "euclidean": EUCLIDEAN,
-    "cosine": COSINE,
-    "correlation": replace(COSINE, prepare=_centered_unit_rows),
-    "inner_product": less_product(0.0),
-    "manhattan": manhattan(),
-    "chebyshev": minkowski(np.inf),
-    "hamming": Metric(
-        _hamming, pruning_radius=_hamming_radius, kernels=_hamming_kernels, fits_tree=False
+
+@dataclass(frozen=True)
+class MetricSpec:
+    """One entry of the registry. Code elsewhere asks these fields, and never compares names."""
+
+    metric: Metric | None = None
+    """The distance on the rows as they are. It is None if the metric is learned."""
+
+    with_power: Callable[[float], Metric] | None = None
+    """Builds the distance from `search.p`, for a metric that takes that parameter."""
+
+    aliases: tuple[str, ...] = ()
+    """Other names that scikit-learn has for it."""
+
+    encoding: str | None = None
+    """The name of its own way to encode a table, which replaces the one-hot encoding."""
+
+    needs_labels: bool = False
+    is_distance: bool = True
+    """Whether it is never negative and is zero between equal rows."""
+
+    is_scale_free: bool = False
+    """Whether it scales the columns itself, so that their units do not matter."""
+
+    allows_scaling: bool = True
+    allows_sparse: bool = True
+    allows_projection: bool = False
+    prepared_size: int = 0
+    """The bytes for each value, if the search makes a prepared copy of each block."""
+
+    filters_dense: bool = False
+    filters_sparse: bool = False
+    """Whether every CPU has a filter for such rows, so that the search is known to be fast."""
+
+    @property
+    def is_learned(self) -> bool:
+        """Whether the distance depends on the training set."""
+        return self.metric is None
+
+
+_filtered = partial(MetricSpec, filters_dense=True, filters_sparse=True)
+
+REGISTRY = {
+    "euclidean": _filtered(EUCLIDEAN, aliases=("l2",), allows_projection=True),
+    "cosine": _filtered(COSINE, allows_projection=True),
+    "correlation": MetricSpec(
+        replace(COSINE, prepare=_centered_unit_rows),
+        allows_sparse=False,
+        prepared_size=8,
+        filters_dense=True,
     ),
-    "jaccard": Metric(_jaccard, _as_sets, bounds.JACCARD, kernels=_set_kernels, fits_tree=False),
+    "inner_product": _filtered(less_product(0.0), is_distance=False, allows_projection=True),
+    "manhattan": MetricSpec(manhattan(), aliases=("l1", "cityblock")),
+    "chebyshev": MetricSpec(minkowski(np.inf), aliases=("infinity",)),
+    "minkowski": MetricSpec(EUCLIDEAN, with_power=minkowski, aliases=("p",)),
+    "hamming": MetricSpec(
+        Metric(_hamming, pruning_radius=_hamming_radius, filter_kind="hamming"), encoding="hamming"
+    ),
+    "jaccard": _filtered(
+        Metric(_jaccard, _as_sets, bounds.JACCARD, filter_kind="jaccard"),
+        allows_scaling=False,
+        prepared_size=2,
+    ),
+    "mahalanobis": MetricSpec(
+        encoding="mahalanobis", is_scale_free=True, allows_sparse=False, filters_dense=True
+    ),
+    "gower": MetricSpec(encoding="gower", is_scale_free=True, allows_sparse=False),
+    "hvdm": MetricSpec(
+        encoding="hvdm",
+        needs_labels=True,
+        is_scale_free=True,
+        allows_sparse=False,
+        filters_dense=True,
+    ),
+    "optimal": MetricSpec(
+        encoding="optimal", needs_labels=True, is_distance=False, allows_sparse=False
+    ),
+}
+
+ALIASES = {alias: name for name, spec in REGISTRY.items() for alias in spec.aliases}
+
+PLAIN = {
+    name: spec.metric for name, spec in REGISTRY.items() if spec.metric and not spec.with_power
 }
 """The metrics that learn nothing and take no parameter."""
 
 
 def named(name: str, p: float | None = None) -> Metric:
     """Return the metric of this name, which must be one that learns nothing."""
-    if name == "minkowski":
-        return minkowski(p or 2)
-    if name not in PLAIN:
+    spec = REGISTRY[name]
+    if spec.metric is None:
         raise InputError(f"{name} is learnt from the training set, which only knndist.run does.")
-    return PLAIN[name]
+    return spec.with_power(p) if spec.with_power and p else spec.metric

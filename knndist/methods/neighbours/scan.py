@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from knndist.job import Ties
-from knndist.methods.neighbours import bounds, kernels
+from knndist.methods.neighbours import kernels
 from knndist.methods.neighbours.duplicates import drop_surplus_duplicates
-from knndist.methods.neighbours.filters import BoundFilter, Filter, NoFilter
+from knndist.methods.neighbours.filters import BoundFilter, Filter, NoFilter, kernels_for
 from knndist.methods.neighbours.metrics import Metric
 from knndist.methods.neighbours.nearest import TopK
 from knndist.methods.neighbours.points import Pairs, Points
@@ -66,11 +66,15 @@ class Scan:
         def pruning_radius() -> Array:
             return metric.pruning_radius(width, top_k.max_distances())
 
-        if metric.fits_tree and not kernels.forced() and TreeFilter.suits(queries, self._rows, k):
+        if (
+            metric.bounds_euclidean
+            and not kernels.forced()
+            and TreeFilter.suits(queries, self._rows, k)
+        ):
             return TreeFilter(
                 queries, k, lambda: metric.pruning_radius(width, top_k.kth_distances())
             )
-        usable = metric.kernels(queries) if queries.terms <= bounds.MAX_WIDTH else []
+        usable = kernels_for(metric.filter_kind, queries)
         if not usable:
             return NoFilter(count)
         # A bound that came from elsewhere may be loose, so it counts as only a few rows seen.

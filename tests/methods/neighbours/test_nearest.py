@@ -1,6 +1,7 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+
 from knndist.methods.neighbours.nearest import NOBODY, TopK, tie_salts
 
 

@@ -8,7 +8,8 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from knndist.errors import InputError
-from knndist.methods.neighbours import kernels, metrics
+from knndist.methods.neighbours import kernels, metrics, principal
+from knndist.methods.neighbours.filters import kernels_for
 from knndist.methods.neighbours.nearest import merge
 from knndist.methods.neighbours.search import Question, Roster, search
 from knndist.methods.neighbours.tree_filter import TreeFilter
@@ -142,18 +143,18 @@ def test_the_principal_directions_lose_no_neighbour(kernel, metric, dtype):
     rows = np.clip(128 + 10 * rows + random.standard_normal(rows.shape), 0, 255).astype(dtype)
     rows[::50] = random.integers(0, 256, rows[::50].shape)  # far from those directions
     chosen = metrics.named(metric)
-    assert len(chosen.kernels(chosen.prepare(rows[400:]))) == 2
+    assert len(kernels_for(chosen.filter_kind, chosen.prepare(rows[400:]))) == 2
     expected = oracle.neighbours(rows[:400], rows[400:], 4, metric)
     assert_same(candidates(rows[:400], rows[400:], 4, metric), expected)
     assert_same(candidates(rows[:400], rows[400:], 4, metric, bound=expected[0][:, -1]), expected)
 
 
-def test_the_principal_filter_allows_for_the_rounding_of_its_projection(kernel):
+def test_the_principal_filter_allows_for_the_rounding_of_its_projection(kernel, monkeypatch):
     """Rows far out along a dropped direction have projections that are mostly rounding error."""
     random = np.random.default_rng(0)
-    rows = random.standard_normal((1500, 8)) @ random.standard_normal((8, 96))
-    rows += 0.3 * random.standard_normal(rows.shape)
-    rows -= rows.mean(axis=1, keepdims=True)
+    basis = np.linalg.qr(np.c_[np.ones(96), random.standard_normal((96, 32))])[0][:, 1:]
+    monkeypatch.setattr(principal, "_principal_directions", lambda *_: basis.astype(np.float32))
+    rows = random.standard_normal((1500, 32)) @ basis.T
     rows[::20] = rows[::20] / 100 + 1e6
     expected = oracle.neighbours(rows[:400], rows[400:], 4)
     assert_same(candidates(rows[:400], rows[400:], 4, bound=expected[0][:, -1]), expected)
