@@ -41,7 +41,7 @@ def mapped(
         is_far = np.abs(far_out).max() > _FAR * _spacing(sample)
     linear = _LinearMap(metric, center, factors, whitening)
     if is_far:
-        return Metric(linear.distances, _unmapped, kernels=lambda _: [], fits_tree=False)
+        return Metric(linear.distances, _unmapped, filter_kind=None)
     return replace(metric, prepare=linear.prepare)
 
 

@@ -28,9 +28,9 @@ MOST_STRIP_ROWS = 4096
 RUN_ROWS = 16
 
 
-def kernels_for(kind: FilterKind, queries: Points) -> list[Kernel]:
+def kernels_for(kind: FilterKind | None, queries: Points) -> list[Kernel]:
     """Return the kernels that can filter for these queries, fastest first. There may be none."""
-    if queries.terms > MAX_WIDTH:
+    if kind is None or queries.terms > MAX_WIDTH:
         return []
     if queries.is_sparse:
         return [] if kind in ("manhattan", "hamming") else [SPARSE]

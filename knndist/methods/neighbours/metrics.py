@@ -43,8 +43,8 @@ class Metric:
     pruning_radius: Callable[[int, Array], Array] = _next_float
     """Given the width and distances, returns the most that the bound's quantity can be."""
 
-    filter_kind: FilterKind = "euclidean"
-    """Which family of kernels computes the products that the bound needs."""
+    filter_kind: FilterKind | None = "euclidean"
+    """Which family of kernels computes the products that the bound needs, if any can."""
 
     @property
     def bounds_euclidean(self) -> bool:
