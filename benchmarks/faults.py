@@ -18,10 +18,10 @@ from unittest.mock import patch
 
 import knndist
 from benchmarks import jobs
-from knndist.pipeline import searching
-from tests import s3
-from tests.faults import go_back, halves, moments, write_tables
-from tests.runs import bits, start, wait_for
+from knndist.search import stage as searching
+from tests.support import s3
+from tests.support.faults import go_back, halves, moments, write_tables
+from tests.support.runs import bits, start, wait_for
 
 FLAGS = ["--set=projection.dimensions=32", "--test-chunk=2000", "--train-chunk=4000", "-k25"]
 BEGUN = {

@@ -43,9 +43,9 @@ def with_pyarrow(path):
 
 
 def with_knndist(path):
-    from knndist.job import Job
-    from knndist.pipeline.inputs.ingest import ingest
-    from knndist.readers.batch import Request
+    from knndist.config.job import Job
+    from knndist.data.formats.batch import Request
+    from knndist.data.ingest import ingest
 
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         start = time.perf_counter()

@@ -13,8 +13,8 @@ import numpy as np
 import psutil
 import zarr
 
-from knndist.job import Job
-from knndist.rows import spans
+from knndist.config.job import Job
+from knndist.rows.blocks import spans
 
 
 def write_dense(path, rows, width, dtype="f4", chunks=None, seed=0):

@@ -14,13 +14,13 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
+from knndist.analysis.compare.expansions import Polynomial
+from knndist.analysis.compare.fitting import PILOT_ROWS
+from knndist.analysis.compare.logistic import INTERCEPT_PRECISION, fit
+from knndist.analysis.compare.models import BLOCK_ROWS, Design, InMemoryRows, column_moments, fitted
+from knndist.analysis.labeled_rows import StreamedRows
 from knndist.cluster.runner import Runner
-from knndist.methods.studies.expansions import Polynomial
-from knndist.methods.studies.logistic import INTERCEPT_PRECISION, fit
-from knndist.methods.studies.models import BLOCK_ROWS, Design, Held, column_moments, fitted
-from knndist.pipeline.studies.examples import Streamed
-from knndist.pipeline.studies.fitting import PILOT_ROWS
-from knndist.rows import spans
+from knndist.rows.blocks import spans
 from knndist.storage.arrays import create_array, create_group
 
 WIDTH = 16
@@ -43,9 +43,11 @@ def written(folder, count):
 
 def ours(rows, labels):
     with closing(Runner()) as runner:
-        everything = Streamed(rows, labels, 1, runner)
+        everything = StreamedRows(rows, labels, 1, runner)
         expansion = Polynomial.of("quadratic", column_moments(everything))
-        pilot = fitted(expansion, Held(rows[:PILOT_ROWS].read(), labels[:PILOT_ROWS].read() == 1))
+        pilot = fitted(
+            expansion, InMemoryRows(rows[:PILOT_ROWS].read(), labels[:PILOT_ROWS].read() == 1)
+        )
         design = Design.of(expansion, everything)
         return design, fit(partial(design.sums, everything), pilot.fit.weights, ALPHA).weights
 

@@ -11,7 +11,7 @@ from benchmarks.peers import CORES
 from benchmarks.timing import best_of
 from knndist.kernels.dots import add_quads
 from knndist.kernels.vectors import WIDE, ir_function
-from knndist.methods.neighbours.kernels import VNNI, available
+from knndist.search.filters.backends import VNNI, available
 
 _SUMS, _ROUNDS = 16, 20_000_000
 

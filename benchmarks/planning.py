@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks import data
 from benchmarks.jobs import job_file, knndist, write_dense, write_sparse
-from tests.runs import write_store
+from tests.support.runs import write_store
 
 
 def dense(rows, test_rows, width, dtype="f4", chunks=None, **settings):

@@ -10,11 +10,11 @@ import numpy as np
 from benchmarks.peers import CORES
 from benchmarks.table import Line
 from benchmarks.timing import best_of, seconds_of
-from knndist.graphs.distortion import distortion
-from knndist.graphs.projection import project
-from knndist.job import Projection
-from knndist.methods.projection import Projector
-from knndist.rows import spans
+from knndist.config.job import Projection
+from knndist.projection.distortion_graph import distortion
+from knndist.projection.graph import project
+from knndist.projection.projector import Projector
+from knndist.rows.blocks import spans
 from knndist.storage.arrays import create_array, create_group
 
 MEMORY = 512 << 20

@@ -18,15 +18,15 @@ from distributed import Client, LocalCluster
 
 from benchmarks.jobs import job_file, knndist, write_dense
 from knndist.cluster.runner import Runner
-from knndist.graphs import neighbours
-from knndist.graphs.memory import Workers
-from knndist.graphs.plan import WINDOW_SECONDS, plan_search
-from knndist.job import Chunks
-from knndist.methods.neighbours.metrics import EUCLIDEAN
-from knndist.methods.neighbours.search import Question
-from knndist.pipeline import searching
-from knndist.storage.datasets import open_dataset
-from knndist.storage.neighbours import NeighbourStore
+from knndist.config.job import Chunks
+from knndist.data.datasets import open_dataset
+from knndist.metrics.registry import EUCLIDEAN
+from knndist.planning.memory import Workers
+from knndist.planning.plan import WINDOW_SECONDS, plan_search
+from knndist.search import graph as neighbors
+from knndist.search import stage as searching
+from knndist.search.scan import SearchParams
+from knndist.search.store import NeighborStore
 
 WIDTH, CHUNK_ROWS = 768, 2048
 CLUSTER = Workers(125, 8, 32 * 10**9)
@@ -53,9 +53,9 @@ def plan():
     print(f"Reads {figures['read_bytes'] / figures['search_seconds'] / 1e9:.1f} GB/s in all.")
 
 
-def no_search(test, test_roster, train, train_roster, bound, *, watcher, **settings):
+def no_search(test, test_metadata, train, train_metadata, bound, *, watcher, **settings):
     watcher(test.shape[0] * train.shape[0], "none")
-    return np.zeros((1, 1), neighbours.CANDIDATE)
+    return np.zeros((1, 1), neighbors.CANDIDATE)
 
 
 def no_saving(store, chunk, *arguments):
@@ -65,21 +65,21 @@ def no_saving(store, chunk, *arguments):
 def scheduler():
     """The graphs are the real ones, bounds included, but their tasks return at once."""
     options = {"protocol": "tls", "security": True, "host": "127.0.0.1", "threads_per_worker": 8}
-    train = neighbours.Side.whole(open_dataset(hollow("train.zarr", 10**9)).features, "train")
+    train = neighbors.Side.whole(open_dataset(hollow("train.zarr", 10**9)).features, "train")
     print("| Test rows | Lanes | Scheduler and client, ms a pair task | Cores that they can feed |")
     print("|---" * 4 + "|")
     with (
         LocalCluster(n_workers=1, dashboard_address="127.0.0.1:0", **options) as cluster,
         Client(cluster),
         closing(Runner()) as runner,
-        patch.object(neighbours, "search", no_search),
+        patch.object(neighbors, "search", no_search),
         patch.object(searching, "_save", no_saving),
     ):
         for rows in (10**8, 10**7, 10**4):
-            test = neighbours.Side.whole(train.rows[:rows], "test")
+            test = neighbors.Side.whole(train.rows[:rows], "test")
             made = plan_search(test.rows, train.rows, 11, CLUSTER, Chunks())
-            store = NeighbourStore.create(f"{rows}.zarr", "saved", rows, 10, made.test_chunk)
-            search = searching.Search(test, train, Question(10, EUCLIDEAN), made, store)
+            store = NeighborStore.create(f"{rows}.zarr", "saved", rows, 10, made.test_chunk)
+            search = searching.Search(test, train, SearchParams(10, EUCLIDEAN), made, store)
             seconds = _seconds_a_task(search, runner)
             cores = WINDOW_SECONDS / seconds
             print(f"| {rows:,} | {made.lanes} | {1000 * seconds:.1f} | {cores:,.0f} |")

@@ -105,7 +105,7 @@ CASES = [
     Case("Manhattan", partial(data.gaussian, 100_000, 2000, 128), 3, L1, metric="manhattan"),
     Case("Gower, embedded", gower, 3, L1, metric="manhattan"),
     Case(
-        "Neighbour graph of Fashion-MNIST",
+        "Neighbor graph of Fashion-MNIST",
         lambda: (fashion()[0], None),
         2,
         {"PyNNDescent": peers.pynndescent},

@@ -55,19 +55,19 @@ def script(train: Path, test: Path) -> float:
         return found
 
     known, unknown = sorted(train.glob("*/*")), sorted(test.glob("*/*"))
-    vectoriser = TfidfVectorizer(analyzer=words, binary=True, min_df=3)
+    vectorizer = TfidfVectorizer(analyzer=words, binary=True, min_df=3)
     model = KNeighborsClassifier(5, metric="cosine", n_jobs=-1)
-    model.fit(vectoriser.fit_transform(known), [path.parent.name for path in known])
-    predicted = model.predict(vectoriser.transform(unknown))
+    model.fit(vectorizer.fit_transform(known), [path.parent.name for path in known])
+    predicted = model.predict(vectorizer.transform(unknown))
     return f1_score([path.parent.name for path in unknown], predicted, pos_label="spam")
 
 
 def split(corpus: str, folder: Path) -> None:
-    from knndist.readers.archives import all_files
-    from knndist.readers.folders import labelled
+    from knndist.data.archives import all_files
+    from knndist.data.formats.mail.folders import labeled
 
     with all_files(corpus) as files:
-        for number, (file, label) in enumerate(labelled(files, corpus), 1):
+        for number, (file, label) in enumerate(labeled(files, corpus), 1):
             half = "train" if number % 5 else "test"
             path = folder / half / ("spam" if "spam" in label else "ham") / f"{number:05}"
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,13 +1,13 @@
-"""Exact k-nearest-neighbour classification on Dask and Zarr."""
+"""Exact k-nearest-neighbor classification on Dask and Zarr."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from knndist.api import Result, kneighbors, project, run
+    from knndist.config.job import Job
     from knndist.errors import InputError, KnndistError
     from knndist.estimators import KNeighborsClassifier, KNeighborsRegressor, KNeighborsTransformer
-    from knndist.job import Job
 
 __all__ = [
     "InputError",
@@ -26,7 +26,7 @@ _MODULES = {
     "api": ("Result", "kneighbors", "project", "run"),
     "errors": ("InputError", "KnndistError"),
     "estimators": ("KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsTransformer"),
-    "job": ("Job",),
+    "config.job": ("Job",),
 }
 
 

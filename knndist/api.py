@@ -10,16 +10,16 @@ import numpy as np
 from dask.array.core import Array as DaskArray
 
 from knndist.cluster.runner import Runner
+from knndist.config.job import Chunks, Job, Projection, ProjectionKind, Search, Ties
+from knndist.data.python_inputs import as_rows, columns_of, matched
 from knndist.errors import InputError
-from knndist.graphs import projection
-from knndist.graphs.neighbours import Side, neighbours
-from knndist.graphs.plan import plan_search
-from knndist.job import Chunks, Job, Projection, ProjectionKind, Search, Ties
-from knndist.methods.neighbours import metrics
-from knndist.methods.neighbours.search import Question
-from knndist.methods.projection import Projector
-from knndist.pipeline.inputs.arrays import as_rows, columns_of, matched
-from knndist.pipeline.run import run_job
+from knndist.metrics import registry as metrics
+from knndist.planning.plan import plan_search
+from knndist.projection import graph as projection
+from knndist.projection.projector import Projector
+from knndist.runs.stages import run_job
+from knndist.search.graph import RowSet, neighbor_graph
+from knndist.search.scan import SearchParams
 
 
 @dataclass(frozen=True)
@@ -68,20 +68,20 @@ def kneighbors(
 
     Both are lazy; compute them together, as `dask.compute(distances, indices)`, to search once.
     Inputs are NumPy, SciPy sparse, Zarr or Dask arrays, or a store's path. Without `test`, each
-    training row's neighbours are found among the others. Named columns are matched by name.
+    training row's neighbors are found among the others. Named columns are matched by name.
     """
     search = Search.checked({"k": k, "metric": metric, "p": p, "ties": ties, "seed": seed})
     chunks = Chunks.checked({"train": train_chunk, "test": test_chunk})
-    queries = rows = Side.whole(*as_rows(train, "train", missing_chunks))
+    queries = rows = RowSet.whole(*as_rows(train, "train", missing_chunks))
     if test is not None:
         asked, name = as_rows(test, "test", missing_chunks)
-        known = columns_of(train, rows.rows, rows.roster.source)
-        queries = Side.whole(matched(asked, columns_of(test, asked, name), known), name)
+        known = columns_of(train, rows.rows, rows.metadata.source)
+        queries = RowSet.whole(matched(asked, columns_of(test, asked, name), known), name)
     _check_k(rows, search.k, leave_one_out=test is None)
     k = int(search.k)
-    question = Question(k, metrics.named(metric, p), ties, seed, leave_one_out=test is None)
+    params = SearchParams(k, metrics.named(metric, p), ties, seed, leave_one_out=test is None)
     plan = plan_search(queries.rows, rows.rows, k, Runner().workers, chunks)
-    found = neighbours(queries, rows, question, plan)
+    found = neighbor_graph(queries, rows, params, plan)
     return _field(found, "distance"), _field(found, "row")
 
 
@@ -108,10 +108,10 @@ def project(
     )
 
 
-def _check_k(train: Side, k: int | str, *, leave_one_out: bool) -> None:
-    name, most = train.roster.source, len(train) - leave_one_out
+def _check_k(train: RowSet, k: int | str, *, leave_one_out: bool) -> None:
+    name, most = train.metadata.source, len(train) - leave_one_out
     if most < 1:
-        raise InputError(f"{name} has no rows that could be neighbours. Give more rows.")
+        raise InputError(f"{name} has no rows that could be neighbors. Give more rows.")
     if isinstance(k, str):
         raise InputError(f'k = "{k}" needs labels. Give a number, or use knndist.run.')
     if k > most:

@@ -21,7 +21,7 @@ class DamageError(InputError):
         self.url = url
 
 
-def listing(names: Iterable[object], most: int = 8) -> str:
+def quoted_list(names: Iterable[object], most: int = 8) -> str:
     """The first few names, quoted, for a message."""
     shown = [repr(name) for name in islice(names, most + 1)]
     return ", ".join(shown[:most] + ["…"] * (len(shown) > most))
@@ -30,3 +30,7 @@ def listing(names: Iterable[object], most: int = 8) -> str:
 def redacted(text: str) -> str:
     """Without the passwords and signed queries that URLs can carry."""
     return re.sub(r"(?<=://)[^/@\s]+@", "", re.sub(r"(://[^\s?]+)\?[^\s'\"]+", r"\1", text))
+
+
+def pluralize(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.ingesting", "tests.featuring"]
+pytest_plugins = ["tests.support.ingesting", "tests.support.featuring"]
 
 settings.register_profile(
     "seeded",

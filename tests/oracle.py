@@ -19,7 +19,7 @@ def cosine(q, x):
     return np.clip(1 - similarity, 0, 2)
 
 
-def centred(rows):
+def centered(rows):
     shifted = rows - rows[..., :1]
     return shifted - (total(shifted) / rows.shape[-1])[..., None]
 
@@ -32,7 +32,7 @@ def jaccard(q, x):
 FORMULAS = {
     "euclidean": lambda q, x: np.sqrt(total((q - x) ** 2)),
     "cosine": cosine,
-    "correlation": lambda q, x: cosine(centred(q), centred(x)),
+    "correlation": lambda q, x: cosine(centered(q), centered(x)),
     "inner_product": lambda q, x: 0 - total(q * x),
     "manhattan": lambda q, x: total(np.abs(q - x)),
     "chebyshev": lambda q, x: np.abs(q - x).max(axis=-1),
@@ -49,8 +49,8 @@ def distances(train, test, metric="euclidean"):
     return np.concatenate([FORMULAS[metric](slab, train[None]) for slab in slabs])
 
 
-def neighbours(train, test=None, k=1, metric="euclidean", allowed=None):
-    """The first row wins a tie. Without `test`, a row is not its own neighbour."""
+def neighbors(train, test=None, k=1, metric="euclidean", allowed=None):
+    """The first row wins a tie. Without `test`, a row is not its own neighbor."""
     table = distances(train, train if test is None else test, metric)
     barred = (
         np.zeros(table.shape, bool) if allowed is None else ~np.broadcast_to(allowed, table.shape)
@@ -62,5 +62,5 @@ def neighbours(train, test=None, k=1, metric="euclidean", allowed=None):
 
 
 def majority(labels):
-    """The most votes win; among equals, the class that has the nearest neighbour."""
+    """The most votes win; among equals, the class that has the nearest neighbor."""
     return [max(row, key=list(row).count) for row in labels]

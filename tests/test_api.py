@@ -22,7 +22,7 @@ def found(train, test=None, k=1, **options):
 
 
 def expected(train, test=None, k=1, metric="euclidean"):
-    return tuple(part.tolist() for part in oracle.neighbours(train, test, k, metric))
+    return tuple(part.tolist() for part in oracle.neighbors(train, test, k, metric))
 
 
 def column(values, dtype=float):
@@ -118,7 +118,7 @@ def test_sparse_input_in_any_form(rows):
         assert found(train, rows[:9], 3) == expected(rows, rows[:9], 3)
 
 
-def test_no_test_rows_give_no_neighbours(rows):
+def test_no_test_rows_give_no_neighbors(rows):
     distances, _ = knndist.kneighbors(rows, rows[:0], 3)
     assert distances.compute().shape == (0, 3)
 

@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 import knndist
-from tests.voting import Jobs, blobs
+from tests.support.voting import Jobs, blobs
 
 DOCS = Path(__file__).parents[1] / "docs"
 

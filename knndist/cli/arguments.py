@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from knndist.cli.options import JOB_KEYS
+from knndist.config.job import Job
+from knndist.config.overrides import Override, parse_overrides, toml_value
 from knndist.errors import InputError
-from knndist.job import Job
-from knndist.overrides import Override, parse_overrides, toml_value
 
 _ARGUMENT_KEYS = {"train": "train", "test": "test", "store": "out", "command": "command"}
 

@@ -92,8 +92,8 @@ def plan(**flags: Any) -> None:
     from knndist.cli.session import session
 
     with session(flags | {"default_out": "run"}) as (job, runner, show):
+        from knndist.analysis.forecast.command import describe
         from knndist.cli.summary import plan_summary
-        from knndist.pipeline.plans.forecast import describe
 
         show(describe(job, runner), plan_summary)
 
@@ -111,7 +111,7 @@ def ingest(**flags: Any) -> None:
 
     with session(flags) as (job, runner, show):
         from knndist.cli.summary import ingest_summary
-        from knndist.pipeline.inputs.job_sources import ingest_source
+        from knndist.data.job_sources import ingest_source
 
         show(ingest_source(job, runner, overwrite=flags["overwrite"]), ingest_summary)
 
@@ -130,8 +130,8 @@ def compare(**flags: Any) -> None:
     from knndist.cli.session import session
 
     with session(flags | {"command": "classify"}) as (job, runner, show):
+        from knndist.analysis.compare.command import compare_models
         from knndist.cli.comparison import compare_summary
-        from knndist.pipeline.studies.compare import compare_models
 
         show(compare_models(job, runner, overwrite=flags["overwrite"]), compare_summary)
 
@@ -151,8 +151,8 @@ def diagnose(**flags: Any) -> None:
     from knndist.cli.session import session
 
     with session(flags) as (job, runner, show):
+        from knndist.analysis.diagnose.command import diagnose_data
         from knndist.cli.diagnosis import diagnose_summary
-        from knndist.pipeline.studies.diagnose import diagnose_data
 
         show(diagnose_data(job, runner, overwrite=flags["overwrite"]), diagnose_summary)
 
@@ -166,7 +166,7 @@ def report(folder: str, features: tuple[str, str] | None) -> None:
 
     with failures():
         from knndist.cli.figures import printable
-        from knndist.pipeline.reporting.report import write_report
+        from knndist.report.command import write_report
 
         print(printable(write_report(folder, features)))
 
@@ -191,6 +191,6 @@ def _run(flags: dict[str, Any]) -> None:
 
     with session(flags) as (job, runner, show):
         from knndist.cli.summary import run_summary
-        from knndist.pipeline.run import run_job
+        from knndist.runs.stages import run_job
 
         show(run_job(job, runner, overwrite=flags["overwrite"]), run_summary)

@@ -1,21 +1,21 @@
 """What `compare` prints."""
 
 from knndist.cli.figures import Result, duration, table
-from knndist.job import Job
-from knndist.report.text import counted
+from knndist.config.job import Job
+from knndist.errors import pluralize
 
 MOST_TERMS = 5
 
 
 def compare_summary(result: Result, job: Job) -> str:
     negative, positive = result["classes"]
-    sets = [counted(result["train_rows"], "training row")]
+    sets = [pluralize(result["train_rows"], "training row")]
     if result["test_rows"]:
-        sets.append(counted(result["test_rows"], "test row"))
+        sets.append(pluralize(result["test_rows"], "test row"))
     heading = ["model", "coefficients", "log evidence", "training errors", "test errors", ""]
     parts = [
         f"{positive!r} against {negative!r}: {' and '.join(sets)}, "
-        f"{counted(result['columns'], 'column')}",
+        f"{pluralize(result['columns'], 'column')}",
         table([heading, *(_line(model, result) for model in result["models"])], "<>>>><"),
         "\n".join(f"Left out: {model['name']}. {model['reason']}" for model in result["left_out"]),
         _largest_weights(result),

@@ -1,8 +1,8 @@
 """What `diagnose` prints."""
 
 from knndist.cli.figures import Result, decimal, duration, percent, table, wrapped
-from knndist.job import Job
-from knndist.report.text import counted
+from knndist.config.job import Job
+from knndist.errors import pluralize
 
 MOST_PREDICTORS = 12
 _BARS = "▁▂▃▄▅▆▇█"
@@ -10,7 +10,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 def diagnose_summary(result: Result, job: Job) -> str:
     parts = [
-        f"{counted(result['rows'], 'training row')}, {counted(result['columns'], 'column')}",
+        f"{pluralize(result['rows'], 'training row')}, {pluralize(result['columns'], 'column')}",
         _curse(result["curse"]),
         _projection(result["projection"], result["columns"]),
         _containment(result["containment"], len(result["non_monotonic"])),
@@ -38,7 +38,7 @@ def _curse(curse: Result) -> str:
 def _projection(projection: Result, columns: int) -> str:
     if not projection["sizes"]:
         return ""
-    heading = ["Projection to", "median distortion", "worst", "bound", "neighbours kept"]
+    heading = ["Projection to", "median distortion", "worst", "bound", "neighbors kept"]
     rows = [[*heading, f"error, k = {projection['k']}"]]
     for size in projection["sizes"]:
         bound = f"{size['epsilon']:.2f}" if size["epsilon"] < 1 else "none"
@@ -46,7 +46,7 @@ def _projection(projection: Result, columns: int) -> str:
             "–" if size[key] is None else f"{size[key]:.2f}" for key in ("median", "worst")
         )
         shares = (percent(size[key]) for key in ("neighbors_kept", "error_rate"))
-        rows.append([counted(size["dimensions"], "column"), *distortions, bound, *shares])
+        rows.append([pluralize(size["dimensions"], "column"), *distortions, bound, *shares])
     rows.append([f"all {columns:,}", "", "", "", "", percent(projection["error_rate"])])
     needs = ", ".join(f"{at['dimensions']:,} for {at['epsilon']}" for at in projection["bound"])
     return f"{table(rows)}\nColumns that the Johnson–Lindenstrauss bound asks for: {needs}."
@@ -66,5 +66,5 @@ def _containment(found: Result | None, flagged: int) -> str:
         rows.append(
             [predictor["name"], predictor["class"], bars, *ends, f"{predictor['g']:.1f}", flag]
         )
-    count = f"Not monotonic: {flagged:,} of the {counted(found['tested'], 'column')} tested."
+    count = f"Not monotonic: {flagged:,} of the {pluralize(found['tested'], 'column')} tested."
     return f"{table(rows, '<<<>>><')}\n{count}"

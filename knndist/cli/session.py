@@ -22,8 +22,8 @@ from knndist.cli.arguments import job_from
 from knndist.cli.figures import Result, printable, wrapped
 from knndist.cli.progress import display
 from knndist.cluster.observer import STOP_SIGNALS
+from knndist.config.job import Job
 from knndist.errors import InputError, KnndistError, redacted
-from knndist.job import Job
 
 if TYPE_CHECKING:
     from knndist.cluster.runner import Runner
@@ -43,11 +43,12 @@ def session(
     with failures():
         job = job_from(flags)
         with _importing():
-            import_module("knndist.pipeline.run")
+            import_module("knndist.runs.stages")
             from knndist.cluster.resources import Resources
             from knndist.cluster.runner import Runner
-            from knndist.graphs.memory import share_one_heap
-            from knndist.pipeline.inputs.idle_keys import check_job_keys
+            from knndist.data.idle_keys import check_job_keys
+            from knndist.data.job_sources import may_be_text
+            from knndist.planning.memory import share_one_heap
 
         def show(result: Result, summary: Summary) -> None:
             if flags["as_json"]:
@@ -59,7 +60,7 @@ def session(
         logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it would repeat our message
         resources = Resources(**{field.name: flags.get(field.name) for field in fields(Resources)})
         with closing(Runner(resources)) as runner:
-            runner.stand_by(job)
+            runner.stand_by(many_processes=may_be_text(job))
             with display() as runner.observer:
                 check_job_keys(job)
                 yield job, runner, show

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from knndist.cli.figures import WIDTH, Result, decimal, duration, percent, shortened, size, table
-from knndist.errors import listing
-from knndist.job import Job
-from knndist.report.text import counted, width
+from knndist.config.job import Job
+from knndist.errors import pluralize, quoted_list
+from knndist.report.text import width
 
 Line = tuple[str, str]
 
@@ -42,18 +42,21 @@ def ingest_summary(result: Result, job: Job) -> str:
 
 def plan_summary(plan: Result, job: Job) -> str:
     def chunks(side: str) -> str:
-        rows, count = plan[f"{side}_rows"], counted(plan[f"{side}_chunks"], "chunk")
-        return f"{counted(rows, 'row')} in {count} of {plan[f'{side}_chunk']:,}"
+        rows, count = plan[f"{side}_rows"], pluralize(plan[f"{side}_chunks"], "chunk")
+        return f"{pluralize(rows, 'row')} in {count} of {plan[f'{side}_chunk']:,}"
 
-    pairs, merges = counted(plan["pair_tasks"], "chunk pair"), counted(plan["merge_tasks"], "merge")
+    pairs, merges = (
+        pluralize(plan["pair_tasks"], "chunk pair"),
+        pluralize(plan["merge_tasks"], "merge"),
+    )
     peak, limit = size(plan["peak_memory_bytes"]), size(plan["memory_limit_bytes"])
     lines = [
-        ("Search", f"k = {plan['k']}, {plan['metric']}, {counted(plan['columns'], 'column')}"),
+        ("Search", f"k = {plan['k']}, {plan['metric']}, {pluralize(plan['columns'], 'column')}"),
         ("Test", chunks("test")),
         ("Training", f"{chunks('train')}, read {plan['block_rows']:,} at a time"),
-        ("Tasks", f"{pairs}, about {merges} in {counted(plan['merge_levels'], 'level')}"),
+        ("Tasks", f"{pairs}, about {merges} in {pluralize(plan['merge_levels'], 'level')}"),
         ("Checkpoints", f"{plan['windows']:,} for each test chunk"),
-        ("Workers", f"{plan['workers']:,} × {counted(plan['threads'], 'thread')}"),
+        ("Workers", f"{plan['workers']:,} × {pluralize(plan['threads'], 'thread')}"),
         ("Memory", f"at most {peak} of {limit} for each worker"),
         ("Disk", f"about {size(plan['disk_bytes'])}"),
         ("Reading", f"{size(plan['read_bytes'])} of training rows, over all passes"),
@@ -61,7 +64,7 @@ def plan_summary(plan: Result, job: Job) -> str:
     ]
     if projection := plan.get("projection"):
         widths = f"{projection['from']:,} to {projection['dimensions']:,} columns"
-        lines.insert(0, ("Projection", f"{widths}, in {counted(projection['tasks'], 'task')}"))
+        lines.insert(0, ("Projection", f"{widths}, in {pluralize(projection['tasks'], 'task')}"))
         lines.append(("", f"and {duration(projection['seconds'])} for the projection"))
     if "labels" in plan:
         lines.insert(0, ("Labels", _label_check(plan["labels"])))
@@ -73,7 +76,7 @@ def plan_summary(plan: Result, job: Job) -> str:
 def _label_check(check: Result) -> str:
     if not check["checked"]:
         return "not checked, because their stored chunks are too large to sample"
-    found = f"; {counted(check['classes'], 'class', 'classes')}" if check["classes"] else ""
+    found = f"; {pluralize(check['classes'], 'class', 'classes')}" if check["classes"] else ""
     if check["checked"] == check["rows"]:
         return f"checked in every row{found}"
     return f"checked in a sample of {check['checked']:,} of {check['rows']:,} rows{found}"
@@ -81,15 +84,15 @@ def _label_check(check: Result) -> str:
 
 def _set_lines(title: str, facts: Result) -> Iterator[Line]:
     kinds = [
-        counted(count, kind, "categories" if kind == "category" else None)
+        pluralize(count, kind, "categories" if kind == "category" else None)
         for kind, count in facts["columns"].items()
     ]
-    details = [f"{counted(facts['rows'], 'row')} × {' and '.join(kinds)}"]
+    details = [f"{pluralize(facts['rows'], 'row')} × {' and '.join(kinds)}"]
     details += [f"{role} {name!r}" for role, name in facts["roles"].items()]
     if facts["ignored"]:
-        details.append(f"ignoring {listing(facts['ignored'])}")
+        details.append(f"ignoring {quoted_list(facts['ignored'])}")
     if facts["cells_filled"]:
-        details.append(f"{counted(facts['cells_filled'], 'cell')} empty")
+        details.append(f"{pluralize(facts['cells_filled'], 'cell')} empty")
     yield title, f"{facts['source']}: {', '.join(details)}"
     yield from (("", note) for note in facts["notes"][:MOST_SHOWN])
     if len(facts["notes"]) > MOST_SHOWN:
@@ -99,8 +102,8 @@ def _set_lines(title: str, facts: Result) -> Iterator[Line]:
 def _input_lines(result: Result) -> Iterator[Line]:
     read = result["input"]
     yield from _set_lines("Training", read["train"])
-    if unlabelled := read["unlabelled_training_rows"]:
-        yield "", f"{counted(unlabelled, 'row')} without a label, never used as a neighbour"
+    if unlabeled := read["unlabelled_training_rows"]:
+        yield "", f"{pluralize(unlabeled, 'row')} without a label, never used as a neighbor"
     if "test" in read:
         yield from _set_lines("Test", read["test"])
     else:
@@ -108,7 +111,7 @@ def _input_lines(result: Result) -> Iterator[Line]:
     for place, line in enumerate(read.get("features", [])):
         yield "" if place else "Features", line
     if "classes" in result:
-        names = listing(map(_short, result["classes"]), 10)
+        names = quoted_list(map(_short, result["classes"]), 10)
         positive = _if(result["positive"], "; positive is {!r}")
         yield "Classes", f"{len(result['classes']):,}: {names}{positive}"
 
@@ -121,11 +124,11 @@ def _method_lines(result: Result, job: Job) -> Iterator[Line]:
             yield "", f"in a sample of {found['sample']:,} rows, squared distances moved by {moved}"
             yield (
                 "",
-                f"and {found['neighbors_kept']:.1%} of the {found['k']} true neighbours were kept",
+                f"and {found['neighbors_kept']:.1%} of the {found['k']} true neighbors were kept",
             )
     search = job.search
     settings = [f"k = {result['k']}", result["metric"] + _if(search.p, " (p = {:g})")]
-    settings += [f"ties {result['ties']}", _if(search.exclude, "no neighbour of the same {!r}")]
+    settings += [f"ties {result['ties']}", _if(search.exclude, "no neighbor of the same {!r}")]
     yield "Method", ", ".join(filter(None, settings))
     if job.command == "classify":
         yield "Vote", ", ".join(filter(None, _vote_settings(result, job)))
@@ -133,7 +136,7 @@ def _method_lines(result: Result, job: Job) -> Iterator[Line]:
         chosen = ["k"] if search.k == "auto" else []
         if not isinstance(job.vote.threshold, float):
             chosen.append("the threshold")
-        rows = counted(tuning["queries"], "training row")
+        rows = pluralize(tuning["queries"], "training row")
         yield "Chosen", f"{' and '.join(chosen)}, by leave-one-out on {rows}"
         if result["leave_one_out"]:
             yield "", "the same rows are scored below, so expect new ones to do a little worse"
@@ -222,7 +225,7 @@ def _rates(result: Result) -> str:
         bounds = result["intervals"][key]
         remark = f"95 % interval {100 * bounds[0]:.2f} to {100 * bounds[1]:.2f}" if bounds else ""
         if key == "error_rate":
-            remark += f"; {result['errors']:,} of {counted(result['scored'], 'row')}"
+            remark += f"; {result['errors']:,} of {pluralize(result['scored'], 'row')}"
         rows.append((_RATES[key], percent(result[key]), remark))
     if result["positive"] is None or len(result["classes"]) > 2:
         rows.insert(1, ("Accuracy", percent(result["accuracy"]), ""))
@@ -248,7 +251,7 @@ def _baseline_warning(result: Result) -> str:
         if result["errors"] >= errors:
             return (
                 "This is no better than always answering the commonest class, "
-                f"{_short(commonest['class'])!r}, which makes {counted(errors, 'error')}."
+                f"{_short(commonest['class'])!r}, which makes {pluralize(errors, 'error')}."
             )
     if result.get("r2") is not None and result["r2"] <= 0:
         return "This is no better than always answering the mean of the targets."
@@ -259,20 +262,20 @@ def _remarks(result: Result) -> Iterator[str]:
     twin = "another training row" if result["leave_one_out"] else "a training row"
     remarks = {
         "abstained": "Abstained, and counted in no score",
-        "tied_at_k": "Tied for the last neighbour's place",
+        "tied_at_k": "Tied for the last neighbor's place",
         "also_in_training": f"At distance 0 from {twin}",
     }
     for key, remark in remarks.items():
         if result.get(key):
-            yield f"{remark}: {counted(result[key], 'row')}."
+            yield f"{remark}: {pluralize(result[key], 'row')}."
 
 
 def _ending(result: Result, job: Job) -> str:
     searched, reused = result["chunks_searched"], result["chunks_reused"]
     work = []
     if searched:
-        work.append(f"searched {counted(searched, 'test chunk')} (kernel {result['kernel']})")
+        work.append(f"searched {pluralize(searched, 'test chunk')} (kernel {result['kernel']})")
     if reused:
-        work.append(f"reused the neighbours of {counted(reused, 'test chunk')}")
+        work.append(f"reused the neighbors of {pluralize(reused, 'test chunk')}")
     seconds = duration(result["timings"]["total"])
     return f"Done in {seconds}: {', '.join(work)}. The results are in {job.out}"

@@ -18,7 +18,7 @@ from knndist.cluster.resources import LOOPBACK, OFF
 from knndist.cluster.settings import WORKING, Settings
 from knndist.cluster.supervisor import worker_options
 from knndist.errors import InputError
-from knndist.graphs.memory import Workers
+from knndist.planning.memory import Workers
 
 _TLS_KEYS = "distributed.comm.tls.ca-file, .client.cert and .client.key in Dask's configuration"
 

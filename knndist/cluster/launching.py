@@ -1,6 +1,5 @@
 """Brings up the cluster that the flags ask for, and takes it down again."""
 
-import os
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing
@@ -16,11 +15,8 @@ from knndist.cluster.preflight import Needs
 from knndist.cluster.resources import LOOPBACK, OFF, Resources
 from knndist.cluster.supervisor import Order, Standby
 from knndist.errors import InputError
-from knndist.graphs.memory import Workers
-from knndist.job import Job
-from knndist.readers.archives import is_archive
+from knndist.planning.memory import Workers
 from knndist.storage import files
-from knndist.storage.trees import is_zarr
 
 _REMOTE_ICON = re.compile(rb'<link rel="shortcut icon"[^>]*>')
 
@@ -35,10 +31,10 @@ class Launcher:
         if resources.performance_report:
             _make_room_for(resources.performance_report)
 
-    def stand_by(self, job: Job) -> None:
+    def stand_by(self, *, many_processes: bool) -> None:
         """A wrong guess costs only time."""
         asked = self.resources
-        if asked.is_local and asked.local_workers(many_processes=_may_be_text(job)).count > 1:
+        if asked.is_local and asked.local_workers(many_processes=many_processes).count > 1:
             _ = self._standby
 
     @cached_property
@@ -103,11 +99,6 @@ def _make_room_for(report: str) -> None:
 
 def _scheduler_of(client: Any) -> Any:
     return client.cluster.scheduler
-
-
-def _may_be_text(job: Job) -> bool:
-    is_folder = os.path.isdir(job.train) and not is_zarr(job.train)  # noqa: PTH112
-    return bool(job.input.text) or is_folder or is_archive(job.train)
 
 
 def _from_slurm(resources: Resources) -> slurm.Allocation | slurm.Jobs | None:

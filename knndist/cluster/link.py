@@ -18,7 +18,7 @@ from knndist.cluster import preflight
 from knndist.cluster.preflight import Needs
 from knndist.cluster.resources import allowance, pooled
 from knndist.errors import KnndistError
-from knndist.graphs.memory import Workers
+from knndist.planning.memory import Workers
 
 T = TypeVar("T")
 
@@ -149,7 +149,7 @@ class Link:
         except FutureCancelledError as error:
             if error.reason == "scheduler-connection-lost":
                 raise self._lost() from None
-            raise KnndistError(f"the scheduler cancelled the work ({error.reason})") from None
+            raise KnndistError(f"the scheduler canceled the work ({error.reason})") from None
 
     def _lost(self) -> KnndistError:
         return KnndistError(

@@ -14,7 +14,7 @@ from dask.utils import parse_bytes
 from distributed.system import MEMORY_LIMIT
 
 from knndist.errors import InputError
-from knndist.graphs.memory import MIB, Workers, threads_within
+from knndist.planning.memory import MIB, Workers, threads_within
 
 LOOPBACK = "127.0.0.1"
 OFF = "off"

@@ -23,9 +23,8 @@ from knndist.cluster.launching import Launcher
 from knndist.cluster.link import LOOK_SECONDS, Link
 from knndist.cluster.observer import Observer
 from knndist.cluster.resources import Resources, allowance
-from knndist.graphs.memory import Workers
-from knndist.graphs.rows import task
-from knndist.job import Job
+from knndist.planning.memory import Workers
+from knndist.rows.dask_arrays import task
 from knndist.storage.run_folder import RunFolder
 
 T = TypeVar("T")
@@ -69,10 +68,10 @@ class Runner:
     def close(self) -> None:
         self._cleanup.close()
 
-    def stand_by(self, job: Job) -> None:
+    def stand_by(self, *, many_processes: bool) -> None:
         """Called before any thread has started, it lets worker processes start far sooner."""
         if self._launcher:
-            self._launcher.stand_by(job)
+            self._launcher.stand_by(many_processes=many_processes)
 
     @contextmanager
     def working_in(self, folder: RunFolder, *sources: str | None) -> Iterator[None]:

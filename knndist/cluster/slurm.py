@@ -31,7 +31,7 @@ from knndist.cluster.resources import (
 from knndist.cluster.settings import as_environment
 from knndist.cluster.supervisor import Order, supervise
 from knndist.errors import InputError, KnndistError
-from knndist.graphs.memory import Workers
+from knndist.planning.memory import Workers
 
 QUEUE_SECONDS = 30
 """The longest between two looks at the queue, which all users of a site share."""
@@ -120,7 +120,7 @@ class Jobs:
 
     @contextmanager
     def launch(self, order: Order) -> Iterator[Self]:
-        """The jobs are cancelled by a process that outlives this one, once its input ends."""
+        """The jobs are canceled by a process that outlives this one, once its input ends."""
         self._order = order
         self._launched = self._looked = time.monotonic()
         canceller = ["xargs", "--no-run-if-empty", "scancel", "--quiet"]

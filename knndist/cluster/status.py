@@ -30,7 +30,7 @@ class StatusWriter:
     def __init__(self, folder: RunFolder, progress: Callable[[], dict[str, Any]]) -> None:
         self.command = shlex.join(["knndist", "status", redacted(folder.name)])
         self._url, self._progress = _status_url(folder), progress
-        self._permit, self._holder = files.permit_for(self._url), Holder.me()
+        self._permit, self._holder = files.fencing_token_for(self._url), Holder.me()
         self._record: dict[str, Any] = {
             "state": "running",
             "reason": None,

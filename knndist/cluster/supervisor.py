@@ -30,7 +30,7 @@ from knndist.cluster.observer import STOP_SIGNALS
 from knndist.cluster.resources import LOOPBACK
 from knndist.cluster.settings import Settings
 from knndist.errors import KnndistError
-from knndist.graphs.memory import Workers
+from knndist.planning.memory import Workers
 
 
 @dataclass(frozen=True)
@@ -94,17 +94,17 @@ def _await_order(lifeline: Connection, clients_end: Connection) -> None:
 def _get_ready() -> None:
     """Numba takes long over its first call, even from its cache. One call here serves all."""
     from knndist.kernels.jit import cache_folder
-    from knndist.kernels.leaders import leaders
+    from knndist.kernels.running_argmax import running_argmax
 
     if (cache_folder() / "complete").exists():
-        leaders(np.zeros((1, 1), np.int32), np.ones((1, 1)), 1)
+        running_argmax(np.zeros((1, 1), np.int32), np.ones((1, 1)), 1)
     gc.freeze()
 
 
 def supervise(order: Order, workers: Workers, lifeline: int) -> None:
     """A worker that is killed is replaced. One that fails by itself would only fail again."""
     _leave_signals_to_the_client()
-    import_module("knndist.pipeline.run")  # once, for all of them
+    import_module("knndist.runs.stages")  # once, for all of them
     running: dict[Any, BaseProcess] = {}
     with tempfile.TemporaryDirectory(prefix="knndist-") as scratch:
         wanted = workers.count

@@ -16,18 +16,18 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from knndist.cluster.runner import Runner
+from knndist.config.job import Chunks
+from knndist.data.python_inputs import as_rows, columns_of, matched, refuse_lossy_conversion
 from knndist.errors import InputError
 from knndist.estimators.blocks import in_memory, per_block
 from knndist.estimators.parameters import Parameters, space_of
-from knndist.graphs.costs import Costs
-from knndist.graphs.memory import Shape
-from knndist.graphs.neighbours import Side, neighbours
-from knndist.graphs.plan import plan_search
-from knndist.job import Chunks
-from knndist.methods.neighbours.nearest import CANDIDATE, candidates
-from knndist.methods.neighbours.search import Question
-from knndist.pipeline.inputs.arrays import as_rows, columns_of, matched, refuse_lossy_conversion
-from knndist.rows import Array
+from knndist.planning.costs import Costs
+from knndist.planning.memory import Shape
+from knndist.planning.plan import plan_search
+from knndist.rows.blocks import Array
+from knndist.search.graph import RowSet, neighbor_graph
+from knndist.search.scan import SearchParams
+from knndist.search.top_k import CANDIDATE, candidates
 from knndist.storage.arrays import is_zarr_array
 
 _BRIEF_SECONDS = 0.015
@@ -37,9 +37,9 @@ class Searcher(BaseEstimator):  # type: ignore[misc]
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
-        """The distances and row numbers of each row's neighbours, nearest first.
+        """The distances and row numbers of each row's neighbors, nearest first.
 
-        Without X, each training row's neighbours are found among the others.
+        Without X, each training row's neighbors are found among the others.
         """
         found = self._nearest(X, n_neighbors)
         empty = np.empty((0, found.shape[1]), CANDIDATE)
@@ -51,7 +51,7 @@ class Searcher(BaseEstimator):  # type: ignore[misc]
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
-        """The neighbours as CSR, rows × training rows, with each row's entries nearest first."""
+        """The neighbors as CSR, rows × training rows, with each row's entries nearest first."""
         found = self._nearest(X, n_neighbors, mode=mode)
         kind = csr_array if get_config().get("sparse_interface") == "sparray" else csr_matrix
         width = self.n_samples_fit_
@@ -109,21 +109,21 @@ class Searcher(BaseEstimator):  # type: ignore[misc]
         return found if power == 1 else per_block(_raised, found, power, like=like)
 
     def _search(self, rows: Any, asked: Parameters) -> Any:
-        train = Side.whole(self._train, "the training X")
-        test = train if rows is None else Side.whole(rows, "X")
-        question = Question(
+        train = RowSet.whole(self._train, "the training X")
+        test = train if rows is None else RowSet.whole(rows, "X")
+        params = SearchParams(
             asked.n_neighbors, self._space.metric, asked.ties, leave_one_out=rows is None
         )
         runner, options = Runner(), dict[str, Any]()
         workers = runner.workers
         if runner.client is None:
             threads = (
-                1 if _is_brief(test, train, question.k) else _threads(asked.n_jobs, workers.threads)
+                1 if _is_brief(test, train, params.k) else _threads(asked.n_jobs, workers.threads)
             )
             workers = replace(workers, threads=threads)
             options = {"num_workers": threads} if threads > 1 else {"scheduler": "sync"}
-        plan = plan_search(test.rows, train.rows, question.k, workers, Chunks())
-        found = neighbours(test, train, question, plan)
+        plan = plan_search(test.rows, train.rows, params.k, workers, Chunks())
+        found = neighbor_graph(test, train, params, plan)
         return found if isinstance(test.rows, DaskArray) else found.compute(**options)
 
     def __sklearn_tags__(self) -> Any:
@@ -144,7 +144,7 @@ def _checked_partition(partition: Any, partition_info: dict[str, Any] | None = N
     return partition
 
 
-def _is_brief(test: Side, train: Side, k: int) -> bool:
+def _is_brief(test: RowSet, train: RowSet, k: int) -> bool:
     """Threads would spend such a search handing each other the interpreter's lock."""
     if not all(isinstance(side.rows, np.ndarray) for side in (test, train)):
         return False

@@ -7,7 +7,7 @@ from dask.array.core import Array as DaskArray
 from dask.base import is_dask_collection
 from dask.delayed import delayed
 
-from knndist.graphs.rows import unique
+from knndist.rows.dask_arrays import unique_key
 
 
 def per_block(function: Callable[..., Any], rows: Any, *known: Any, like: Any) -> Any:
@@ -16,11 +16,11 @@ def per_block(function: Callable[..., Any], rows: Any, *known: Any, like: Any) -
         return function(rows, *known)
     return rows.map_blocks(
         function,
-        *(delayed(value, name=unique("fitted"), traverse=False) for value in known),
+        *(delayed(value, name=unique_key("fitted"), traverse=False) for value in known),
         chunks=(rows.chunks[0], *like.shape[1:]),
         drop_axis=[1] * (like.ndim == 1),
         meta=like,
-        name=unique(function.__name__.strip("_")),
+        name=unique_key(function.__name__.strip("_")),
     )
 
 

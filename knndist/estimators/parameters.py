@@ -6,14 +6,14 @@ import numpy as np
 from pydantic import Field
 from scipy.linalg import block_diag
 
-from knndist.errors import InputError, listing
+from knndist.config.job import Count, Section, Ties
+from knndist.errors import InputError, quoted_list
 from knndist.estimators.weighted import mapped
-from knndist.graphs.rows import Source
-from knndist.job import Count, Section, Ties
-from knndist.methods.features.whitening import Whitening, whitening_matrix
-from knndist.methods.neighbours import metrics
-from knndist.methods.neighbours.metrics import Metric
-from knndist.rows import Array
+from knndist.features.whitening import Whitening, whitening_matrix
+from knndist.metrics import registry as metrics
+from knndist.metrics.registry import Metric
+from knndist.rows.blocks import Array
+from knndist.rows.dask_arrays import Source
 
 _ALIASES = {
     "l2": "euclidean",
@@ -35,7 +35,7 @@ _POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 
 
 class Parameters(Section, frozen=True, extra="ignore"):
-    """`algorithm` and `leaf_size` choose among ways to the same neighbours, so they do nothing."""
+    """`algorithm` and `leaf_size` choose among ways to the same neighbors, so they do nothing."""
 
     n_neighbors: Count
     algorithm: Literal["auto", "ball_tree", "kd_tree", "brute"]
@@ -64,7 +64,7 @@ def space_of(metric: object, p: object, given: dict[str, Any], train: Source) ->
     if name is None or name not in _TAKES:
         raise InputError(
             f"metric = {metric!r} is not one that knndist has. Use one of "
-            f"{listing(sorted(_TAKES), len(_TAKES))}."
+            f"{quoted_list(sorted(_TAKES), len(_TAKES))}."
         )
     given = {key: value for key, value in given.items() if value is not None}
     for key in given.keys() - _TAKES[name]:

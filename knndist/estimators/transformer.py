@@ -1,4 +1,4 @@
-"""Rows to their graph of neighbours, for estimators that take it precomputed."""
+"""Rows to their graph of neighbors, for estimators that take it precomputed."""
 
 # ruff: noqa: N803  # X is scikit-learn's name
 
@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from knndist.config.job import Ties
 from knndist.estimators.base import Searcher
-from knndist.job import Ties
 
 
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Searcher):  # type: ignore[misc]
@@ -36,5 +36,5 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, S
         return self
 
     def transform(self, X: Any) -> Any:
-        """Distances come with one neighbour more, since a training row is its own nearest."""
+        """Distances come with one neighbor more, since a training row is its own nearest."""
         return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)

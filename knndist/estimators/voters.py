@@ -11,12 +11,12 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
+from knndist.config.job import Ties, Vote
 from knndist.errors import InputError
 from knndist.estimators.base import Searcher
 from knndist.estimators.blocks import in_memory, per_block
-from knndist.job import Ties, Vote
-from knndist.methods.voting import votes
-from knndist.rows import Array
+from knndist.rows.blocks import Array
+from knndist.voting import votes
 
 Weights: TypeAlias = Literal["uniform", "distance"] | Callable[[Array], Array] | None
 
@@ -115,7 +115,7 @@ class KNeighborsRegressor(RegressorMixin, _Voter):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Any:
-        """The neighbours' weighted mean. With X = None, rows are left out one by one."""
+        """The neighbors' weighted mean. With X = None, rows are left out one by one."""
         found, weights = self._nearest(X), self._checked_weights()
         return per_block(_means, found, weights, self._targets, like=self._targets[:0])
 
@@ -135,7 +135,7 @@ def _weighed(found: Array, weights: Weights) -> Array:
     if given.shape != found.shape or not (np.isfinite(given).all() and given.any(axis=1).all()):
         raise InputError(
             "the function in weights must return a finite weight for each distance, and not 0 for "
-            "all the neighbours of a row."
+            "all the neighbors of a row."
         )
     return given
 

@@ -7,12 +7,12 @@ from dask.array.core import Array as DaskArray
 from scipy.sparse import csr_array
 
 from knndist.estimators.blocks import in_memory
-from knndist.graphs.rows import Source
-from knndist.methods.features.encoded import dense
-from knndist.methods.features.whitening import Whitening
-from knndist.methods.neighbours.metrics import Metric
-from knndist.methods.neighbours.points import Pairs, Points
-from knndist.rows import Array, Block, is_sparse, load, spans
+from knndist.features.whitening import Whitening
+from knndist.metrics.points import Pairs, Points
+from knndist.metrics.registry import Metric
+from knndist.rows.blocks import Array, Block, is_sparse, load, spans
+from knndist.rows.dask_arrays import Source
+from knndist.rows.encoded import dense
 
 _BLOCK_CELLS = 1 << 20
 _SAMPLE_ROWS = 256

@@ -11,7 +11,7 @@ from numba import types
 from knndist.kernels.jit import compiled, inlined
 from knndist.kernels.quantization import MAX_SQUARED_NORM
 from knndist.kernels.vectors import I32, Value, ir_function
-from knndist.rows import Array
+from knndist.rows.blocks import Array
 
 MOST_CELLS = 1 << 13
 """A cell's number must fit in the low bits of a float32, and leave enough bits to compare."""

@@ -7,7 +7,7 @@ from numba import types
 from knndist.kernels.jit import compiled, compiled_in_any_order
 from knndist.kernels.numba_internals import cgutils
 from knndist.kernels.vectors import F32, I8, I64, ArrayPointer, ir_function
-from knndist.rows import Array
+from knndist.rows.blocks import Array
 
 _AHEAD = 8
 """How many rows ahead to prefetch. The CPU cannot predict the order in which rows are chosen."""

@@ -25,7 +25,7 @@ from knndist.kernels.vectors import (
     ir_function,
     multiply_add,
 )
-from knndist.rows import Array
+from knndist.rows.blocks import Array
 
 SCALE, BASE, ERROR = range(3)
 """A training row's terms. A deferred pair stores them, with SCALE times its dot product."""

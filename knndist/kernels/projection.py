@@ -13,7 +13,7 @@ from knndist.kernels.hashing import splitmix64
 from knndist.kernels.jit import compiled, inlined
 from knndist.kernels.numba_internals import cgutils
 from knndist.kernels.vectors import I16, I32, I64, ArrayPointer, Value, ir_function
-from knndist.rows import Array
+from knndist.rows.blocks import Array
 
 LEVELS = 1 << 16
 """The number of equally likely levels of an entry of R. Each random word holds four draws."""

@@ -25,7 +25,7 @@ from knndist.kernels.vectors import (
     shuffle,
     splat,
 )
-from knndist.rows import Array
+from knndist.rows.blocks import Array
 
 
 class CodeLimits(NamedTuple):

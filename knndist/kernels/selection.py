@@ -14,9 +14,9 @@ from knndist.kernels.hashing import splitmix64
 from knndist.kernels.jit import compiled, inlined
 from knndist.kernels.numba_internals import cgutils
 from knndist.kernels.vectors import F64, I16, I64, ArrayPointer, Value, ir_function, splat
-from knndist.rows import Array
+from knndist.rows.blocks import Array
 
-NOBODY = -1
+NO_ROW = -1
 """The row number in a place that no row has taken."""
 
 UNSALTED = 0
@@ -163,8 +163,8 @@ def push_many(buffers: TopKBuffers, queries: Array, rows: Array, distances: Arra
 
 @compiled
 def sort(buffers: TopKBuffers) -> None:
-    """Sort each list's first k places, nearest first, and fill the empty ones with NOBODY."""
+    """Sort each list's first k places, nearest first, and fill the empty ones with NO_ROW."""
     for query in range(len(buffers.counts)):
         _truncate(buffers, query, 0)
         for at in range(buffers.counts[query], buffers.k):
-            buffers.distances[query, at], buffers.rows[query, at] = np.inf, NOBODY
+            buffers.distances[query, at], buffers.rows[query, at] = np.inf, NO_ROW

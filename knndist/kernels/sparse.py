@@ -6,7 +6,7 @@ import numpy as np
 
 from knndist.kernels.jit import compiled
 from knndist.kernels.sums import PARTS, Operands
-from knndist.rows import Array
+from knndist.rows.blocks import Array
 
 
 class Compressed(NamedTuple):

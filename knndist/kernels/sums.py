@@ -29,7 +29,7 @@ from knndist.kernels.vectors import (
     shuffle,
     splat,
 )
-from knndist.rows import Array
+from knndist.rows.blocks import Array
 
 PARTS = 8
 _LINE, _AHEAD = 64, 6

@@ -6,7 +6,7 @@ import numpy as np
 
 from knndist.kernels.jit import compiled, inlined
 from knndist.kernels.selection import TopKBuffers, push
-from knndist.rows import Array
+from knndist.rows.blocks import Array
 
 _SAMPLE, _MOST_DEPTH = 15, 64
 

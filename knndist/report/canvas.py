@@ -1,4 +1,4 @@
-"""What all plots share: their size, their colours, and their way into the page."""
+"""What all plots share: their size, their colors, and their way into the page."""
 
 import io
 import re
@@ -15,13 +15,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from knndist.report.text import short
-from knndist.rows import Array
+from knndist.rows.blocks import Array
 
 Facts = dict[str, Any]
 """A stored result, or a part of one."""
 
 BLUE, ORANGE, GREEN, GREY, INK = "#0072b2", "#d55e00", "#009e73", "#7b8590", "#1c2733"
-"""The first three are Okabe and Ito's, which colour-blind readers can tell apart."""
+"""The first three are Okabe and Ito's, which color-blind readers can tell apart."""
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 340, 58, 14, 16, 42
 """In points. A phone is about this wide, so it shows the letters at their full size."""
@@ -55,7 +55,7 @@ class Key(NamedTuple):
     """An entry of a legend. The page sets it below the plot, where it can wrap."""
 
     name: str
-    colour: str
+    color: str
     mark: str = "line"
     """A class in the style sheet."""
 

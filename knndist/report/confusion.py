@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
+from knndist.errors import pluralize
 from knndist.report.canvas import ORANGE, Key, Plot, chart, finished, in_whole_numbers
-from knndist.report.text import counted
-from knndist.rows import Array
+from knndist.rows.blocks import Array
 
 MOST_TABULATED, MOST_PAIRS, EXCERPT_CLASSES, MOST_BLOCKS = 20, 8, 10, 50
 
@@ -23,7 +23,7 @@ class Cell(NamedTuple):
     """Of the true class."""
 
     depth: float
-    """Of its colour, from 0 to 1. Among many cells, mistakes have a scale of their own."""
+    """Of its color, from 0 to 1. Among many cells, mistakes have a scale of their own."""
 
 
 class Pair(NamedTuple):
@@ -64,7 +64,7 @@ class Confusion:
         return [(self.names[a], [self._cell(a, b, worst) for b in places]) for a in places]
 
     def map(self) -> Plot:
-        """Every mistake, with neighbouring classes pooled until a cell is large enough to see."""
+        """Every mistake, with neighboring classes pooled until a cell is large enough to see."""
         size = len(self.names)
         step = math.ceil(size / MOST_BLOCKS)
         starts = np.arange(0, size, step)
@@ -82,8 +82,8 @@ class Confusion:
         axes.spines[:].set_visible(True)
         for axis in (axes.xaxis, axes.yaxis):
             in_whole_numbers(axis)
-        keys = [Key(counted(1, "mistake"), _FEW, "square")]
-        keys += [Key(counted(most, "mistake"), _MANY, "square")] * (most > 1)
+        keys = [Key(pluralize(1, "mistake"), _FEW, "square")]
+        keys += [Key(pluralize(most, "mistake"), _MANY, "square")] * (most > 1)
         blocks = f", in blocks of {step} × {step} classes" * (step > 1)
         return finished(axes, f"All mistakes{blocks}", *keys)
 

@@ -37,14 +37,14 @@ def model_errors(comparison: Facts) -> Plot:
     if comparison["test_rows"]:
         series.append((column(models, "test_errors") / comparison["test_rows"], "test", BLUE))
     width = 0.7 / len(series)
-    for at, (rates, _, colour) in enumerate(series):
-        axes.bar(places - 0.35 + (at + 0.5) * width, rates, 0.92 * width, color=colour)
+    for at, (rates, _, color) in enumerate(series):
+        axes.bar(places - 0.35 + (at + 0.5) * width, rates, 0.92 * width, color=color)
     names = [model["name"].replace("knn", "k-NN") for model in models]
     axes.set_xticks(places, names, fontsize=10.5)
     axes.grid(False, axis="x")
     from_zero(axes)
     in_percent(axes.yaxis)
-    keys = (Key(f"{name} rows", colour, "square") for _, name, colour in series)
+    keys = (Key(f"{name} rows", color, "square") for _, name, color in series)
     return finished(axes, "Errors of each model", *keys)
 
 
@@ -83,7 +83,7 @@ def projection_distortion(facts: Facts) -> Plot:
         ("epsilon", "--", Key("Johnson–Lindenstrauss ε", GREY, "dash")),
     )
     for name, look, key in lines:
-        axes.plot(column(sizes, "dimensions"), column(sizes, name), look, color=key.colour)
+        axes.plot(column(sizes, "dimensions"), column(sizes, name), look, color=key.color)
     from_zero(axes)
     in_percent(axes.yaxis)
     return finished(axes, "Distortion", *(key for *_, key in lines))
@@ -115,13 +115,13 @@ def class_rate(predictor: Facts) -> Plot:
         chart(name, f"Class {short(predictor['class'], 10)} (%)", 200),
         column(bins, "mean"),
     )
-    colour = ORANGE if predictor["flagged"] else BLUE
+    color = ORANGE if predictor["flagged"] else BLUE
     axes.plot(middles, column(bins, "monotone"), "--", color=GREY, linewidth=1.5)
-    axes.plot(middles, column(bins, "rate"), "-o", color=colour, clip_on=False, zorder=3)
+    axes.plot(middles, column(bins, "rate"), "-o", color=color, clip_on=False, zorder=3)
     from_zero(axes)
     in_percent(axes.yaxis)
     finding = "not monotonic" if predictor["flagged"] else "no clear turn"
-    keys = Key("share of rows", colour), Key("best monotonic fit", GREY, "dash")
+    keys = Key("share of rows", color), Key("best monotonic fit", GREY, "dash")
     return finished(axes, f"{short(name)}: {finding}", *keys)
 
 

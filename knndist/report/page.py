@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from knndist.errors import pluralize
 from knndist.report import model_plots, run_plots, text
 from knndist.report.canvas import Facts, drawing
 from knndist.report.confusion import Confusion
 from knndist.report.region_plots import Regions
-from knndist.rows import Array
+from knndist.rows.blocks import Array
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Content:
     metrics: Facts | None = None
     exhibits: Facts | None = None
     distances: Array | None = None
-    """Of a search: from a sample of rows to each of their neighbours."""
+    """Of a search: from a sample of rows to each of their neighbors."""
 
     comparison: Facts | None = None
     diagnosis: Facts | None = None
@@ -41,7 +42,7 @@ def render(content: Content) -> str:
         lstrip_blocks=True,
         finalize=_shown,
     )
-    filters = text.counted, text.fixed, text.has_long_word, text.number, text.percent, text.short
+    filters = pluralize, text.fixed, text.has_long_word, text.number, text.percent, text.short
     pages.filters |= {function.__name__: function for function in filters}
     pages.globals |= {"run_plots": run_plots, "model_plots": model_plots, "Confusion": Confusion}
     pages.globals |= {"zip": zip, "contents": []}  # each section enters itself in the contents

@@ -10,7 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize, to_hex
 from knndist.report.canvas import BLUE, GREEN, INK, ORANGE, Key, Plot, chart, finished
 from knndist.report.model_plots import title_of
 from knndist.report.text import number
-from knndist.rows import Array
+from knndist.rows.blocks import Array
 
 _LOOKS = (
     (BLUE, "o", "circle"),
@@ -47,22 +47,22 @@ class Regions:
     def _classes(self, axes: Axes, scores: Array) -> list[Key]:
         keys = []
         for place, (name, look) in enumerate(zip(self.classes or (), _LOOKS, strict=False)):
-            colour, marker, mark = look
+            color, marker, mark = look
             lead = scores[..., place] - np.delete(scores, place, axis=-1).max(axis=-1)
-            axes.contourf(*self.axes, lead, [0, np.inf], colors=colour, alpha=0.15, zorder=-3)
+            axes.contourf(*self.axes, lead, [0, np.inf], colors=color, alpha=0.15, zorder=-3)
             if lead.min() < 0 < lead.max():
                 axes.contour(*self.axes, lead, [0], colors=INK, linewidths=0.7, zorder=-1)
             own = self.points[self.labels == place]
             axes.plot(
                 *own.T,
                 marker,
-                color=colour,
+                color=color,
                 ms=4 + (marker == "^"),
                 mec="white",
                 mew=0.3,
                 zorder=-2,
             )
-            keys.append(Key(name, colour, mark))
+            keys.append(Key(name, color, mark))
         axes.set_rasterization_zorder(0)
         return keys
 

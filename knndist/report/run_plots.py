@@ -20,7 +20,7 @@ from knndist.report.canvas import (
     in_whole_numbers,
     ring,
 )
-from knndist.rows import Array
+from knndist.rows.blocks import Array
 
 Point = tuple[float, float]
 
@@ -31,18 +31,18 @@ _AREA: Facts = {"color": BLUE, "alpha": 0.07, "linewidth": 0}
 def error_against_k(metrics: Facts) -> Plot:
     score, name = ("rmse", "RMSE") if "rmse" in metrics else ("error_rate", "Error rate (%)")
     tested, tuned = metrics.get("by_k"), metrics.get("tuning", {}).get("by_k")
-    axes, keys = chart("Neighbours, k", name), []
+    axes, keys = chart("Neighbors, k", name), []
     lines = [
         (tested, "test rows", BLUE, "line"),
         (tuned, "training rows, each left out", GREY, "dash"),
     ]
     if metrics["leave_one_out"]:
         lines = [(tuned or tested, "each row left out", BLUE, "line")]
-    for table, label, colour, mark in lines:
+    for table, label, color, mark in lines:
         if table:
             look = ("-" if mark == "line" else "--") + "o" * (len(table) <= _MOST_MARKERS)
-            axes.plot(column(table, "k"), column(table, score), look, color=colour, clip_on=False)
-            keys.append(Key(label, colour, mark))
+            axes.plot(column(table, "k"), column(table, score), look, color=color, clip_on=False)
+            keys.append(Key(label, color, mark))
     ring(axes, metrics["k"], (lines[0][0] or tuned)[metrics["k"] - 1][score])
     in_whole_numbers(axes.xaxis)
     from_zero(axes)
@@ -112,7 +112,7 @@ def errors(points: Sequence[Sequence[float]]) -> Plot:
 
 def distance_against_rank(distances: Array) -> Plot:
     axes, ranks = (
-        chart("Neighbour, from the nearest", "Distance"),
+        chart("Neighbor, from the nearest", "Distance"),
         1 + np.arange(distances.shape[1]),
     )
     low, median, high = np.quantile(distances, [0.1, 0.5, 0.9], axis=0)
@@ -122,4 +122,4 @@ def distance_against_rank(distances: Array) -> Plot:
     axes.set_xlim(0.5, len(ranks) + 0.5)
     in_whole_numbers(axes.xaxis)
     keys = Key("median", BLUE), Key("the middle 80 % of rows", "#c5deed", "square")
-    return finished(axes, "How far the neighbours are", *keys)
+    return finished(axes, "How far the neighbors are", *keys)

@@ -62,7 +62,3 @@ def number(value: float | None) -> str:
 
 def fixed(value: float | None, digits: int = 3) -> str:
     return NOTHING if value is None else f"{value:z,.{digits}f}".replace("-", "−")
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from knndist.errors import InputError
-from knndist.rows import LazyRows, Mapped, can_be_inexact
+from knndist.rows.blocks import LazyRows, MappedRows, can_be_inexact
 from knndist.storage.packing import Unpacked
 from knndist.storage.sparse import PARTS, SparseRows
 from knndist.storage.trees import Node, Tree
@@ -52,7 +52,7 @@ def column(node: Node, name: str) -> Column:
     if isinstance(node, Unpacked) and not node.is_scaled and can_be_inexact(node.number_type):
         # As floats with NaN for the fill value, two large ids could become one.
         is_fill = partial(np.isin, test_elements=node.fill_values)
-        return Column(name, node.stored, missing=Mapped(node.stored, is_fill, np.dtype(bool)))
+        return Column(name, node.stored, missing=MappedRows(node.stored, is_fill, np.dtype(bool)))
     if isinstance(node, LazyRows):
         return Column(name, node)
     if encoding(node) == "categorical":

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from knndist.errors import InputError
-from knndist.rows import Array, LazyRows, Rows, inexact, load, spans
+from knndist.rows.blocks import Array, LazyRows, Rows, inexact, load, spans
 from knndist.storage.anndata import CSR
 from knndist.storage.arrays import (
     FORMAT,

@@ -16,7 +16,7 @@ from zarr.core.buffer.cpu import NDBuffer
 from zarr.storage import StorePath, WrapperStore
 
 from knndist.errors import DamageError, InputError, KnndistError
-from knndist.rows import Array, spans
+from knndist.rows.blocks import Array, spans
 from knndist.storage import files
 from knndist.storage.views import Window, Windowed, as_slice, tiles
 from knndist.storage.zarr_store import ZarrStore
@@ -167,7 +167,7 @@ def open_node(url: str, *, writable: bool = False) -> Group | ZarrArray | None:
         raise
     except (ValueError, TypeError, KeyError) as error:
         raise DamageError(f"{url}: its Zarr metadata cannot be read ({error}).", url) from None
-    if (version := own_facts(node).get("format", FORMAT)) > FORMAT:
+    if (version := own_metadata(node).get("format", FORMAT)) > FORMAT:
         raise InputError(f"{url} has format {version}, from a later knndist. Upgrade knndist.")
     return node
 
@@ -193,14 +193,14 @@ class _Attributed(Protocol):
     def attrs(self) -> Mapping[str, Any]: ...
 
 
-def own_facts(node: _Attributed) -> dict[str, Any]:
+def own_metadata(node: _Attributed) -> dict[str, Any]:
     """What knndist recorded on a group or array; nothing if it is a user's."""
     facts = node.attrs.get(MARK)
     return dict(facts) if isinstance(facts, Mapping) else {}
 
 
-def record_facts(node: Group | ZarrArray, **facts: Any) -> None:
-    node.attrs[MARK] = own_facts(node) | facts
+def record_metadata(node: Group | ZarrArray, **facts: Any) -> None:
+    node.attrs[MARK] = own_metadata(node) | facts
 
 
 def create_group(url: str, **facts: Any) -> Group:

@@ -13,9 +13,9 @@ from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import LocalStore
 
 from knndist.errors import DamageError, InputError
-from knndist.rows import Array, LazyRows
+from knndist.rows.blocks import Array, LazyRows
 from knndist.storage import versions
-from knndist.storage.arrays import StoredArray, ZarrArray, own_facts
+from knndist.storage.arrays import StoredArray, ZarrArray, own_metadata
 from knndist.storage.sparse import SparseRows
 from knndist.storage.zarr_store import ZarrStore
 
@@ -64,7 +64,7 @@ def refuse_missing_rows(features: LazyRows, name: str, keys: Keys = present_keys
     """Raise InputError if absent chunks make up whole rows, as in a store that was half copied."""
     height, width = features.shape
     for stored in stored_arrays(features):
-        if own_facts(stored.array) or not math.prod(stored.shape):
+        if own_metadata(stored.array) or not math.prod(stored.shape):
             continue  # Reading a store of ours reports each missing chunk as damage.
         if isinstance(features, SparseRows) and stored is features.indices and width == 1:
             continue  # Every index is 0, so none needs to be written.

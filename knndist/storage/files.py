@@ -15,9 +15,9 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from knndist.config.job import is_local
 from knndist.errors import KnndistError
-from knndist.job import is_local
-from knndist.remote import locate as locate
+from knndist.storage.remote import locate as locate
 
 PARTIAL = ".partial"
 """Ends the name of a file that is still being written, as in Zarr."""
@@ -26,7 +26,7 @@ _ZARR_FILE = re.compile(r"(\w+/)?(zarr\.json|c(/\d+)+|.*\.partial)")
 _VERSION_KEYS = ("ETag", "etag", "mtime", "Last-Modified")
 
 
-class Permit(NamedTuple):
+class FencingToken(NamedTuple):
     """The right to change a run's folder or a store, which lasts while the file at `url` does.
 
     A writer makes a draft, checks its permit, and renames the draft. A process that takes over
@@ -42,7 +42,7 @@ class Permit(NamedTuple):
             raise KnndistError(f"{self.folder} was taken over by another run, so this one stops.")
 
 
-held_permit: ContextVar[Permit | None] = ContextVar("held_permit", default=None)
+held_permit: ContextVar[FencingToken | None] = ContextVar("held_permit", default=None)
 
 
 @contextmanager
@@ -53,14 +53,14 @@ def permitted(folder: str, records: str, holder: str) -> Iterator[None]:
     for earlier in contents(permits).keys() - {holder}:
         remove(f"{permits}/{earlier}")
     remove(drafts)
-    token = held_permit.set(Permit(folder, f"{permits}/{holder}", drafts))
+    token = held_permit.set(FencingToken(folder, f"{permits}/{holder}", drafts))
     try:
         yield
     finally:
         held_permit.reset(token)
 
 
-def permit_for(url: str) -> Permit | None:
+def fencing_token_for(url: str) -> FencingToken | None:
     """Return the held permit if it covers `url`. A handle carries it to write from a task."""
     permit = held_permit.get()
     covered = (f"{permit.folder}/", f"{permit.folder}{PARTIAL}/") if permit else ()
@@ -106,10 +106,12 @@ def make_folder(url: str) -> None:
 
 
 @contextmanager
-def writing(url: str, permit: Permit | None = None, *, flush: bool = True) -> Iterator[IO[bytes]]:
+def writing(
+    url: str, permit: FencingToken | None = None, *, flush: bool = True
+) -> Iterator[IO[bytes]]:
     """Readers see the old content or the new, never a part; with `flush`, even after a crash."""
     url, name = absolute(url), f"{uuid.uuid4().hex}{PARTIAL}"
-    permit = permit or permit_for(url)
+    permit = permit or fencing_token_for(url)
     draft = f"{permit.drafts}/{name}" if permit else f"{url}.{name}"
     try:
         with _new_file(draft, flush=flush) as file:
@@ -155,7 +157,7 @@ def _rename(old: str, new: str) -> None:
 
 
 def write(
-    url: str, content: bytes | memoryview, permit: Permit | None = None, *, flush: bool = True
+    url: str, content: bytes | memoryview, permit: FencingToken | None = None, *, flush: bool = True
 ) -> None:
     with writing(url, permit, flush=flush) as file:
         file.write(content)
@@ -167,9 +169,9 @@ def touch(url: str) -> None:
     filesystem.pipe_file(path, b"")
 
 
-def remove(url: str, permit: Permit | None = None) -> None:
+def remove(url: str, permit: FencingToken | None = None) -> None:
     """Remove a file, or a folder with all that is in it. The path is never taken for a pattern."""
-    permit = permit or permit_for(url)
+    permit = permit or fencing_token_for(url)
     filesystem, path = locate(url)
     with suppress(FileNotFoundError):
         if permit and is_local(url) and os.path.lexists(path):
@@ -184,7 +186,7 @@ def remove(url: str, permit: Permit | None = None) -> None:
             filesystem.rm_file(f"{path}/{name}".rstrip("/"))
 
 
-def _move_with_permit(old: str, new: str | None, permit: Permit) -> None:
+def _move_with_permit(old: str, new: str | None, permit: FencingToken) -> None:
     """Move or remove a local path by way of the drafts, so that a takeover makes the move fail."""
     draft = Path(permit.drafts, uuid.uuid4().hex)
     draft.mkdir(parents=True)
@@ -219,7 +221,7 @@ def remove_store(url: str) -> None:
 def move_store(old: str, new: str) -> None:
     """Where there is no renaming a folder, the group's own metadata is copied last."""
     (filesystem, source), target = locate(old), locate(new)[1]
-    permit = permit_for(new)
+    permit = fencing_token_for(new)
     if is_local(old):
         if permit:
             _move_with_permit(source, target, permit)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from knndist.errors import InputError
-from knndist.rows import Array, LazyRows, refuse_inexact
+from knndist.rows.blocks import Array, LazyRows, refuse_inexact
 from knndist.storage.views import Windowed, as_slice, native
 
 

@@ -10,12 +10,12 @@ from knndist.storage import files
 from knndist.storage.arrays import FORMAT
 from knndist.storage.lease import lease
 
-JOB, NEIGHBOURS, METRICS = "job.toml", "neighbors.zarr", "metrics.json"
+JOB, NEIGHBORS, METRICS = "job.toml", "neighbors.zarr", "metrics.json"
 PREDICTIONS = "predictions.zarr"
 TABLES = {"csv": "predictions.csv", "parquet": "predictions.parquet"}
 REPORT = "report.html"
 _VERDICTS = (METRICS, REPORT, PREDICTIONS, *TABLES.values())
-OUTPUTS = (JOB, NEIGHBOURS, *_VERDICTS)
+OUTPUTS = (JOB, NEIGHBORS, *_VERDICTS)
 WORK = "knndist-work"
 
 
@@ -66,7 +66,7 @@ class RunFolder:
     def place(self, name: str) -> str:
         return f"{self.url}/{name}"
 
-    def withdraw_verdicts(self, claims: list[str]) -> None:
+    def remove_results(self, claims: list[str]) -> None:
         """metrics.json goes first and is written last, so it stands only beside a whole result."""
         for name in _VERDICTS:
             if name in self._ledger["owned"]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from knndist.errors import InputError
-from knndist.rows import LazyRows, can_be_inexact, refuse_inexact
+from knndist.rows.blocks import LazyRows, can_be_inexact, refuse_inexact
 from knndist.storage.views import Windowed, as_slice, native
 
 if TYPE_CHECKING:

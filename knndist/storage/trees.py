@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from knndist.errors import InputError
-from knndist.rows import LazyRows
+from knndist.rows.blocks import LazyRows
 from knndist.storage import files
 from knndist.storage.arrays import Group, StoredArray, ZarrArray, open_node
 from knndist.storage.packing import unpacked

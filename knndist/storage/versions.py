@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from knndist.config.job import is_local
 from knndist.errors import redacted
-from knndist.job import is_local
 from knndist.storage import files
 
 T = TypeVar("T")
@@ -105,7 +105,7 @@ def content_stamp(
         if cached["version"] == current and not refresh:
             return str(cached["stamp"])
     stamp = compute() or current
-    if files.permit_for(cache):
+    if files.fencing_token_for(cache):
         files.write(cache, json.dumps({"version": current, "stamp": stamp}).encode())
     return stamp
 

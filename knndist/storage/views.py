@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from knndist.errors import InputError
-from knndist.rows import Array, LazyRows, aligned_spans, can_be_inexact, refuse_inexact
+from knndist.rows.blocks import Array, LazyRows, aligned_spans, can_be_inexact, refuse_inexact
 
 Index = slice | tuple[slice, ...]
 Window = tuple[range, ...]

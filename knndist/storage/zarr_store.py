@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
 
-from knndist.job import is_local
-from knndist.remote import secret_in
+from knndist.config.job import is_local
 from knndist.storage import files
+from knndist.storage.remote import secret_in
 
 _Ranges = Iterable[tuple[str, ByteRequest | None]]
 _Buffers = list[Buffer | None]
@@ -21,7 +21,9 @@ class ZarrStore(Store):
 
     supports_writes = supports_deletes = supports_listing = True
 
-    def __init__(self, url: str, permit: files.Permit | None, *, read_only: bool = False) -> None:
+    def __init__(
+        self, url: str, permit: files.FencingToken | None, *, read_only: bool = False
+    ) -> None:
         super().__init__(read_only=read_only)
         self._url, self._permit = url, permit
 
@@ -30,7 +32,7 @@ class ZarrStore(Store):
         url = files.absolute(url)
         if not is_local(url) and urlsplit(url).password:
             raise secret_in(url)
-        return cls(url, files.permit_for(url), read_only=read_only)
+        return cls(url, files.fencing_token_for(url), read_only=read_only)
 
     def with_read_only(self, read_only: bool = False) -> Self:
         return type(self)(self._url, self._permit, read_only=read_only)

@@ -14,9 +14,9 @@ from knndist import InputError, Job
 from knndist.cli import main
 from knndist.cli.arguments import job_from
 from knndist.cluster.runner import Runner
-from knndist.pipeline.inputs.idle_keys import check_job_keys
-from knndist.pipeline.inputs.reading import read_inputs
-from tests.reporting import disc, write_table
+from knndist.data.idle_keys import check_job_keys
+from knndist.runs.inputs import read_inputs
+from tests.support.reporting import disc, write_table
 
 
 @pytest.fixture(autouse=True)

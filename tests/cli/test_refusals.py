@@ -6,7 +6,7 @@ import zarr
 from click.testing import CliRunner
 
 from knndist.cli import main
-from tests.runs import write_sets, write_store
+from tests.support.runs import write_sets, write_store
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def folder(tmp_path, monkeypatch):
         ("classify train.zarr empty.zarr", ["empty.zarr", "is empty"]),
         ("classify short.zarr -k 1", ["short.zarr", "5", "4"]),
         ("classify bare.zarr", ["bare.zarr has no labels", "input.train_labels"]),
-        ("classify train.zarr test.zarr -k 50", ["k = 50", "31 labelled rows", "-k 31"]),
+        ("classify train.zarr test.zarr -k 50", ["k = 50", "31 labeled rows", "-k 31"]),
         ("classify train.zarr -k 31", ["k = 31", "-k 30"]),
         ("classify train.zarr -k 0", ["search.k = 0"]),
         ("classify train.zarr --threshold 1.5", ["vote.threshold = 1.5", "0 to 1"]),

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 import knndist
 from knndist.cli.figures import table, wrapped
 from knndist.cli.summary import run_summary
-from tests.voting import Jobs, blobs
+from tests.support.voting import Jobs, blobs
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_two_classes(summary):
         "",
         "This is no better than always answering the commonest class, 'spam', which makes 1 error.",
         "",
-        "Tied for the last neighbour's place: 1 row.",
+        "Tied for the last neighbor's place: 1 row.",
         "At distance 0 from a training row: 1 row.",
     ]
 

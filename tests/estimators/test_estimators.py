@@ -131,7 +131,7 @@ def test_a_tied_vote_goes_to_the_lowest_class():
     assert model.predict([[0]]).tolist() == ["a"]
 
 
-def test_neighbours_at_distance_zero_share_the_vote():
+def test_neighbors_at_distance_zero_share_the_vote():
     model = KNeighborsClassifier(3, weights="distance").fit([[0], [0], [1]], [0, 1, 2])
     assert model.predict_proba([[0]]).tolist() == [[0.5, 0.5, 0]]
 
@@ -145,7 +145,7 @@ def test_a_sorted_file_does_not_bias_the_vote():
 
 def test_the_largest_inner_product_is_nearest():
     model = KNeighborsClassifier(metric="inner_product").fit(TRAIN, LABELS)
-    equal(model.kneighbors(TEST), oracle.neighbours(TRAIN, TEST, 5, "inner_product"))
+    equal(model.kneighbors(TEST), oracle.neighbors(TRAIN, TEST, 5, "inner_product"))
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance"])

@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 
 from knndist import InputError, KNeighborsClassifier, KNeighborsRegressor, KNeighborsTransformer
 from knndist.cluster.clients import local_client
-from knndist.graphs.memory import Workers
+from knndist.planning.memory import Workers
 
 random = np.random.default_rng(0)
 TRAIN, TEST = random.normal(size=(120, 5)), random.normal(size=(33, 5))

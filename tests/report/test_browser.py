@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import sync_playwright
 
+from knndist.analysis.compare.command import compare_models
+from knndist.analysis.diagnose.command import diagnose_data
 from knndist.cluster.runner import Runner
-from knndist.pipeline.studies.compare import compare_models
-from knndist.pipeline.studies.diagnose import diagnose_data
-from tests.reporting import disc, job_on, reported
+from tests.support.reporting import disc, job_on, reported
 
 OFFLINE = [
     "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",

@@ -1,0 +1,1 @@
+"""The commands that study a job: plan, compare and diagnose."""

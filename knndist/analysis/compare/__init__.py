@@ -1,0 +1,1 @@
+"""knndist compare: k-NN beside logistic models."""

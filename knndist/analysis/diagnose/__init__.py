@@ -1,0 +1,1 @@
+"""knndist diagnose: whether distances suit the data."""

@@ -1,0 +1,1 @@
+"""knndist plan: what a job will take."""

@@ -1,0 +1,224 @@
+"""Puts a test set's columns in the training set's order, and its categories in the same codes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from knndist.data.matching import DecimalMark, Matcher
+from knndist.data.schema import DateOrder, Schema, match_spellings
+from knndist.data.times import OrderEvidence, is_time, seconds
+from knndist.errors import InputError, quoted_list
+from knndist.rows.blocks import Array, Block
+from knndist.rows.encoded import dense
+
+UNSEEN = np.inf
+"""The code of a category that the training set does not have."""
+
+Number = Callable[[str], float | None]
+"""The number that a text stands for, if any."""
+
+
+class Columns(NamedTuple):
+    source: str
+    schema: Schema
+    width: int
+
+
+@dataclass(frozen=True)
+class Recoding:
+    """A mapping of one column's values. A gap stays a gap."""
+
+    keys: Array
+    """Sorted."""
+
+    values: Array
+
+    @classmethod
+    def of(cls, mapping: dict[float, float]) -> Self:
+        keys = sorted(mapping)
+        return cls(np.array([*keys, np.nan]), np.array([*map(mapping.get, keys), np.nan]))
+
+    def __call__(self, column: Array) -> Array:
+        at = np.searchsorted(self.keys, column)
+        return np.where((self.keys[at] == column) | np.isnan(column), self.values[at], UNSEEN)
+
+
+@dataclass(frozen=True)
+class Alignment:
+    width: int
+    places: Array | None
+    """For each training column, the test set's. None if they are in order."""
+
+    recodings: dict[int, Recoding]
+    left_out: tuple[str, ...]
+    """Columns that only the test set has."""
+
+    unseen: tuple[str, ...]
+    """Categories that only the test set has."""
+
+    @classmethod
+    def of(
+        cls, test: Columns, train: Columns, number: Number, date_order: DateOrder | None = None
+    ) -> Self:
+        by_name = test.schema.headed and train.schema.headed
+        places = _by_name(test, train) if by_name else _by_place(test, train)
+        ours, theirs = train.schema, test.schema
+        same_kinds = (
+            theirs.categories == ours.categories and theirs.times.keys() == ours.times.keys()
+        )
+        if places == range(test.width) and same_kinds:
+            return cls(train.width, None, {}, (), ())
+        recodings, unseen = {}, []
+        for at in _not_plain_numbers(places, test, train):
+            name = (ours.names or ())[at : at + 1]
+            where = f"{test.source}, column {name[0] if name else at + 1!r}"
+            column = _Column.of(theirs, places[at], date_order)
+            codes = _codes(column, _Column.of(ours, at, date_order), number, where)
+            if codes is not None:
+                recodings[at] = Recoding.of(codes)
+                unseen += [t for code, t in enumerate(column.texts or ()) if codes[code] == UNSEEN]
+        used = set(places if by_name else ())
+        left_out = [name for at, name in enumerate(test.schema.names or ()) if at not in used]
+        order = None if isinstance(places, range) else np.array(places)
+        return cls(train.width, order, recodings, tuple(left_out * by_name), tuple(unseen))
+
+    def __call__(self, block: Block) -> Block:
+        if self.places is not None:
+            block = block[:, self.places]
+            block = block if isinstance(block, np.ndarray) else block.sorted_indices()
+        elif block.shape[1] != self.width:
+            block = csr_array(block, copy=True)
+            block.resize(block.shape[0], self.width)
+        if self.recodings:
+            block = dense(block).astype(np.float64)
+            for at, recode in self.recodings.items():
+                block[:, at] = recode(block[:, at])
+        return block
+
+
+def _by_name(test: Columns, train: Columns) -> Sequence[int]:
+    ours, theirs = train.schema.names or (), test.schema.names or ()
+    if ours == theirs:
+        return range(train.width)
+    place_of = {name: at for at, name in enumerate(theirs)}
+    places = [place_of.get(name, -1) for name in match_spellings(ours, theirs)]
+    if missing := [name for name, at in zip(ours, places, strict=True) if at < 0]:
+        raise InputError(
+            f"{test.source} lacks the training set's column{'s' * (len(missing) > 1)} "
+            f"{quoted_list(missing)}. Its own are {quoted_list(theirs)}. "
+            "Give both the same features."
+        )
+    return places
+
+
+def _by_place(test: Columns, train: Columns) -> Sequence[int]:
+    """An svmlight file ends at the highest column that it happens to mention."""
+    open_ended = test.schema.kind == "indexed" and (
+        test.width < train.width or train.schema.kind == "indexed"
+    )
+    if test.width != train.width and not open_ended:
+        raise InputError(
+            f"{test.source} has {test.width:,} columns, but {train.source} has {train.width:,}. "
+            "Give both the same features."
+        )
+    return range(train.width)
+
+
+def _not_plain_numbers(places: Sequence[int], test: Columns, train: Columns) -> list[int]:
+    """Return the training columns that hold categories or times in either set."""
+    theirs = {*test.schema.categories, *test.schema.times}
+    found = [ours for ours, at in enumerate(places) if at in theirs] if theirs else []
+    return sorted({*found, *train.schema.categories, *train.schema.times})
+
+
+class _Column(NamedTuple):
+    """What one set holds in a column."""
+
+    texts: Sequence[str] | None
+    """Its categories, or None if it holds numbers or times."""
+
+    holds_times: bool
+    date_order: DateOrder | None
+    decimal: DecimalMark
+
+    @classmethod
+    def of(cls, schema: Schema, at: int, date_order: DateOrder | None) -> Self:
+        order = schema.times.get(at) or date_order
+        return cls(schema.categories.get(at), at in schema.times, order, schema.decimal)
+
+    def evidence(self) -> OrderEvidence:
+        evidence = OrderEvidence()
+        evidence.add(self.texts or ())
+        return evidence
+
+    def as_times(self, other: "_Column", where: str) -> list[float | None]:
+        """Return each category's time. The other set's date order serves if these show none."""
+        evidence = self.evidence()
+        order = evidence.order or self.date_order or other.date_order or other.evidence().order
+        if order is None and evidence.is_undecided:
+            raise evidence.error(where)
+        return [seconds(text, order) for text in self.texts or ()]
+
+
+def _codes(test: _Column, train: _Column, number: Number, where: str) -> dict[float, float] | None:
+    """Map what a test column holds to what the training set's would, or return None to keep it."""
+    if train.texts is not None:
+        if test.texts is not None:
+            return dict(enumerate(_match_categories(test, train, where)))
+        values = train.as_times(test, where) if test.holds_times else map(number, train.texts)
+        return _of_values(train.texts, values, where)
+    if test.texts is None:
+        if test.holds_times != train.holds_times:
+            held, known = ("times", "numbers") if test.holds_times else ("numbers", "times")
+            raise InputError(
+                f"{where} holds {held}, but the training set has {known} there. "
+                "Write the column the same way in both sets."
+            )
+        return None
+    kind = "time" if train.holds_times else "number"
+    values = test.as_times(train, where) if train.holds_times else map(number, test.texts)
+    pairs = zip(test.texts, values, strict=True)
+    return dict(enumerate(_checked(text, value, kind, where) for text, value in pairs))
+
+
+def _match_categories(test: _Column, train: _Column, where: str) -> list[float]:
+    """Return the training code of each test category. Dates also match by their time."""
+    known, texts = train.texts or (), test.texts or ()
+    matcher = Matcher(known, train.decimal)
+    code_of: dict[str | None, float] = {text: code for code, text in enumerate(known)}
+    codes = [code_of.get(matcher.find(text, test.decimal), UNSEEN) for text in texts]
+    if not any(code == UNSEEN and is_time(text) for code, text in zip(codes, texts, strict=True)):
+        return codes
+    if test.evidence().is_undecided and train.evidence().is_undecided:
+        return codes  # Both are written alike, so their texts have matched already.
+    at_time = dict(zip(train.as_times(test, where), range(len(known)), strict=True))
+    at_time.pop(None, None)
+    pairs = zip(codes, test.as_times(train, where), strict=True)
+    return [at_time.get(time, UNSEEN) if code == UNSEEN else code for code, time in pairs]
+
+
+def _checked(text: str, value: float | None, kind: str, where: str) -> float:
+    if value is None or not np.isfinite(value):
+        raise InputError(
+            f"{where}: {text[:60]!r} is not a {kind}, but the training set has {kind}s there. "
+            "Mend the cell, or ingest both sets with the column in input.categorical."
+        )
+    return value
+
+
+def _of_values(
+    known: Sequence[str], values: Iterable[float | None], where: str
+) -> dict[float, float]:
+    """Map the number or time that each training category stands for to its code."""
+    codes: dict[float, int] = {}
+    for code, value in enumerate(values):
+        if value is not None and codes.setdefault(value, code) != code:
+            raise InputError(
+                f"{where} was read as numbers, which cannot tell the training set's "
+                f"{known[codes[value]]!r} from {known[code]!r}. Ingest it with the column in "
+                "input.categorical."
+            )
+    return dict(codes)

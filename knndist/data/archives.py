@@ -1,0 +1,235 @@
+"""The files of a folder or a tar archive, as one list. No member is ever written under its name."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import posixpath
+import re
+import shutil
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import IO, Any, BinaryIO, cast
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from knndist.errors import InputError
+from knndist.storage.remote import locate
+
+MOST_GROWTH = 200
+ALWAYS_ALLOWED = 256 * 2**20
+MOST_UNPACKED = 32 * 2**30
+"""A file may unpack to MOST_GROWTH times its size plus ALWAYS_ALLOWED, and never to more."""
+
+LONGEST_TAR_HEADER = 2**14
+
+DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError)
+"""What reading a file, perhaps a compressed one, can raise."""
+
+_TAR = re.compile(r"\.(?:tar(?:\.(?:gz|bz2|xz))?|tgz|tbz2?|txz)(?=/|$)", re.IGNORECASE)
+_COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b\x08": gzip.open,
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
+    b"\xfd7zXZ": lzma.open,
+}
+_SIGNATURES = tuple(_COMPRESSIONS)
+
+
+@dataclass(frozen=True)
+class File:
+    path: tuple[str, ...]
+    """From the folder or archive that was listed."""
+
+    open: Callable[[], BinaryIO]
+
+
+def file_behind(source: str) -> str:
+    """The real file or folder: for `mail.tar.xz/train` the archive, else `source` itself."""
+    for found in _TAR.finditer(source):
+        archive = source[: found.end()]
+        filesystem, path = locate(archive)
+        if filesystem.isfile(path):
+            return archive
+    return source
+
+
+def is_archive(name: str) -> bool:
+    return bool(_TAR.search(name.rpartition("/")[2]))
+
+
+def stored_files(source: str) -> Iterator[File]:
+    """A file, the files below a folder, or those of all that a glob matches."""
+    filesystem, root = locate(source)
+    if filesystem.isdir(root):
+        base, found = root.rstrip("/"), [filesystem.info(root)]
+    elif filesystem.exists(root):
+        base, found = root.rpartition("/")[0], [filesystem.info(root)]
+    else:
+        base = re.split(r"[*?\[]", root)[0].rpartition("/")[0]
+        found = list(filesystem.glob(root, detail=True).values())
+    for place in _walk(filesystem, found, seen=set()):
+        yield File(_path(place.removeprefix(base)), partial(_open, filesystem, place))
+
+
+@contextmanager
+def all_files(source: str) -> Iterator[list[File]]:
+    """In path order. An archive in a folder stands for what unpacking it there would give."""
+    real = file_behind(source)
+    files: list[File] = []
+    # Compressed data can only be read forwards, so it is copied to one nameless scratch file.
+    with tempfile.SpooledTemporaryFile(2**24) as scratch:
+        for file in stored_files(real):
+            name = file.path[-1]
+            if not is_archive(name) or name.startswith("."):
+                files.append(file)
+            elif real.endswith(name):
+                files += _below(_path(source.removeprefix(real)), _members(file, scratch))
+            else:
+                members = _members(file, scratch)
+                is_wrapped = len({member.path[0] for member in members if member.path[1:]}) == 1
+                place = file.path[:-1] + (() if is_wrapped else (_TAR.sub("", name),))
+                files += (replace(member, path=place + member.path) for member in members)
+        yield sorted(files, key=lambda file: file.path)
+
+
+@contextmanager
+def unpacked(file: File) -> Iterator[BinaryIO]:
+    """The content, decompressed as it is read, within the limits."""
+    with file.open() as raw:
+        start = raw.read(8)
+        raw.seek(0)
+        if not start.startswith(_SIGNATURES):
+            yield raw
+            return
+        allowed = min(raw.seek(0, io.SEEK_END) * MOST_GROWTH + ALWAYS_ALLOWED, MOST_UNPACKED)
+        raw.seek(0)
+        with _COMPRESSIONS[next(filter(start.startswith, _SIGNATURES))](raw) as content:
+            yield cast(BinaryIO, _Limited(content, allowed))
+
+
+def _open(filesystem: fsspec.AbstractFileSystem, path: str) -> BinaryIO:
+    # fsspec's wrapper around a local file costs more than reading a mail does.
+    return cast(BinaryIO, (open if _is_local(filesystem) else filesystem.open)(path, "rb"))
+
+
+def _is_local(filesystem: fsspec.AbstractFileSystem) -> bool:
+    return isinstance(filesystem, LocalFileSystem)
+
+
+def _walk(
+    filesystem: fsspec.AbstractFileSystem, found: list[dict[str, Any]], seen: set[object]
+) -> Iterator[str]:
+    """Unlike fsspec's own walk this is lazy, and follows links, to each folder once."""
+    for facts in sorted(found, key=lambda facts: facts["name"]):
+        place = facts["name"].rstrip("/")
+        if facts["type"] == "file":
+            if place not in seen:  # S3 may list a folder as a file in itself
+                yield place
+        elif filesystem.isdir(place):
+            real = os.path.realpath(place) if _is_local(filesystem) else place
+            if real not in seen:
+                seen.add(real)
+                try:
+                    inside = filesystem.ls(place, detail=True)
+                except OSError as error:
+                    raise InputError(f"{place}: {error.strerror}. Make it readable.") from None
+                yield from _walk(filesystem, inside, seen)
+        elif filesystem.isfile(place) or not filesystem.exists(place):  # a link, perhaps broken
+            yield place
+
+
+def _members(archive: File, scratch: IO[bytes]) -> list[File]:
+    name, start = "/".join(archive.path), scratch.seek(0, io.SEEK_END)
+    try:
+        with unpacked(archive) as content:
+            shutil.copyfileobj(content, scratch, 2**20)
+        scratch.seek(start)
+        with tarfile.open(fileobj=cast(BinaryIO, _Headers(scratch)), mode="r:") as tar:
+            members = tar.getmembers()
+            scratch.seek(tar.offset)
+        if scratch.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise EOFError("it ends early or has a damaged header")  # tarfile would just stop
+    except (*DAMAGE, tarfile.TarError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"{name} cannot be read as a tar archive: {error}. "
+            "Get it again, or unpack it and give the folder."
+        ) from None
+    stored = _by_path(members)
+    if sum(member.size for member in stored.values()) > scratch.tell() - start + ALWAYS_ALLOWED:
+        raise InputError(f"{name} unpacks to far more than it holds. Give it as a folder.")
+    return [File(path, partial(_window, scratch, member)) for path, member in stored.items()]
+
+
+def _by_path(members: list[tarfile.TarInfo]) -> dict[tuple[str, ...], tarfile.TarInfo]:
+    """The files. A link stands for the member that it names, if there is one."""
+    files = {_path(member.name): member for member in members if member.isfile()}
+    for link in members:
+        if link.islnk() or link.issym():
+            folder = posixpath.dirname(link.name) if link.issym() else ""
+            target = posixpath.normpath(posixpath.join(folder, link.linkname))
+            files[_path(link.name)] = files.get(_path(target), link)
+    return {path: member for path, member in files.items() if path}
+
+
+def _below(folder: tuple[str, ...], files: list[File]) -> Iterator[File]:
+    inside = [file for file in files if file.path[: len(folder)] == folder]
+    return (replace(file, path=file.path[len(folder) :] or folder[-1:]) for file in inside)
+
+
+def _path(name: str) -> tuple[str, ...]:
+    return tuple(part for part in name.split("/") if part not in ("", ".", ".."))
+
+
+def _window(file: IO[bytes], member: tarfile.TarInfo) -> BinaryIO:
+    if not member.isfile():
+        raise OSError("it is a link to something outside the archive")
+    return cast(BinaryIO, _Window(file, member.offset_data, member.size))
+
+
+class _Window(io.RawIOBase):
+    """A stretch of another file."""
+
+    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
+        self.file, self.start, self.size, self.at = file, start, size, 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self.at = offset + (0, self.at, self.size)[whence]
+        return self.at
+
+    def read(self, size: int = -1) -> bytes:
+        left = self.size - self.at
+        self.file.seek(self.start + self.at)
+        data = self.file.read(left if size < 0 else min(size, left))
+        self.at += len(data)
+        return data
+
+
+@dataclass
+class _Limited:
+    file: IO[bytes]
+    allowed: int
+
+    def read(self, size: int) -> bytes:
+        data = self.file.read(size)
+        if self.file.tell() > self.allowed:
+            raise OSError(f"it unpacks to more than {self.allowed >> 20:,} MiB")
+        return data
+
+
+class _Headers:
+    """tarfile reads an extended header whole, whatever size it claims, and parses it slowly."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.seek, self.tell = file, file.seek, file.tell
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= LONGEST_TAR_HEADER:
+            raise OSError(f"a member's header is longer than {LONGEST_TAR_HEADER:,} bytes")
+        return self.file.read(size)

@@ -1,0 +1,95 @@
+"""Sources that hold arrays: Zarr stores, and NumPy, HDF5 and AnnData files."""
+
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+
+from knndist.data import sources
+from knndist.data.datasets import ArraySelection, Dataset, are_all_features, as_dataset
+from knndist.data.formats.batch import Request
+from knndist.data.schema import Schema, asked_roles, find_column
+from knndist.errors import InputError, quoted_list
+from knndist.rows.blocks import is_sparse
+from knndist.storage import files, trees
+from knndist.storage.chunks import refuse_missing_rows
+
+
+def choice_for(request: Request, *, labeled: bool) -> ArraySelection:
+    """Return the arrays that a job asks for. `labeled` says that a label file is given."""
+    settings, roles = request.job.input, asked_roles(request.job)
+    if labeled:
+        roles.pop("label", None)
+    return ArraySelection(
+        settings.feature_array,
+        roles,
+        optional=request.like is not None,
+        fill_missing=settings.missing_chunks == "fill",
+    )
+
+
+@contextmanager
+def open_arrays(url: str) -> Iterator[trees.Node]:
+    if trees.is_zarr(url) and (node := trees.open_zarr(files.absolute(url), url)) is not None:
+        yield node
+        return
+    with sources.on_disk(url) as path, trees.open_file(path, sources.suffix(url), url) as node:
+        yield node
+
+
+def read_parts(
+    parts: list[str], request: Request, choice: ArraySelection
+) -> Generator[Dataset, None, Schema]:
+    """Yield a handle on each part. The writer copies it in tiles, however wide its rows are."""
+    first, gaps = None, 0
+    for part in parts:
+        with open_arrays(part) as node:
+            found = as_dataset(node, part, choice)
+            refuse_column_settings(found, request)
+            if not choice.fill_missing:
+                refuse_missing_rows(found.features, part)
+            first = first or found
+            for aspect, same in _likeness(first, found).items():
+                if not same:
+                    raise InputError(
+                        f"{part} and {first.name} differ in their {aspect}, so they are not "
+                        "parts of one data set. Give a pattern that matches only the parts."
+                    )
+            gaps += found.schema.gaps
+            yield found
+    assert first is not None
+    return first.schema.model_copy(update={"gaps": gaps})
+
+
+def _likeness(one: Dataset, other: Dataset) -> dict[str, bool]:
+    return {
+        f"width ({other.width:,} and {one.width:,})": one.width == other.width,
+        "sparseness": is_sparse(one.features) == is_sparse(other.features),
+        "column names": one.schema.names == other.schema.names,
+        "categories": one.schema.categories == other.schema.categories,
+        "columns of times": one.schema.times.keys() == other.schema.times.keys(),
+        "having labels or ids": one.columns.keys() == other.columns.keys(),
+    }
+
+
+def refuse_column_settings(found: Dataset, request: Request) -> None:
+    """Arrays are used whole. To pass over `input.ignore` in silence could leak the label."""
+    schema, settings = found.schema, request.job.input
+    if len(settings.features) > 1 and not are_all_features(settings.features, schema):
+        raise InputError(
+            f"input.features names {quoted_list(settings.features)}, but {found.name} holds "
+            "arrays, "
+            "which are used whole. Name one array, or choose columns when a table is ingested."
+        )
+    if request.like is not None or schema.kind == "words":
+        return
+    if not settings.ignore and not settings.categorical:
+        return
+    names = found.feature_names
+    heading = schema.heading or names
+    numbers = {name for place, name in enumerate(names) if place not in schema.categories}
+    for key, unfit in (("ignore", set(names)), ("categorical", numbers)):
+        for asked in getattr(settings, key):
+            if (place := find_column(asked, heading)) is not None and heading[place] in unfit:
+                raise InputError(
+                    f"input.{key} names {asked!r}, but {found.name} holds arrays, which are used "
+                    "as they are. Set it when the table is ingested, or change the array."
+                )

@@ -1,0 +1,201 @@
+"""A data set held as arrays: a group with X and perhaps y, AnnData, or a bare array."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from knndist.data.schema import ROLE_KEYS, Role, Schema, find_column, normalize_name, usual_column
+from knndist.errors import InputError, quoted_list
+from knndist.rows.blocks import LazyRows
+from knndist.storage import anndata, files
+from knndist.storage.arrays import own_metadata
+from knndist.storage.trees import Node, Tree, open_zarr
+
+ROLE_ARRAYS: dict[Role, str] = {role: role for role in ROLE_KEYS} | {"label": "y"}
+"""Where our own stores keep each role."""
+
+SCHEMA_ARRAY = "schema"
+"""JSON as bytes. A million words are too many for attributes, which have no checksum either."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    """What messages call it: the source as the user gave it."""
+
+    features: LazyRows
+    stamp: str = ""
+    """Changes when the features or the choice of columns do. Only a job's inputs have one."""
+
+    schema: Schema = field(default_factory=Schema)
+    columns: dict[Role, LazyRows] = field(default_factory=dict)
+    """One value a row, of any type. An empty text or NaN means that the row has none."""
+
+    def __post_init__(self) -> None:
+        for role, column in self.columns.items():
+            check_length(self.name, self.rows, role, getattr(column, "name", "it"), column.shape[0])
+
+    @property
+    def rows(self) -> int:
+        return self.features.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.features.shape[1]
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """Those of a bare array are "1", "2", …"""
+        return self.schema.names or tuple(str(place + 1) for place in range(self.width))
+
+
+@dataclass(frozen=True)
+class ArraySelection:
+    """Which arrays to use in place of the usual ones."""
+
+    features: str | None = None
+    roles: Mapping[Role, str] = field(default_factory=dict)
+    optional: bool = False
+    """The roles may be absent, as in a test set."""
+
+    fill_missing: bool = False
+    """Rows whose chunks a Zarr store lacks are read as its fill value instead of being refused."""
+
+
+def check_length(name: str, rows: int, role: Role, column: str, length: int) -> None:
+    if length != rows:
+        raise InputError(
+            f"{name} has {rows:,} rows, but {column} has {length:,} {role}s. "
+            f"Give one {role} for each row."
+        )
+
+
+def open_dataset(url: str, choice: ArraySelection | None = None) -> Dataset | None:
+    """The data set at `url`, or None if that is not a Zarr store. It is only read."""
+    node = open_zarr(files.absolute(url), url)
+    return None if node is None else as_dataset(node, url, choice or ArraySelection())
+
+
+def as_dataset(node: Node, name: str, choice: ArraySelection) -> Dataset:
+    if not isinstance(node, Tree) or anndata.is_matrix(node):
+        node = Tree(name, {"X": node}.get, lambda: ["X"])
+        path, features = "X", _matrix(node, "X", name)
+    else:
+        path = _features_path(node, choice.features)
+        features = _matrix(node, path, f"{name}/{path}")
+    schema = _schema(node, path, features.shape[1])
+    columns, roles = _roles(node, choice, schema)
+    return Dataset(name, features, "", schema.model_copy(update={"roles": roles}), columns)
+
+
+def are_all_features(asked: Sequence[str], schema: Schema) -> bool:
+    """Whether a store was ingested from a table with just these columns as its features."""
+    places = [find_column(name, schema.heading) for name in asked]
+    if None in places:
+        return False
+    columns = {schema.heading[place] for place in places if place is not None}
+    # The features of a vector column e are named e[0], e[1] and so on.
+    held = {name if name in columns else name.rpartition("[")[0] for name in schema.names or ()}
+    return held == columns
+
+
+def _features_path(root: Tree, asked: str | None) -> str:
+    facts = own_metadata(root)
+    if facts.get("complete") is False:
+        raise InputError(f"{root.name} is from an ingest that never finished. Ingest it again.")
+    if asked is None or asked == facts.get("features") or _is_only_column(asked, root):
+        paths = ["X", "x", "arr_0"]
+    else:
+        paths = [asked, f"obsm/{asked}", f"layers/{asked}"]
+    for path in paths:
+        if root.get(path) is not None:
+            return path
+    held = root.members()
+    if isinstance(embeddings := root.get("obsm"), Tree):
+        held = embeddings.members() + held
+    raise InputError(
+        f"{root.name} has no array named {paths[0]}. It holds {quoted_list(held) or 'nothing'}. "
+        "Name the features in input.features."
+    )
+
+
+def _is_only_column(asked: str, root: Tree) -> bool:
+    return bool(own_metadata(root).get("complete")) and are_all_features(
+        [asked], _schema(root, "X", 0)
+    )
+
+
+def _matrix(root: Tree, path: str, name: str) -> LazyRows:
+    node = root.get(path)
+    assert node is not None
+    return anndata.matrix(node, name)
+
+
+def _schema(root: Tree, path: str, width: int) -> Schema:
+    if own_metadata(root).get("complete") and path == "X":
+        return Schema(**json.loads(np.asarray(anndata.member(root, SCHEMA_ARRAY).read()).tobytes()))
+    if (var := anndata.frame(root, "var")) and path.partition("/")[0] in ("X", "layers"):
+        names = tuple(map(str, anndata.member(var, anndata.index_name(var)).read().tolist()))
+        numbered = names == tuple(map(str, range(width)))  # AnnData's stand-in for no names
+        if len(set(map(normalize_name, names))) == len(names) == width and not numbered:
+            return Schema(names=names, headed=True)
+    return Schema()
+
+
+def _roles(
+    root: Tree, choice: ArraySelection, schema: Schema
+) -> tuple[dict[Role, LazyRows], dict[Role, str]]:
+    """Each role's column, and its name."""
+    obs = anndata.frame(root, "obs")
+    columns: dict[Role, LazyRows] = {}
+    names: dict[Role, str] = {}
+    for role in ROLE_KEYS:
+        asked = choice.roles.get(role)
+        if asked is not None and _was_ingested_as(role, asked, root, schema):
+            asked = None
+        found = _obs_column(obs, role, asked) if obs else _group_array(root, role, asked)
+        if found is not None:
+            columns[role] = anndata.member(obs or root, found)
+            names[role] = schema.roles.get(role, found) if found == ROLE_ARRAYS[role] else found
+        elif asked is not None and (not choice.optional or _is_feature(asked, schema)):
+            held = anndata.column_names(obs) if obs else root.members()
+            raise InputError(
+                f"{root.name} has no {role} {asked!r} apart from its features. It holds "
+                f"{quoted_list(held) or 'no columns'}. Name one of those in {ROLE_KEYS[role]}"
+                + (", or ingest its source again." if own_metadata(root) else ".")
+                + (" A bare array takes input.train_labels." if held == ["X"] else "")
+            )
+    return columns, names
+
+
+def _was_ingested_as(role: Role, asked: str, root: Tree, schema: Schema) -> bool:
+    """A job that was written for the files also serves the stores made from them."""
+    heading = schema.heading or tuple(schema.roles.values())
+    place = find_column(asked, heading)
+    same = place is not None and heading[place] == schema.roles.get(role)
+    return same and root.get(asked) is None
+
+
+def _is_feature(asked: str, schema: Schema) -> bool:
+    return schema.headed and schema.kind == "table" and asked in (schema.names or ())
+
+
+def _obs_column(obs: Tree, role: Role, asked: str | None) -> str | None:
+    names = anndata.column_names(obs)
+    if asked is None:
+        return anndata.index_name(obs) if role == "id" else usual_column(role, names, obs.name)
+    names += [asked] * (asked == anndata.index_name(obs))
+    place = find_column(asked, names)
+    return None if place is None else names[place]
+
+
+def _group_array(root: Tree, role: Role, asked: str | None) -> str | None:
+    if asked is not None:
+        names = [asked]
+    elif role == "label":
+        names = ["y", "Y", "label", "labels", "target"]
+    else:  # in a user's group, an array named "weight" or "group" could mean anything
+        names = [ROLE_ARRAYS[role]] if role == "id" or own_metadata(root) else []
+    return next((name for name in names if root.get(name) is not None), None)

@@ -1,0 +1,122 @@
+"""The separator and the decimal mark of a delimited file, from its first lines."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import dropwhile
+from typing import NamedTuple
+
+from knndist.data.formats.csv.records import WHITESPACE, Record, split, tidied, with_quotes_masked
+from knndist.data.formats.lines import Lines
+from knndist.data.formats.table.cells import Decimal, is_number, number
+from knndist.errors import InputError
+
+SAMPLE_BYTES = 64 << 10
+SAMPLE_LINES = 16
+"""A sample has at least this many lines, however long they are."""
+
+MOST_TITLES = 30
+
+MOST_COLUMNS = 1 << 20
+"""Each column's name takes memory, however few rows there are."""
+
+SAMPLE_COLUMNS = 2000
+"""How many columns of a wide table are enough to judge it by."""
+
+_SEPARATORS = ("\t", ";", ",", "|")
+"""Of two that fit equally, the earlier is the less likely to occur within a cell."""
+
+
+def sample_of(block: Lines) -> Lines:
+    end = 0
+    for _ in range(SAMPLE_LINES):
+        end = block.text.find(b"\n", end) + 1 or end
+    return Lines(block.text[: max(end, block.text.rfind(b"\n", 0, SAMPLE_BYTES) + 1)], block.first)
+
+
+def refuse_too_wide(block: Lines, separator: str | None, url: str) -> None:
+    """Refuse rows of more than MOST_COLUMNS cells, before any memory is spent on splitting them."""
+    for line, text in block.numbered():
+        if len(text) < MOST_COLUMNS:
+            continue
+        candidates = [separator] if separator else [s for s in _SEPARATORS if s.encode() in text]
+        for candidate in candidates or [WHITESPACE]:
+            row = next(tidied([Lines(text + b"\n", line)], candidate)).text
+            width = with_quotes_masked(row, candidate).count(candidate.encode()) + 1
+            if width > MOST_COLUMNS:
+                raise InputError(
+                    f"{url}, line {line}: {width:,} columns, but a table may have at most "
+                    f"{MOST_COLUMNS:,}. Save rows this wide as .npy or Zarr."
+                )
+
+
+def usual_width(records: Sequence[Record]) -> int:
+    """Of two widths that are as common, the greater: titles and broken rows are short."""
+    widths = Counter(len(record.cells) for record in records)
+    return max(widths, key=lambda width: (widths[width], width))
+
+
+class _Fit(NamedTuple):
+    """How well a separator cuts the sample. The greater is the better."""
+
+    regular: bool
+    numbers: float
+    """In a row, on average."""
+
+    alike: float
+    """The share of the rows that have the usual width."""
+
+
+def find_separator(sample: Lines) -> str:
+    fits = {
+        separator: fit
+        for separator in (*_SEPARATORS, WHITESPACE)
+        if separator.encode() in sample.text and (fit := _fit(sample, separator))
+    }
+    return max(fits, key=fits.__getitem__, default="\t")
+
+
+def _fit(sample: Lines, separator: str) -> _Fit | None:
+    everything = [
+        record for block in tidied([sample], separator) for record in split(block, separator)
+    ]
+    records = list(dropwhile(lambda record: len(record.cells) == 1, everything))
+    if len(everything) > 2 * len(records) + MOST_TITLES or not records:
+        return None
+    width = usual_width(records)
+    alike = [record.cells for record in records if len(record.cells) == width]
+    share, last = (
+        len(alike) / len(records),
+        (alike[1:] or alike)[-max(2, SAMPLE_COLUMNS // width) :],
+    )
+    step = max(1, width // SAMPLE_COLUMNS)
+    numbers = step * sum(is_number(cell) for cells in last for cell in cells[::step]) / len(last)
+    if width == 1 or share < 0.5:
+        return None
+    if separator == WHITESPACE and (numbers < 2 or 2 * numbers <= width):
+        # These spaces may lie between words, so any other separator that fits comes first.
+        return (
+            _Fit(False, -1, share) if len(alike) >= 0.9 * len(everything) or numbers >= 1 else None
+        )
+    return _Fit(share >= 0.75, numbers, share)
+
+
+def find_decimal(rows: Sequence[Record], separator: str, url: str) -> Decimal:
+    """The mark under which more cells are numbers. 1,234 alone could be either."""
+    lead, doubtful = 0, None
+    marked = (
+        (line, cell) for line, cells in rows for cell in set(cells) if "," in cell or "." in cell
+    )
+    for line, cell in marked:
+        point, comma = (number(cell, mark) is not None for mark in (".", ","))
+        lead += point - comma
+        if point and comma and ("," in cell or separator == ";"):
+            doubtful = doubtful or (line, cell)
+        if abs(lead) > 200:
+            break
+    if lead == 0 and doubtful:
+        line, cell = doubtful
+        raise InputError(
+            f"{url}, line {line}: {cell!r} is {number(cell, '.'):g} or {number(cell, ','):g}, "
+            'by which mark is the decimal one. Set input.decimal to "." or ",".'
+        )
+    return None if lead == 0 else "." if lead > 0 else ","

@@ -1,0 +1,1 @@
+"""Mail and plain text documents, from folders, archives and mailboxes."""

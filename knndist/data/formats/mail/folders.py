@@ -1,0 +1,102 @@
+"""Which files are documents, and what class each has by where it lies."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+
+from knndist.data.archives import DAMAGE, File, unpacked
+from knndist.data.formats.mail import messages as mail
+from knndist.errors import InputError, quoted_list
+
+Path = tuple[str, ...]
+
+_JUNK = re.compile(
+    r"\..*|__MACOSX|cmds|thumbs\.db|desktop\.ini|table_of_contents|.*\.msf"
+    r"|dovecot[-.].*|subscriptions|maildir(folder|size)"
+    r"|(readme|licen[cs]e|source)(\.(txt|md|html))?",
+    re.IGNORECASE,
+)
+_MBOX = re.compile(r"\.(mbox|mbx)(\.(gz|bz2|xz))?$", re.IGNORECASE)
+_ENDINGS = re.compile(r"(\.(mbox|mbx|txt))?(\.(gz|bz2|xz))?$", re.IGNORECASE)
+_TRAINING_HALF = re.compile(r"(?<![a-z])train(ing)?(set|data)?(?![a-z])", re.IGNORECASE)
+_OTHER_HALF = re.compile(
+    r"(?<![a-z])(test(ing)?|e?val(id|idation)?|dev)(set|data)?(?![a-z])", re.IGNORECASE
+)
+_IN_MAILDIR = {"cur", "new", "tmp"}
+
+
+def is_junk(path: Path) -> bool:
+    """What systems and publishers leave beside documents. `.Junk/cur` is a Maildir's own."""
+    *folders, name = path
+    if folders[-1:] in (["cur"], ["new"]):
+        folders = folders[:-2]
+    hidden = any(folder.startswith(".") or folder == "__MACOSX" for folder in folders)
+    return hidden or bool(_JUNK.fullmatch(name))
+
+
+def labeled(files: Iterable[File], source: str) -> list[tuple[File, str]]:
+    """Each document's file and class. The classes are where the folders first branch."""
+    placed = _out_of_maildirs([file for file in files if not is_junk(file.path)])
+    root: Path = ()
+    while True:
+        branches = [_branch(file, folder, root) for file, folder in placed]
+        names = sorted(set(branches) - {""})
+        if len(names) != 1:
+            break
+        root += (names[0],)
+    _refuse_halves(names, "/".join([source.rstrip("/"), *root]))
+    classes = {name: _ENDINGS.sub("", name, count=1) or name for name in ["", *names]}
+    return [(file, classes[branch]) for (file, _), branch in zip(placed, branches, strict=True)]
+
+
+def _branch(file: File, folder: Path, root: Path) -> str:
+    """The folder or mbox directly in `root` that holds this file's documents, if any."""
+    if folder[: len(root)] != root:
+        return ""
+    if len(folder) > len(root):
+        return folder[len(root)]
+    return file.path[-1] if folder == file.path[:-1] and _is_mbox(file) else ""
+
+
+def _is_mbox(file: File) -> bool:
+    """A single mail may begin as an mbox does, so it takes the name or a second mail."""
+    if _MBOX.search(file.path[-1]):
+        return True
+    with suppress(*DAMAGE), unpacked(file) as content:
+        return len(list(islice(mail.messages(content), 2))) == 2
+    return False
+
+
+def _out_of_maildirs(files: list[File]) -> list[tuple[File, Path]]:
+    """Each file with its folder, which for all mail in a Maildir is the Maildir itself."""
+    subfolders: dict[Path, set[str]] = defaultdict(set)
+    for folder in {file.path[:-1] for file in files}:
+        for depth, name in enumerate(folder):
+            if not name.startswith("."):
+                subfolders[folder[:depth]].add(name)
+    maildirs = {
+        folder
+        for folder, names in subfolders.items()
+        if "cur" in names or ("new" in names and names <= _IN_MAILDIR)
+    }
+    placed = []
+    for file in files:
+        folder = file.path[:-1]
+        if folder[-1:] in (("cur",), ("new",)) and folder[:-1] in maildirs:
+            is_subfolder = folder[-2:-1] and folder[-2].startswith(".") and folder[:-2] in maildirs
+            placed.append((file, folder[: -2 if is_subfolder else -1]))
+        elif folder[-1:] != ("tmp",) or folder[:-1] not in maildirs:  # tmp is being delivered
+            placed.append((file, folder))
+    return placed
+
+
+def _refuse_halves(names: list[str], place: str) -> None:
+    training = [name for name in names if _TRAINING_HALF.search(name)]
+    other = [name for name in names if _OTHER_HALF.search(name) and name not in training]
+    if training and other:
+        raise InputError(
+            f"{place} holds {quoted_list(names)}, which are parts of a data set, not classes. "
+            f"Give {place}/{training[0]} as TRAIN and {place}/{other[0]} as TEST."
+        )

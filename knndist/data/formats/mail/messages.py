@@ -1,0 +1,235 @@
+"""A mail's text and telling headers. Anything without headers is plain text.
+
+`email` does the parsing. It goes line by line, so it is spared what it need not see: the headers
+that are not read, and the body of a mail that has no parts.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from email import message_from_bytes
+from email.errors import HeaderParseError
+from email.header import decode_header
+from email.message import Message
+from email.policy import Compat32
+from functools import lru_cache, partial
+from itertools import count
+from typing import Any, BinaryIO
+
+import webencodings
+
+from knndist.data.text import charsets
+from knndist.errors import InputError
+
+MOST_BYTES = 64 * 2**20
+MOST_DEPTH = 20
+MOST_PARTS = 10_000
+LONGEST_HEADER = 4096
+"""The rest of a longer header is ignored."""
+
+TELLING_HEADERS = (
+    *("from", "to", "reply-to", "message-id", "list-id"),
+    *("content-type", "x-mailer", "user-agent", "x-priority"),
+)
+"""Not dates, Received, Newsgroups or a spam filter's verdict: those give the label away."""
+
+_READ = (*TELLING_HEADERS, "subject", "content-transfer-encoding")
+_NAME = rb"[\w.-]{1,80}+:(?!//)"
+_FIELD = re.compile(rb"\n(%b):" % "|".join(_READ).encode(), re.IGNORECASE)
+_FIELD_END = re.compile(rb"\n(?![ \t])")
+_STRAY_LINE = re.compile(rb"\n(?!%b|[ \t]|From )(.+)" % _NAME)
+_MAIL_FIELD = re.compile(
+    rb"\n(?:from|subject|received|message-id|content-type|newsgroups):", re.IGNORECASE
+)
+_MBOX_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,9}From ")
+_NEXT_IN_MBOX = re.compile(
+    rb"From (?<=[\r\n]From )(?:(?=[^\r\n]{0,200}\d:\d\d)[^\r\n]{0,250}+|\S{0,200}+ ?)(?:\r\n?|\n)"
+    + _NAME
+)
+_MAIL_TYPES = ("message/rfc822", "message/global")
+_FORWARDED = "application/x-forwarded-mail"
+_MAIL_FILE = re.compile(r'\.eml"?\s*+(?:;|$)', re.IGNORECASE)
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+class _Policy(Compat32):
+    """Headers stay the text that they were, cut short: `email` is quadratic in their length."""
+
+    def header_source_parse(self, sourcelines: list[str]) -> tuple[str, str]:
+        name, value = super().header_source_parse(sourcelines)
+        return name, value[:LONGEST_HEADER]
+
+    def header_fetch_parse(self, name: str, value: str) -> str:
+        return value
+
+
+class _Part(Message):
+    """Stops the parser at the limits, and keeps it out of forwarded mails."""
+
+    def __init__(self, policy: Any = _Policy(), within: "_Part | None" = None) -> None:  # noqa: B008
+        super().__init__(policy)
+        self.depth: int = within.depth + 1 if within is not None else 0
+        self.parts: Iterator[int] = within.parts if within is not None else count(2)
+
+    def attach(self, payload: Any) -> None:
+        payload.depth, payload.parts = self.depth + 1, self.parts
+        payload.check_limits()
+        super().attach(payload)
+
+    def check_limits(self) -> None:
+        if self.depth > MOST_DEPTH:
+            raise InputError(f"its parts are nested more than {MOST_DEPTH} deep")
+        if next(self.parts) > MOST_PARTS:
+            raise InputError(f"it has more than {MOST_PARTS:,} parts")
+
+    def get_content_type(self) -> str:
+        """The parser would read a forwarded mail without undoing its transfer encoding."""
+        declared = super().get_content_type()
+        return _FORWARDED if declared in _MAIL_TYPES else declared
+
+
+def parse(content: bytes, encoding: str | None = None) -> tuple[str, dict[str, str]]:
+    """Return the text of a mail, and its telling headers by name.
+
+    The text is the subject, the text parts that are not attachments, and the text of any forwarded
+    mail. `encoding` applies to plain text, and to the parts of a mail that declare no charset.
+    """
+    if len(content) > MOST_BYTES:
+        raise InputError(f"it is larger than {MOST_BYTES >> 20} MiB")
+    if is_binary(content):
+        raise InputError("it is neither mail nor text")
+    if content.startswith(_UTF16_MARKS):
+        content, encoding = charsets.decoded(content).encode(), None
+    elif content.startswith(codecs.BOM_UTF8):
+        content, encoding = content.removeprefix(codecs.BOM_UTF8), None
+    content = _plain_lines(content)
+    if not has_headers(content):
+        try:
+            return charsets.decoded(content, encoding), {}
+        except UnicodeError:
+            raise InputError(f"it is not {encoding}, which input.encoding names") from None
+    fields, body = _split(content)
+    headers = {name: _header(fields[name], encoding) for name in TELLING_HEADERS if name in fields}
+    return "\n".join(_mail_texts(fields, body, encoding)), headers
+
+
+def has_headers(content: bytes) -> bool:
+    return bool(_MAIL_FIELD.search(b"\n" + content.partition(b"\n\n")[0]))
+
+
+def is_binary(content: bytes) -> bool:
+    start = content[:512]
+    return b"\0" in start and not start.startswith(_UTF16_MARKS) and not has_headers(start)
+
+
+def messages(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
+    """The mails of an mbox, or else the file as one. Of a huge one, enough to see that it is."""
+    held = bytearray(file.read(step))
+    if not (start := _MBOX_START.match(held)):
+        yield bytes(held) + (file.read(MOST_BYTES) if len(held) >= step else b"")
+        return
+    overlap = 512  # longer than any match
+    searched = start.end()
+    while True:
+        while found := _NEXT_IN_MBOX.search(held, searched):
+            yield bytes(held[: found.start()])
+            del held[: found.start()]
+            searched = 0
+        del held[MOST_BYTES + overlap : -overlap]
+        searched = max(len(held) - overlap, searched)
+        if not (more := file.read(step)):
+            break
+        held += more
+    yield bytes(held)
+
+
+def _plain_lines(content: bytes) -> bytes:
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return content.lstrip(b"\n")
+
+
+def _decoded(data: bytes, charset: str | None, encoding: str | None) -> str:
+    """Decode by the declared `charset`, or by `encoding` if that is missing or unknown."""
+    if charset and (declared := charsets.mail_encoding(charset)):
+        return str(webencodings.decode(data, declared)[0])
+    return charsets.decoded(data, encoding, errors="replace")
+
+
+def _split(part: bytes) -> tuple[dict[str, bytes], bytes]:
+    """The first header of each name that is read, and the body."""
+    head, _, body = (b"\n" + part).partition(b"\n\n")
+    fields: dict[str, bytes] = {}
+    for found in _FIELD.finditer(head):
+        if (name := found[1].lower().decode()) not in fields:
+            value = head[found.end() : found.end() + LONGEST_HEADER]
+            fields[name] = _FIELD_END.split(value, maxsplit=1)[0].strip()
+    if stray := _STRAY_LINE.findall(head):  # such as a body with no blank line before it
+        is_encoded = fields.get("content-transfer-encoding", b"").lower() == b"base64"
+        body = body if is_encoded and body else b"\n".join([*stray, b"", body])
+    return fields, body
+
+
+def _mail_texts(
+    fields: dict[str, bytes], body: bytes, encoding: str | None, within: _Part | None = None
+) -> Iterator[str]:
+    """Yield the subject and the texts of a mail, which may be forwarded in the part `within`."""
+    yield _header(fields.get("subject", b""), encoding)
+    yield from _texts(_message(fields, body, within), encoding)
+
+
+def _message(fields: dict[str, bytes], body: bytes, within: _Part | None) -> Message:
+    message = _Part(within=within)
+    if within is not None:
+        message.check_limits()
+    for name in ("content-type", "content-transfer-encoding"):
+        if name in fields:
+            message.set_raw(name, fields[name].decode("ascii", "surrogateescape"))
+    if message.get_content_maintype() in ("multipart", "message"):
+        head = b"".join(b"%b: %b\n" % (name.encode(), fields[name]) for name in message)
+        new_part = partial(_Part, within=within)
+        return message_from_bytes(head + b"\n" + body, new_part, policy=message.policy)
+    message.set_payload(body.decode("ascii", "surrogateescape"))
+    return message
+
+
+def _texts(part: Any, encoding: str | None) -> Iterator[str]:
+    """A multipart whose boundary never comes is read as text."""
+    kind, is_attached = part.get_content_type(), part.get_content_disposition() == "attachment"
+    if part.is_multipart():
+        if not is_attached:
+            for inner in part.get_payload():
+                yield from _texts(inner, encoding)
+    elif kind.startswith(("text/", "multipart/")) and not is_attached:
+        charset = _charset(part.get("content-type", ""))
+        yield _decoded(part.get_payload(decode=True), charset, encoding)
+    elif kind == _FORWARDED or _is_mail_file(part):
+        fields, body = _split(_plain_lines(part.get_payload(decode=True)))
+        yield from _mail_texts(fields, body, encoding, part)
+
+
+@lru_cache(maxsize=1024)
+def _charset(content_type: str) -> str | None:
+    """Return the charset of a Content-Type header. Parsing it is slow, and most mails share one."""
+    part = _Part()
+    part.set_raw("content-type", content_type)
+    return part.get_content_charset()
+
+
+def _is_mail_file(part: Message) -> bool:
+    """Some mail programs attach a saved mail under a general type, so only its name shows it."""
+    headers = (part.get(name, "") for name in ("content-type", "content-disposition"))
+    return any(map(_MAIL_FILE.search, headers))
+
+
+def _header(value: bytes, encoding: str | None) -> str:
+    """Decode a header. White space between two `=?charset?b?…?=` words is not part of the text."""
+    with suppress(HeaderParseError):
+        if b"=?" in value:
+            words = decode_header(value.replace(b"\n", b"").decode("latin-1"))
+            return "".join(
+                _decoded(word if isinstance(word, bytes) else value, charset, encoding)
+                for word, charset in words
+            )
+    return _decoded(value, None, encoding)

@@ -1,0 +1,163 @@
+"""Mail and plain text, from a folder, a tar archive, an mbox, a Maildir or a single file."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
+
+import numpy as np
+
+from knndist.data.archives import (
+    DAMAGE,
+    File,
+    all_files,
+    file_behind,
+    is_archive,
+    stored_files,
+    unpacked,
+)
+from knndist.data.formats.batch import Batches, Request
+from knndist.data.formats.mail import messages as mail
+from knndist.data.formats.mail.folders import is_junk, labeled
+from knndist.data.formats.words import Columns, count_parsed
+from knndist.data.text import charsets
+from knndist.errors import InputError
+
+BATCH_BYTES = 2 * 2**20
+BATCH_ROWS = 4096
+
+_COMPRESSED = r"(\.(gz|bz2|xz|zst|zip|lz4))?$"
+_MAIL_NAME = re.compile(r"\.(eml|mbox|mbx)" + _COMPRESSED, re.IGNORECASE)
+_TABLE_NAME = re.compile(
+    r"\.(csv|tsv|tab|psv|data?|arff|svm|libsvm|svmlight|parquet|pq|np[yz]|h5|h5ad|jsonl?|xlsx?)"
+    + _COMPRESSED,
+    re.IGNORECASE,
+)
+_NUMBER = re.compile(r"[-+.,:\deE]*\d")
+
+Content = bytes | InputError
+"""A document as it is stored, or why that could not be had."""
+
+
+def claims(source: str) -> bool:
+    """Whether this holds documents rather than tables, going by the starts of a few files."""
+    files = (file for file in stored_files(file_behind(source)) if not is_junk(file.path))
+    verdicts = [_is_document(file) for file in islice(files, 15)]
+    return 2 * sum(verdicts) > len(verdicts)
+
+
+def read(request: Request) -> Batches:
+    """A row for each document, in path order, with its name as id and its folder as label."""
+    encoding = request.job.input.encoding
+    parse = partial(_parse, encoding and charsets.checked(encoding))
+    with all_files(request.source) as found:
+        files = labeled(found, request.source)
+        _refuse_other_content([file for file, _ in files], request.source)
+        has_classes = any(label for _, label in files)
+        schema = yield from count_parsed(parse, _parts(files, has_classes), request)
+    notes = schema.notes
+    if has_classes and (loose := [_name(file) for file, label in files if not label]):
+        notes += (f"{len(loose):,} files, such as {loose[0]}, lie in no class's folder.",)
+    roles = {"id": "file", "label": "folder"} if has_classes else {"id": "file"}
+    return schema.model_copy(update={"roles": roles, "notes": notes})
+
+
+def _refuse_other_content(files: list[File], source: str) -> None:
+    if not files:
+        raise InputError(f"{source} holds no mail or text. Check the path.")
+    tables = [file for file in files if _TABLE_NAME.search(file.path[-1])]
+    if 2 * len(tables) > len(files):
+        raise InputError(
+            f"{source} holds tables, such as {_name(tables[0])}, and only mail and text are read "
+            "from an archive. Unpack it and give the table."
+        )
+
+
+def _parts(
+    files: Iterable[tuple[File, str]], has_classes: bool
+) -> Iterator[tuple[list[Content], Columns]]:
+    documents = ((*found, label) for file, label in files for found in _documents(file))
+    while True:
+        part, size = [], 0
+        for name, content, label in islice(documents, BATCH_ROWS):
+            part.append((name, content, label))
+            size += len(content) if isinstance(content, bytes) else 0
+            if size >= BATCH_BYTES:
+                break
+        if not part:
+            return
+        names, contents, labels = zip(*part, strict=True)
+        columns: Columns = {"id": np.array(names, dtype=object)}
+        if has_classes:
+            columns["label"] = np.array([_printable(label) for label in labels], dtype=object)
+        yield list(contents), columns
+
+
+def _documents(file: File) -> Iterator[tuple[str, Content]]:
+    """The mails of an mbox are named `inbox#1`, `inbox#2` and so on."""
+    name, contents = _name(file), _contents(file)
+    first = list(islice(contents, 2))
+    if len(first) == 1:
+        yield name, first[0]
+        return
+    for number, content in enumerate(chain(first, contents), 1):
+        yield f"{name}#{number}", content
+
+
+def _contents(file: File) -> Iterator[Content]:
+    try:
+        with unpacked(file) as content:
+            yield from mail.messages(content)
+    except DAMAGE as error:
+        yield InputError(f"reading it failed ({getattr(error, 'strerror', None) or error})")
+
+
+def _parse(encoding: str | None, content: Content) -> tuple[str, dict[str, str]]:
+    if isinstance(content, InputError):
+        raise content
+    return mail.parse(content, encoding)
+
+
+def _name(file: File) -> str:
+    return _printable("/".join(file.path))
+
+
+def _printable(name: str) -> str:
+    """A file's name need not be valid text."""
+    return name.encode(errors="backslashreplace").decode()
+
+
+def _is_document(file: File) -> bool:
+    name = file.path[-1]
+    if is_archive(name) or _MAIL_NAME.search(name):
+        return True
+    if _TABLE_NAME.search(name):
+        return False
+    try:
+        with unpacked(file) as content:
+            start = content.read(2**16)
+    except DAMAGE:
+        return False
+    if mail.is_binary(start):
+        return False
+    start = start.translate(None, b"\0\xfe\xff")  # enough of UTF-16 to see the layout
+    lines = [line.decode("latin-1") for line in start.splitlines() if line.strip()]
+    return mail.has_headers(b"\n".join(start.splitlines())) or not _is_table(lines[:200])
+
+
+def _is_table(lines: list[str]) -> bool:
+    """Mostly numbers, or most lines with the same number of fields. Prose is neither."""
+    if not lines or any(line.lower().startswith("@attribute") for line in lines):
+        return True
+    cells = re.split(r"[\s,;|]+", " ".join(lines))
+    if 2 * sum(bool(_NUMBER.fullmatch(cell[:32])) for cell in cells) > len(cells):
+        return True
+    for separator in ",;\t| ":
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t")
+        widths = [len(row) for row in rows][min(len(lines) // 3, 2) :]  # below any title
+        ((width, alike),) = Counter(widths).most_common(1)
+        if width > 1 and alike > 1 and alike >= len(widths) - len(widths) // 8:
+            return True
+    return False

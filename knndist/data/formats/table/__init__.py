@@ -1,0 +1,1 @@
+"""What all table formats share: the roles and the kinds of their columns."""

@@ -1,0 +1,89 @@
+"""What the text of one cell says, and the narrowest type for the numbers."""
+
+import re
+from typing import Literal
+
+import numpy as np
+
+from knndist.rows.blocks import Array
+
+Decimal = Literal[".", ","] | None
+"""None if nothing shows the mark. A point is then taken for it, and 1,234 is no number."""
+
+GAPS = frozenset(
+    [
+        "",
+        "?",
+        "NA",
+        "N/A",
+        "n/a",
+        "#N/A",
+        "<NA>",
+        "NaN",
+        "nan",
+        "-nan",
+        "NAN",
+        "null",
+        "NULL",
+        "\\N",
+    ]
+)
+
+EXACT_INTEGERS = 2.0**53
+"""Float64 holds every integer below this, and only some above it."""
+
+_TRUTH = {"true": 1.0, "false": 0.0}
+_PLAIN = re.compile(
+    r"[-+]?((\d++\.?\d*+|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.ASCII | re.IGNORECASE
+)
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([, '’\xa0\u202f]\d{3})+(\.\d*)?", re.ASCII)
+_SWAP_MARKS = str.maketrans(".,", ",.")
+_DRESSED = re.compile(r"(?!\d\d?\.\d\d?\.\d)[-+($€£ ]*\d[\dO.,'’\s]*[%$€£)]?")
+
+
+def number(text: str, decimal: Decimal = None) -> float | None:
+    text = (text.translate(_SWAP_MARKS) if decimal == "," else text).replace("−", "-")
+    if _PLAIN.fullmatch(text):
+        return float(text)
+    if _GROUPED.fullmatch(text) and (decimal or "," not in text):
+        return float(re.sub(r"[^-\d.]", "", text))
+    return _TRUTH.get(text.lower())
+
+
+def is_rounded(text: str, value: float) -> bool:
+    """Return whether a large number that was written digit by digit differs from its float64.
+
+    With an exponent, as in 1e23, a text claims only the digits that it shows.
+    """
+    if not abs(value) >= EXACT_INTEGERS or "e" in text.lower():
+        return False
+    digits, whole = re.sub(r"\D", "", text).lstrip("0"), f"{abs(value):.0f}"
+    return digits.rstrip("0") != whole.rstrip("0")
+
+
+def is_number(text: str) -> bool:
+    """Under either decimal mark."""
+    return number(text, ".") is not None or number(text, ",") is not None
+
+
+def resembles_number(text: str) -> bool:
+    """As 12 %, $5, 1,5 and 4O do, which must not pass for categories."""
+    return bool(_DRESSED.fullmatch(text))
+
+
+def narrowest(values: Array) -> Array:
+    """The same float64 values, as uint8 or float32 if that holds every one."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        for dtype in (np.uint8, np.float32):
+            if _holds(values.flat[:4096], dtype) is not None:  # most that fail do so at once
+                narrow = _holds(values, dtype)
+                if narrow is not None:
+                    return narrow
+    return values
+
+
+def _holds(values: Array, dtype: type) -> Array | None:
+    narrow: Array = values.astype(dtype)
+    changed = narrow != values
+    exact = not changed.any() or (dtype is np.float32 and np.isnan(values[changed]).all())
+    return narrow if exact else None

@@ -1,0 +1,236 @@
+"""Whether a column of text holds numbers, times, categories or prose, and its values as numbers."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+from unicodedata import normalize
+
+import numpy as np
+import pyarrow as pa
+
+from knndist.data.formats.table.cells import (
+    EXACT_INTEGERS,
+    GAPS,
+    Decimal,
+    is_number,
+    is_rounded,
+    number,
+    resembles_number,
+)
+from knndist.data.formats.table.refusals import UnfitColumn
+from knndist.data.formats.table.sheet import Kind, Sheet
+from knndist.data.matching import loose_key, match_key
+from knndist.data.times import is_time
+from knndist.errors import InputError
+from knndist.rows.blocks import Array
+
+MOST_CATEGORIES = 100_000
+ENOUGH_CELLS = 20
+"""To judge a column by how often its values recur."""
+
+FEW_LEVELS = 12
+"""Up to so many whole numbers may be the levels of a category, as in 2, 3, 4, 5more."""
+
+FEW_CATEGORIES = 100
+"""While a column has no more categories than this, they may be placeholders such as `unknown`."""
+
+MARKED_GAPS = frozenset(["", "?"])
+"""The only gaps in a column where `NA` may be North America."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A column as its distinct texts, so that Python sees each only once."""
+
+    name: str
+    texts: list[str]
+    codes: Array
+    where: Callable[[int], str]
+    gaps: frozenset[str] = GAPS
+
+    @classmethod
+    def of(cls, column: pa.Array, name: str, where: Callable[[int], str]) -> Self:
+        try:
+            encoded = column.cast(pa.large_string()).dictionary_encode("encode")
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            raise InputError(
+                f"{where(0)}: column {name!r} holds {column.type}, which is neither numbers nor "
+                "text. Put it in input.ignore."
+            ) from None
+        texts = [(text or "").strip() for text in encoded.dictionary.to_pylist()]
+        return cls(name, texts, np.from_dlpack(encoded.indices), where)
+
+    @classmethod
+    def of_texts(cls, texts: list[str], name: str, where: Callable[[int], str]) -> Self:
+        distinct: dict[str, int] = {}
+        codes = [distinct.setdefault(text, len(distinct)) for text in texts]
+        return cls(name, list(distinct), np.array(codes, np.intp), where)
+
+    def counts(self) -> dict[str, int]:
+        """How often each value occurs, gaps apart."""
+        counts: dict[str, int] = {}
+        for text, count in zip(self.texts, np.bincount(self.codes).tolist(), strict=True):
+            if text not in self.gaps:
+                counts[text] = counts.get(text, 0) + count
+        return counts
+
+    def where_is(self, code: int) -> str:
+        """Name the first row that holds `texts[code]`."""
+        return self.where(int(np.argmax(self.codes == code)))
+
+    def by_row(self, values: Sequence[float | None], complaint: str) -> Array:
+        """Return each row's value, given one for each text. Refuse a text whose value is None."""
+        if None in values:
+            raise self._error(values.index(None), complaint)
+        return np.array(values, np.float64)[self.codes]
+
+    def as_numbers(self, decimal: Decimal, advice: str) -> Array:
+        values = [np.nan if text in GAPS else number(text, decimal) for text in self.texts]
+        return self.by_row(values, f"is not a number. {advice}")
+
+    def refuse_rounded(self, values: Array) -> None:
+        """Refuse the first large number that differs from its row's entry in `values`."""
+        for row in np.flatnonzero(np.abs(values) >= EXACT_INTEGERS).tolist():
+            if is_rounded(self.texts[self.codes[row]], float(values[row])):
+                raise self._error(
+                    self.codes[row],
+                    "has more digits than float64 holds, so different values would be equal. "
+                    "Name the column in input.id, input.ignore or input.categorical, or subtract "
+                    "an offset from it.",
+                )
+
+    def _error(self, code: int, complaint: str) -> InputError:
+        return InputError(
+            f"{self.where_is(code)}: {self.texts[code][:60]!r} in column {self.name!r} {complaint}"
+        )
+
+    def as_texts(self, blank: frozenset[str] = frozenset()) -> Array:
+        texts = ["" if text in blank else text for text in self.texts]
+        return np.array(texts, np.dtypes.StringDType())[self.codes]
+
+
+def kind_of(counts: Mapping[str, int], name: str, decimal: Decimal) -> Kind:
+    """Judge a column by how often each text occurs. A few strays are mistakes, refused later."""
+    if _holds_times(counts):
+        return "time"
+    return "category" if _is_categorical(counts, name, decimal) else "number"
+
+
+def _holds_times(counts: Mapping[str, int]) -> bool:
+    some = list(counts)[:: max(1, len(counts) // 500)]
+    times = [text for text in some if is_time(text)]
+    cells, time_cells = (sum(counts[text] for text in texts) for texts in (some, times))
+    return 2 * len(times) > len(some) or 2 * time_cells > cells
+
+
+def _is_categorical(counts: Mapping[str, int], name: str, decimal: Decimal) -> bool:
+    numbers = {text: value for text in counts if (value := number(text, decimal)) is not None}
+    strays = counts.keys() - numbers.keys()
+    repeated_header = bool(numbers) and strays == {name}
+    if repeated_header or all(map(resembles_number, strays)):
+        return False
+    as_numbers, as_strays = (sum(counts[text] for text in kind) for kind in (numbers, strays))
+    if as_numbers < as_strays and len(numbers) <= len(strays):
+        return True
+    levels = len(numbers) <= FEW_LEVELS and all(value.is_integer() for value in numbers.values())
+    rare = as_numbers >= ENOUGH_CELLS and as_strays <= max(1, as_numbers // 100)
+    return levels and not rare
+
+
+def holds_codes(counts: Mapping[str, int]) -> bool:
+    """Return whether too many different texts lie among numbers to be mistakes, as in tickets."""
+    strays = sum(not is_number(text) and not resembles_number(text) for text in counts)
+    return strays >= max(5, len(counts) / 20)
+
+
+def too_many_texts(name: str, counts: Mapping[str, int]) -> UnfitColumn:
+    rows = sum(counts.values())
+    cause = f"has {len(counts):,} different texts in {rows:,} rows, too many for categories"
+    return UnfitColumn(name, cause, could_be_id=len(counts) == rows, is_prose=is_prose(counts))
+
+
+def is_prose(counts: Mapping[str, int]) -> bool:
+    words = sum(len(text.split()) for text in counts)
+    return words >= 2 * len(counts) > sum(counts.values()) and not _holds_times(counts)
+
+
+@dataclass
+class Categories:
+    """Numbers a column's values in the order in which they first appear."""
+
+    is_inferred: bool
+    """Only the column's first values say that these are categories, so later ones may refute it."""
+
+    codes: dict[str, int] = field(default_factory=dict)
+    _counts: Counter[str] = field(default_factory=Counter)
+    _first_cell: str = ""
+    _part: tuple[str, Decimal] | None = None
+    _earlier: dict[str, str | None] = field(default_factory=dict)
+    """The categories of earlier parts by `match_key`, with None where several share a key."""
+
+    _in_this_part: dict[str, int] = field(default_factory=dict)
+
+    def encode(self, cells: Cells, sheet: Sheet) -> Array | UnfitColumn:
+        if self._part is None or self._part[0] != sheet.url:
+            self._begin_part(sheet)
+        known = len(self.codes)
+        texts = [normalize("NFC", text).replace("\xa0", " ") for text in cells.texts]
+        present = set(texts)
+        codes = [
+            np.nan if t in cells.gaps else self._code(t, present, sheet.decimal) for t in texts
+        ]
+        if self.is_inferred:
+            self._counts.update(cells.counts())
+            if not known:
+                self._first_cell = _first_stray(cells)
+            elif known <= FEW_CATEGORIES and known < len(self.codes):
+                self._refuse_placeholders(cells.name, sheet.decimal)
+            rows = self._counts.total()
+            if rows >= ENOUGH_CELLS and len(self.codes) > min(0.9 * rows, MOST_CATEGORIES):
+                return too_many_texts(cells.name, self._counts)
+        return np.array(codes, np.float64)[cells.codes]
+
+    def _begin_part(self, sheet: Sheet) -> None:
+        decimal = self._part[1] if self._part else None
+        for text in self._in_this_part.keys() & self.codes.keys():
+            key = match_key(text, decimal)
+            if self._earlier.setdefault(key, text) != text:
+                self._earlier[key] = None
+        self._part, self._in_this_part = (sheet.url, sheet.decimal), {}
+
+    def _code(self, text: str, present: set[str], decimal: Decimal) -> int:
+        """Return the text's code. A part's 7.0 is an earlier part's 7, unless it has both."""
+        if text not in self._in_this_part:
+            name = text
+            if self._earlier and text not in self.codes:
+                alike = self._earlier.get(match_key(text, decimal))
+                if alike and alike not in present and alike not in self._in_this_part:
+                    name = alike
+            self._in_this_part[text] = self.codes.setdefault(name, len(self.codes))
+        return self._in_this_part[text]
+
+    def _refuse_placeholders(self, name: str, decimal: Decimal) -> None:
+        counts = {text: count for text, count in self._counts.items() if text not in GAPS}
+        if (kind := kind_of(counts, name, decimal)) != "category":
+            raise InputError(
+                f"{self._first_cell} in column {name!r} is not a {kind}, but the column goes on "
+                f"with {kind}s. Leave such cells empty, or name the column in input.categorical "
+                "or input.ignore."
+            )
+
+    def lookalikes(self, decimal: Decimal) -> tuple[str, str] | None:
+        """Two values that may be spellings of one. Single letters, as a and A, are often codes."""
+        seen: dict[str, str] = {}
+        for text in self.codes:
+            key = loose_key(normalize("NFKC", text).removesuffix("."), decimal)
+            if not (len(key) == 1 and key.isalpha()) and seen.setdefault(key, text) != text:
+                return seen[key], text
+        return None
+
+
+def _first_stray(cells: Cells) -> str:
+    """Name the first cell that is neither a gap nor a number, with its text."""
+    strays = (at for at, t in enumerate(cells.texts) if t not in cells.gaps and not is_number(t))
+    code = next(strays, 0)
+    return f"{cells.where_is(code)}: {cells.texts[code][:60]!r}"

@@ -1,0 +1,107 @@
+"""What CSV, Parquet and ARFF have in common: named columns, read in pieces of consecutive rows."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from knndist.data.formats.batch import Request
+from knndist.data.formats.table.cells import Decimal
+from knndist.rows.blocks import Array
+
+Kind = Literal["number", "category", "time"]
+"""What a feature column holds."""
+
+_REAL = pa.float64()
+
+
+class Piece(Protocol):
+    """Consecutive rows of a sheet. A column is given by its place among the sheet's names."""
+
+    def __len__(self) -> int: ...
+
+    def where(self, row: int, /) -> str:
+        """Name a row for a message, as "train.csv, line 214"."""
+
+    def column(self, place: int, /) -> pa.Array:
+        """Return a column. Numbers may come as numbers or as text."""
+
+    def unrounded(self, place: int, /) -> pa.Array:
+        """Return a column as the file holds it, before any conversion to float64."""
+
+    def numbers(self, places: Array, /) -> tuple[Array, Array]:
+        """Return a mask of the places that hold plain numbers, and those columns as float64."""
+
+
+@dataclass(frozen=True)
+class ArrowPiece:
+    """A piece with one Arrow array for each column."""
+
+    batch: pa.RecordBatch
+    where: Callable[[int], str]
+    unrounded: Callable[[int], pa.Array]
+
+    def __len__(self) -> int:
+        return len(self.batch)
+
+    def column(self, place: int) -> pa.Array:
+        return self.batch.column(place)
+
+    def numbers(self, places: Array) -> tuple[Array, Array]:
+        types = self.batch.schema.types
+        is_plain = np.array([_holds_numbers(types[place]) for place in places.tolist()], bool)
+        return is_plain, as_matrix(self.batch.select(places[is_plain].tolist()))
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One open file of a table."""
+
+    url: str
+    names: Sequence[str]
+    headed: bool
+    pieces: Callable[[Set[int]], Iterator[Piece]]
+    """Takes the columns that must come as written. The first piece may add to that set."""
+
+    decimal: Decimal = None
+    usual_label: str | None = None
+    declared: Mapping[int, Kind] = field(default_factory=dict)
+    """The kind of each column for which the format states one."""
+
+    literal: Set[int] = frozenset()
+    """The text columns in which `NA` and `null` are values, as the format marks gaps otherwise."""
+
+    time_formats: Mapping[int, str] = field(default_factory=dict)
+    """The `strptime` format of each column for which the file states one."""
+
+    vectors: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For each column of lists, the names of the columns that its values became."""
+
+    index: Sequence[str] = ()
+    """The columns that the file's metadata calls its index."""
+
+    blank_columns: int = 0
+    notes: tuple[str, ...] = ()
+
+
+SheetOpener = Callable[[str, Request], AbstractContextManager[Sheet | None]]
+"""Gives None for a file with nothing in it."""
+
+
+def as_matrix(batch: pa.RecordBatch) -> Array:
+    """Return the columns as float64. Arrow's ways to NumPy other than a tensor import pandas."""
+    if not batch.num_columns:
+        return np.empty((len(batch), 0))
+    if any(kind != _REAL for kind in batch.schema.types):
+        columns = [column.cast(_REAL, safe=False) for column in batch.columns]
+        batch = pa.RecordBatch.from_arrays(columns, batch.schema.names)
+    matrix: Array = batch.to_tensor(null_to_nan=True).to_numpy()
+    return matrix
+
+
+def _holds_numbers(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+    return any(test(kind) for test in tests)

@@ -1,0 +1,1 @@
+"""Labels, targets, weights and groups: the columns that are not features."""

@@ -1,0 +1,131 @@
+"""Label, group and weight columns, read once into the run's own arrays."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from knndist.data.formats.table.cells import GAPS, Decimal, is_number, number
+from knndist.data.matching import as_text
+from knndist.errors import InputError
+from knndist.rows.blocks import Array, LazyRows, spans
+from knndist.storage.arrays import Group, StoredArray, create_array
+
+NONE = -1
+
+_LARGEST = 1e100
+"""Of a target or a weight, so that no sum of their products or squares overflows."""
+
+_FEWEST_TEXTS, _MOST_TEXTS = 1 << 10, 1 << 16
+"""The fewest texts that are read at once, and the most that are Python objects at once."""
+
+
+class TooManyValuesError(Exception):
+    """A column has more distinct values than were allowed. `values` holds those met so far."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        self.values = list(values)
+
+
+def value_blocks(column: LazyRows) -> Iterator[Array]:
+    """Yield a column of numbers whole, and one of texts in small parts, since they may be long."""
+    if column.dtype.kind in "biuf":
+        yield column.read()
+        return
+    for span in spans(column.shape[0], max(column.stored_chunk[0], _FEWEST_TEXTS)):
+        block = column[span].read()
+        for part in spans(len(block), _MOST_TEXTS):
+            yield block[part]
+
+
+def factorized(column: LazyRows) -> Iterator[tuple[Sequence[str] | Array, Array]]:
+    """Yield, for consecutive parts of a column, the distinct values and each row's index in them.
+
+    Numbers come in one part, sorted, and texts in order of first appearance. Group codes follow
+    this order and stored runs depend on those codes, so it must not change.
+    """
+    if column.dtype.kind in "biuf":
+        yield np.unique(column.read(), return_inverse=True)
+        return
+    for block in value_blocks(column):
+        texts = block.tolist()
+        index_of = {text: index for index, text in enumerate(dict.fromkeys(texts))}
+        yield list(index_of), np.fromiter(map(index_of.__getitem__, texts), np.intp, len(texts))
+
+
+def store_codes(
+    column: LazyRows, group: Group, name: str, most: int
+) -> tuple[StoredArray, dict[str, int]]:
+    """Store a code for each row, and return the codes with the row count of each value.
+
+    The values are in the order of their codes. A row without a value gets `NONE`. Reading stops
+    with a `TooManyValuesError` as soon as there are more than `most` values.
+    """
+    codes, counts = create_array(group, name, column.shape, np.int32), Counter[int]()
+    code_of: dict[str, int] = {}
+
+    def encode(value: object) -> int:
+        text = as_text(value)
+        code = code_of.setdefault(text, len(code_of)) if text else NONE
+        if code >= most:
+            raise TooManyValuesError(code_of)
+        return code
+
+    for span in spans(column.shape[0], codes.stored_chunk[0]):
+        parts = factorized(column[span])
+        block = np.concatenate(
+            [np.fromiter(map(encode, values), np.int32)[indices] for values, indices in parts]
+        )
+        codes[span].write(block)
+        distinct, sizes = np.unique(block, return_counts=True)
+        counts.update(dict(zip(distinct.tolist(), sizes.tolist(), strict=True)))
+    return codes, {text: counts[code] for text, code in code_of.items()}
+
+
+def store_numbers(
+    column: LazyRows, group: Group, name: str, place: str, decimal: Decimal
+) -> StoredArray:
+    """NaN for a row that has none."""
+    numbers = create_array(group, name, column.shape, np.float64)
+    for span in spans(column.shape[0], numbers.stored_chunk[0]):
+        parts, start = [], span.start
+        for values in value_blocks(column[span]):
+            if values.dtype.kind in "biuf":
+                part = values.astype(float)
+            else:
+                texts = list(map(as_text, values.tolist()))
+                if not start:
+                    decimal = decimal or _decimal_comma(texts)
+                part = np.array([_number(text, decimal) for text in texts])
+            for row in np.flatnonzero(np.abs(part) > _LARGEST)[:1]:
+                raise _not_a_number(place, start + row, str(values[row]))
+            parts.append(part)
+            start += len(part)
+        numbers[span].write(np.concatenate(parts))
+    return numbers
+
+
+def _not_a_number(place: str, row: int, text: str) -> InputError:
+    advice = " input.decimal sets the decimal mark." if "," in text else ""
+    return InputError(
+        f"{place} of row {row} (counting from 0) is {text[:60]!r}, but it should be a number "
+        f"within ±{_LARGEST:.0e}.{advice}"
+    )
+
+
+def _decimal_comma(texts: list[str]) -> Decimal:
+    """1,5 shows that it is one; 1,500 does not."""
+    shown = any("," in text and number(text, ".") is None and is_number(text) for text in texts)
+    return "," if shown else None
+
+
+def _number(text: str, decimal: Decimal) -> float:
+    """Infinite for what is no number."""
+    value = np.nan if text in GAPS else number(text.strip(), decimal)
+    return np.inf if value is None else value
+
+
+def blocks(column: LazyRows) -> Iterator[tuple[slice, Array]]:
+    """Yield the rows and the values of each stored chunk."""
+    for span in spans(column.shape[0], column.stored_chunk[0]):
+        yield span, column[span].read()

@@ -1,0 +1,139 @@
+"""What the columns of a data set mean. Readers find it out, and stores keep it."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+from unicodedata import normalize
+
+from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
+
+from knndist.errors import InputError, quoted_list
+
+if TYPE_CHECKING:
+    from knndist.config.job import Job
+
+Role = Literal["label", "id", "weight", "group"]
+"""What a column can be other than a feature."""
+
+ROLE_KEYS: dict[Role, str] = {
+    "label": "input.label",
+    "id": "input.id",
+    "weight": "input.weight",
+    "group": "search.exclude",
+}
+"""The job key that names each role's column."""
+
+_USUAL_HEADINGS: dict[Role, tuple[set[str], ...]] = {
+    "label": ({"label", "class", "target"}, {"y"}),
+    "id": ({"id"}, {"index"}),
+}
+"""The headings that give a column its role unasked, the stronger first."""
+
+DateOrder = Literal["dmy", "mdy", "ymd"]
+"""The order of day, month and year in a date such as 01/02/03."""
+
+_OMITTED_WHEN_EMPTY = ("times", "has_vector")
+"""Stores of format 1 lack these fields, and the digest of their schema must not change."""
+
+
+class Schema(BaseModel, frozen=True):
+    """Describes X as it was read. Nothing here is learned, so sets can be ingested apart."""
+
+    kind: Literal["table", "words", "indexed"] = "table"
+    """`words`: X counts the words in `names`, per document. `indexed`: X ends at the highest
+    column that its file mentions, as in svmlight, so two sets may differ in width."""
+
+    names: tuple[str, ...] | None = None
+    """One name for each column of X. None for a bare array."""
+
+    headed: bool = False
+    """The names are the user's own, to be matched by name; else "1", "2", … by place."""
+
+    categories: dict[int, tuple[str, ...]] = {}
+    """For each categorical column of X, the values that its codes 0, 1, … stand for."""
+
+    times: dict[int, DateOrder | None] = {}
+    """The columns of X that hold times, in seconds, each with its date order if it needed one."""
+
+    has_vector: bool = False
+    """Whether features came from a table's column of lists, such as an embedding."""
+
+    gaps: int = 0
+    """How many cells were empty. X holds NaN for them."""
+
+    roles: dict[Role, str] = {}
+    """The name of the column that played each role."""
+
+    ignored: tuple[str, ...] = ()
+
+    text: str | None = None
+    """The name of the table column whose words were counted."""
+
+    heading: tuple[str, ...] = ()
+    """Every column of a table, feature or not, in the order of its file."""
+
+    blank_columns: int = 0
+    """How many more it had with no name and no value. They do not count as places."""
+
+    decimal: Literal[".", ","] | None = None
+    """The table's decimal mark, if it showed one. Labels stay text, but may be read as numbers."""
+
+    notes: tuple[str, ...] = ()
+    """What the user should know about the reading, such as a mail that was unreadable."""
+
+    @model_serializer(mode="wrap")
+    def _without_empty_fields(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields = dump(self).items()
+        return {name: value for name, value in fields if value or name not in _OMITTED_WHEN_EMPTY}
+
+
+def asked_roles(job: "Job") -> dict[Role, str]:
+    """The column that the job gives for each role, as the user wrote it."""
+    asked = {}
+    for role, key in ROLE_KEYS.items():
+        section, name = key.split(".")
+        if (column := getattr(getattr(job, section), name, None)) is not None:
+            asked[role] = column
+    return asked
+
+
+def normalize_name(name: str) -> str:
+    """What two spellings of one column's name have in common."""
+    return " ".join(normalize("NFC", name).casefold().split())
+
+
+def match_spellings(names: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Each name as `known` spells it. Exact matches go first, and none is used twice."""
+    same = set(names).intersection(known)
+    spellings = {normalize_name(name): name for name in known if name not in same}
+    return [name if name in same else spellings.pop(normalize_name(name), name) for name in names]
+
+
+def find_column(asked: str, names: Sequence[str]) -> int | None:
+    """The place of a column given by its name, its number from 1, "first" or "last"."""
+    if asked in names:
+        return names.index(asked)
+    asked, names = normalize_name(asked), [normalize_name(name) for name in names]
+    if asked in names:
+        return names.index(asked)
+    number = int(asked) if asked.isdecimal() else {"first": 1, "last": len(names)}.get(asked, 0)
+    return number - 1 if 1 <= number <= len(names) else None
+
+
+def usual_column(role: Role, names: Sequence[str], source: str) -> str | None:
+    """The column whose heading says that it plays `role`."""
+    for headings in _USUAL_HEADINGS.get(role, ()):
+        found = [name for name in names if normalize_name(name) in headings]
+        if len(found) > 1:
+            raise InputError(
+                f"{source}: each of {quoted_list(found)} could be the {role}. "
+                f"Name one in {ROLE_KEYS[role]}."
+            )
+        if found:
+            return found[0]
+    return None
+
+
+def is_usual_heading(name: str) -> bool:
+    return any(
+        normalize_name(name) in names for ranks in _USUAL_HEADINGS.values() for names in ranks
+    )

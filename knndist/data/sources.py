@@ -1,0 +1,151 @@
+"""Finding and opening the files behind a source, wherever fsspec reaches."""
+
+import difflib
+import importlib.util
+import lzma
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from knndist.data.archives import DAMAGE, file_behind, stored_files
+from knndist.data.lakehouse import refuse_logs, refuse_tables
+from knndist.errors import InputError, quoted_list
+from knndist.storage.remote import locate
+
+DIGITS = "example:digits"
+
+_ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_COMPRESSED = {*_ARROW_CODECS, ".xz", ".zip"}
+
+_BYSTANDER = re.compile(
+    r"(^|/)([._]|(readme|licen[cs]e|source)(\.\w+)?$)|\.(md|names|crc)$", re.IGNORECASE
+)
+"""Hidden files, marks such as _SUCCESS, and the notes that lie beside data."""
+
+
+def resolved(source: str) -> str:
+    """The place that a source stands for."""
+    if not source.startswith("example:"):
+        return source
+    if source != DIGITS:
+        raise InputError(f"There is no {source}. Did you mean {DIGITS}?")
+    package = importlib.util.find_spec("sklearn")  # importing it would take over a second
+    assert package is not None
+    return str(Path(package.origin or "").parent / "datasets" / "data" / "digits.csv.gz")
+
+
+def matches(source: str) -> list[str]:
+    """The file or folder that a source names, or all that its pattern matches."""
+    place = file_behind(resolved(source))
+    filesystem, path = locate(place)
+    if filesystem.exists(path) or _is_unlisted_store(filesystem, path):
+        return [place]
+    if found := filesystem.glob(path) if re.search(r"[*?[]", path) else []:
+        return [_url(filesystem, source, name) for name in sorted(found, key=_naturally)]
+    folder, _, name = path.rpartition("/")
+    near = []
+    with suppress(OSError):
+        beside = [PurePosixPath(entry).name for entry in filesystem.ls(folder or "/", detail=False)]
+        near = difflib.get_close_matches(name, beside, n=1)
+    advice = f"Did you mean {source.rstrip('/').removesuffix(name)}{near[0]}?" if near else ""
+    raise InputError(f"{source}: there is no such file or folder. {advice or 'Check the path.'}")
+
+
+def parts(source: str) -> list[str]:
+    """The files of a source in order, part-2 before part-10."""
+    found, named = [], matches(source)
+    if named != [file_behind(resolved(source))]:  # A pattern may match the files of a table.
+        refuse_tables({match.rpartition("/")[0] or "/" for match in named})
+    for match in named:
+        filesystem, path = locate(match)
+        if not filesystem.isdir(path):
+            found.append(match)
+            continue
+        below = ["/".join(file.path) for file in stored_files(match)]
+        refuse_logs(match, below)
+        refuse_tables([match])
+        kept = [name for name in below if not _BYSTANDER.search(name)]
+        kept = kept or [name for name in below if "/" in name]  # Maildir hides its folders
+        found += [f"{match.rstrip('/')}/{name}" for name in sorted(kept, key=_naturally)]
+    if not found:
+        raise InputError(f"{source} holds no data files. Check the path.")
+    return found
+
+
+def _is_unlisted_store(filesystem: Any, path: str) -> bool:
+    """A web server without index pages answers 404 for the folder of a Zarr store that it has."""
+    names = ("zarr.json", ".zgroup", ".zarray")
+    return any(filesystem.exists(f"{path.rstrip('/')}/{name}") for name in names)
+
+
+def _url(filesystem: Any, source: str, path: str) -> str:
+    return str(filesystem.unstrip_protocol(path)) if "://" in source else path
+
+
+def _naturally(name: str) -> list[str | int]:
+    return [int(run) if at % 2 else run for at, run in enumerate(re.split(r"(\d+)", name))]
+
+
+def _suffixes(url: str) -> tuple[str, str]:
+    """Of the format and of the compression."""
+    path = PurePosixPath((url.partition("?")[0] if "://" in url else url).lower())
+    if path.suffix in _COMPRESSED:
+        return PurePosixPath(path.stem).suffix, path.suffix
+    return path.suffix, ""
+
+
+def suffix(url: str) -> str:
+    """In lower case, and without that of the compression."""
+    return _suffixes(url)[0]
+
+
+@contextmanager
+def opened(url: str) -> Iterator[IO[bytes]]:
+    """The bytes of a file, unpacked as they are read."""
+    filesystem, path = locate(url)
+    if "://" not in url and Path(path).is_fifo():
+        raise InputError(f"{url} is a pipe, which can be read only once. Save it as a file.")
+    try:
+        with ExitStack() as stack:
+            file = stack.enter_context(filesystem.open(path, "rb"))
+            yield stack.enter_context(_unpacked(file, url))
+    except (*DAMAGE, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{url} cannot be read: {error}. Check that it is whole, and what its name says."
+        ) from None
+
+
+def _unpacked(file: IO[bytes], url: str) -> Any:
+    compression = _suffixes(url)[1]
+    if compression in _ARROW_CODECS:
+        import pyarrow as pa
+
+        return pa.CompressedInputStream(file, _ARROW_CODECS[compression])
+    if compression == ".zip":
+        archive = zipfile.ZipFile(file)
+        names = [name for name in archive.namelist() if not _BYSTANDER.search(name)]
+        names = [name for name in names if not name.endswith("/")]
+        if len(names) != 1:
+            raise InputError(
+                f"{url} holds {quoted_list(names) or 'nothing'}. Unpack it, and name one."
+            )
+        return archive.open(names[0])
+    return lzma.open(file) if compression == ".xz" else file
+
+
+@contextmanager
+def on_disk(url: str) -> Iterator[str]:
+    """A local, unpacked path, for the formats that are read out of order."""
+    if "://" not in url and not _suffixes(url)[1]:
+        yield str(Path(url).expanduser())
+        return
+    with tempfile.NamedTemporaryFile() as copy:
+        with opened(url) as file:
+            shutil.copyfileobj(file, copy)
+        copy.flush()
+        yield copy.name

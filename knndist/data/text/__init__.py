@@ -1,0 +1,1 @@
+"""Decoding bytes to text, and cutting text into stemmed words."""

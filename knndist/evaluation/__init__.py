@@ -1,0 +1,1 @@
+"""Step 6: confusion counts, rates and curves, which add up across chunks."""

@@ -1,1 +1,0 @@
-"""Lazy Dask arrays. Nothing here computes."""

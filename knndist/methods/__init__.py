@@ -1,1 +1,0 @@
-"""The maths on one block of rows."""

@@ -1,1 +1,0 @@
-"""The exact search of one chunk pair. Start at search.py."""

@@ -1,1 +1,0 @@
-"""Logistic models, and the tests of whether k-NN suits the data."""

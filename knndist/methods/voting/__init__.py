@@ -1,1 +1,0 @@
-"""From neighbours to predictions and their scores."""

@@ -1,0 +1,1 @@
+"""The distance metrics: one registry, their exact distances and their bounds."""

@@ -1,1 +1,0 @@
-"""Runs things: plans, clusters, and the stages of a job."""

@@ -1,1 +1,0 @@
-"""From a job's sources to labelled rows that can be compared."""

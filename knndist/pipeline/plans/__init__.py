@@ -1,1 +1,0 @@
-"""What a job will take: its chunks, memory and time."""

@@ -1,1 +1,0 @@
-"""What the report shows, gathered from a run."""

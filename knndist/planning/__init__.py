@@ -1,0 +1,1 @@
+"""Chunk sizes, memory and time, worked out from shapes alone."""

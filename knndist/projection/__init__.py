@@ -1,0 +1,1 @@
+"""Step 3: the blockwise random projection, and the distortion that it causes."""

@@ -1,0 +1,1 @@
+"""A job's stages in order, and what its folder may reuse."""

@@ -1,0 +1,1 @@
+"""Filters that rule out pairs which cannot be neighbors."""

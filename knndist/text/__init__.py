@@ -1,1 +1,0 @@
-"""Bytes to text, and text to stems: what readers and word lists share."""
