@@ -54,7 +54,7 @@ def plan():
 
 
 def no_search(test, test_metadata, train, train_metadata, bound, *, watcher, **settings):
-    watcher(test.shape[0] * train.shape[0], "none")
+    watcher(test.shape[0] * train.shape[0], 0, "none")
     return np.zeros((1, 1), neighbors.CANDIDATE)
 
 

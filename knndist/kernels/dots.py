@@ -12,6 +12,7 @@ from llvmlite import ir
 from knndist.kernels.jit import cpu_features
 from knndist.kernels.numba_internals import cgutils
 from knndist.kernels.vectors import (
+    F32,
     I8,
     I16,
     I32,
@@ -20,6 +21,7 @@ from knndist.kernels.vectors import (
     ArrayPointer,
     Value,
     call,
+    multiply_add,
     optimization_barrier,
     reinterpret,
 )
@@ -31,6 +33,7 @@ _LANES = 8
 # A group of queries then uses 12 of the 16 registers as accumulators.
 INT8_ROWS = 2 * _LANES
 UNROLL = 2
+FLOAT_ROWS = PANEL if "avx512f" in cpu_features() else WIDE
 
 _WORD_LANES = 8 if "avx512bw" in cpu_features() else 4
 # A group of queries then uses three quarters of the registers as accumulators.
@@ -146,6 +149,35 @@ def _segment_dots(
         place: call(builder, "llvm.x86.avx2.pmadd.wd", _INTS, builder.load(halves), ones)
         for place, halves in sums.items()
     }
+
+
+class Floats(NamedTuple):
+    """Rows in float32, on any CPU. They are laid out like codes, with one value in each word."""
+
+    queries: Any
+    rows: Any
+
+    def dots(self, builder: ir.IRBuilder, group: Value, panel: Value) -> ArrayPointer:
+        dots, parts = ArrayPointer.on_stack(builder, F32, GROUP, PANEL), I64(PANEL // FLOAT_ROWS)
+        queries, zeros = self.queries[group][0].ending_in(GROUP), ir.VectorType(F32, WIDE)(None)
+        lanes = range(0, FLOAT_ROWS, WIDE)
+        with cgutils.for_range(builder, parts) as part:
+            rows = self.rows[builder.add(builder.mul(panel, parts), part.index)][0]
+            rows = rows.ending_in(FLOAT_ROWS)
+            sums = {
+                (query, lane): cgutils.alloca_once_value(builder, zeros)
+                for query in range(GROUP)
+                for lane in lanes
+            }
+            with cgutils.for_range(builder, rows.shape[0]) as column:
+                for (query, lane), total in sums.items():
+                    left = (queries[column.index] + query).broadcast(WIDE)
+                    right = (rows[column.index] + lane).load(WIDE)
+                    builder.store(multiply_add(builder, left, right, builder.load(total)), total)
+            first = dots + builder.mul(part.index, I64(FLOAT_ROWS))
+            for (query, lane), total in sums.items():
+                (first[query] + lane).store(builder.load(total))
+        return dots
 
 
 class Differences(NamedTuple):

@@ -34,23 +34,25 @@ FACTOR, SLOPE, LIMIT, LIKELY_LIMIT = range(4)
 """A query's coefficients. LIKELY_LIMIT is the limit without any error; it only orders the work."""
 
 
-class _Hits(NamedTuple):
+class Hits(NamedTuple):
     """For each query and panel with a candidate: the products, a bit mask, and the position."""
 
     products: Any
     candidates: Any
     positions: Any
+    estimates: Any
+    """Room for one query's estimated distances."""
 
 
 @ir_function(types.int64)
-def _test_tile(
+def test_tile(
     builder: ir.IRBuilder,
     operands: Any,
     group: Value,
     panel: Value,
     coefficients: ArrayPointer,
     row_terms: ArrayPointer,
-    hits: _Hits,
+    hits: Hits,
     count: Value,
 ) -> Value:
     """Append a tile's hits to the `count` hits so far, and return the new count.
@@ -86,9 +88,13 @@ def _test_tile(
 
 
 @compiled
-def _aligned_panels(count: int) -> Array:
-    spare = np.empty((count + 1) * PANEL, np.float32)
-    return spare[-spare.ctypes.data % 64 // 4 :][: count * PANEL].reshape(count, PANEL)
+def new_hits(panels: int) -> Hits:
+    """Return room for the hits of one group of queries in so many panels."""
+    count = GROUP * panels
+    spare = np.empty((count + panels + 1) * PANEL, np.float32)
+    floats = spare[-spare.ctypes.data % 64 // 4 :]
+    products, estimates = floats[: count * PANEL].reshape(count, PANEL), floats[count * PANEL :]
+    return Hits(products, np.empty(count, np.uint64), np.empty(count, np.int64), estimates)
 
 
 @compiled
@@ -110,14 +116,11 @@ def filter_candidates(
     deferred in front, since a smaller radius will rule out most of them by the end of the block.
     """
     panels, (front, back) = row_terms.shape[1] // PANEL, ends
-    capacity = GROUP * panels
-    hits = _Hits(
-        _aligned_panels(capacity), np.empty(capacity, np.uint64), np.empty(capacity, np.int64)
-    )
+    hits = new_hits(panels)
     while group * GROUP < len(coefficients) and back - front >= GROUP * len(rows):
         group_coefficients, count = coefficients[group * GROUP : (group + 1) * GROUP], 0
         for panel in range(panels):
-            count = _test_tile(operands, group, panel, group_coefficients, row_terms, hits, count)
+            count = test_tile(operands, group, panel, group_coefficients, row_terms, hits, count)
         for hit in range(count):
             bits, member = hits.candidates[hit], hits.positions[hit] & (PANEL - 1)
             while bits:

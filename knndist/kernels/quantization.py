@@ -57,19 +57,20 @@ _FLOATS = ir.VectorType(F32, WIDE)
 
 @compiled_in_any_order
 def quantize_uniformly(scaled: Array) -> tuple[Array, Array]:
-    """Return bytes under one scale for all rows, and each row's error Σ|x − x̃|.
+    """Return bytes under one scale for all rows, and each row's error in L1 and in L2.
 
     Clipping moves no two values further apart, so a lower bound need not count it as an error.
     """
-    codes, squared_error = np.empty(scaled.shape, np.uint8), np.empty(len(scaled))
+    codes, errors = np.empty(scaled.shape, np.uint8), np.empty((2, len(scaled)))
     for at in range(len(scaled)):
-        row, target, total = scaled[at], codes[at], np.float32(0)
+        row, target, total, squares = scaled[at], codes[at], np.float32(0), np.float32(0)
         for j in range(len(row)):
             steps = min(max(row[j] * np.float32(1 / GRID_STEP), np.float32(-128)), np.float32(127))
             target[j] = np.int32(np.rint(steps)) + 128
-            total += abs(steps - np.rint(steps))
-        squared_error[at] = total * GRID_STEP
-    return codes, squared_error
+            error = abs(steps - np.rint(steps))
+            total, squares = total + error, squares + error * error
+        errors[0, at], errors[1, at] = total * GRID_STEP, math.sqrt(squares) * GRID_STEP
+    return codes, errors
 
 
 def _over_vectors(
@@ -170,3 +171,19 @@ def quantize(scaled: Array, limits: CodeLimits, offset: int, packed: Array, stat
             for word in range(words - 1):
                 for lane in range(group):
                     target[segment, word + 1, lane] = code_words[segment, lane, word]
+
+
+@compiled_in_any_order
+def interleave(scaled: Array, packed: Array) -> Array:
+    """Copy rows into the layout of `quantize`, without rounding. Return their squared norms."""
+    group, norms = packed.shape[-1], np.empty(len(scaled))
+    for first in range(0, len(scaled), group):
+        target = packed[first // group, 0]
+        for lane in range(min(group, len(scaled) - first)):
+            row, norm = scaled[first + lane], 0.0
+            for j in range(len(row)):
+                target[j, lane] = row[j]
+            for j in range(len(row)):
+                norm += np.float64(row[j]) * row[j]
+            norms[first + lane] = norm
+    return norms

@@ -23,6 +23,7 @@ UNSALTED = 0
 """The salt under which a row's tie key is its number."""
 
 _FEW = 16
+INSERTED = 16
 
 
 class TopKBuffers(NamedTuple):
@@ -154,11 +155,42 @@ def push(buffers: TopKBuffers, query: int, distance: float, row: int) -> None:
         _truncate(buffers, query, buffers.k - 1)
 
 
+@inlined
+def _insert(buffers: TopKBuffers, query: int, distance: float, row: int) -> None:
+    """Insert a row into a list that is kept sorted."""
+    distances, rows, salt = buffers.distances[query], buffers.rows[query], buffers.salts[query]
+    at, one = np.uint64(buffers.counts[query]), np.uint64(1)
+    while at and _precedes(distance, row, distances[at - one], rows[at - one], salt):
+        distances[at], rows[at] = distances[at - one], rows[at - one]
+        at -= one
+    distances[at], rows[at] = distance, row
+    buffers.counts[query] = count = min(buffers.counts[query] + 1, buffers.k)
+    if count == buffers.k:
+        buffers.max_distances[query] = distances[count - 1]
+
+
 @compiled
 def push_many(buffers: TopKBuffers, queries: Array, rows: Array, distances: Array) -> None:
-    """Append each row to its query's list."""
+    """Give each row to its query's list."""
+    if buffers.k > INSERTED:
+        for at in range(len(queries)):
+            push(buffers, queries[at], distances[at], rows[at])
+        return
     for at in range(len(queries)):
-        push(buffers, queries[at], distances[at], rows[at])
+        if distances[at] <= buffers.max_distances[queries[at]]:
+            _insert(buffers, queries[at], distances[at], rows[at])
+
+
+@compiled
+def kth_distances(buffers: TopKBuffers, queries: Array) -> Array:
+    """Return these queries' k-th distances, or their bounds if they have fewer than k rows."""
+    found, k = np.empty(len(queries)), buffers.k
+    for at, query in enumerate(queries):
+        count, limit = buffers.counts[query], buffers.max_distances[query]
+        if count > k or (count == k and buffers.distances[query, k - 1] != limit):
+            _truncate(buffers, query, k - 1)
+        found[at] = buffers.max_distances[query]
+    return found
 
 
 @compiled

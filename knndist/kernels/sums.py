@@ -33,7 +33,7 @@ from knndist.rows.blocks import Array
 
 PARTS = 8
 _LINE, _AHEAD = 64, 6
-_MOST_BYTES = 2**19
+_MOST_BYTES = 2**16
 """The squares of a row of bytes that is shorter than this can be summed in uint32."""
 
 _DOUBLES = ir.VectorType(F64, PARTS)
@@ -52,18 +52,25 @@ class Operands(NamedTuple):
     lengths: Any
 
 
+def _rows_of(operands: Operands, pair: Value) -> tuple[ArrayPointer, ArrayPointer]:
+    left, right, left_starts, right_starts, _ = operands
+    return left + left_starts[pair].scalar(), right + right_starts[pair].scalar()
+
+
+def _upcoming_rows(
+    builder: ir.IRBuilder, operands: Operands, pair: Value
+) -> tuple[ArrayPointer, ArrayPointer]:
+    """Return the rows of a later pair, which are to be prefetched."""
+    later, last = builder.add(pair, I64(_AHEAD)), builder.sub(operands.lengths.shape[0], I64(1))
+    return _rows_of(operands, builder.select(builder.icmp_signed("<", later, last), later, last))
+
+
 def _for_each_vector(
     builder: ir.IRBuilder, operands: Operands, pair: Value, lanes: int, take: Callable[..., None]
 ) -> None:
     """Call `take` on a pair's values, `lanes` at a time, while prefetching a later pair's."""
-    left, right, left_starts, right_starts, lengths = operands
-
-    def rows(at: Value) -> tuple[ArrayPointer, ArrayPointer]:
-        return left + left_starts[at].scalar(), right + right_starts[at].scalar()
-
-    (a, b), length = rows(pair), lengths[pair].scalar()
-    later, last = builder.add(pair, I64(_AHEAD)), builder.sub(lengths.shape[0], I64(1))
-    upcoming = rows(builder.select(builder.icmp_signed("<", later, last), later, last))
+    (a, b), length = _rows_of(operands, pair), operands.lengths[pair].scalar()
+    upcoming = _upcoming_rows(builder, operands, pair)
     rest = builder.and_(length, I64(lanes - 1))
     whole = builder.sub(length, rest)
     with cgutils.for_range_slice(builder, I64(0), whole, I64(lanes)) as (at, _):
@@ -146,18 +153,26 @@ def _byte_squares(builder: ir.IRBuilder, operands: Operands, pair: Value) -> Val
     """Return Σ(q − x)² for bytes. It is a whole number, so integers give the same bits faster."""
     if operands.left.element != I8:
         return I64(0)
-    shorts, ints = ir.VectorType(I16, _LINE), ir.VectorType(I32, _LINE)
-    parts = cgutils.alloca_once_value(builder, ir.VectorType(I32, _LINE // 2)(None))
-
-    def take(a: Value, b: Value) -> None:
-        gaps = builder.sext(builder.sub(builder.zext(a, shorts), builder.zext(b, shorts)), ints)
-        squares = builder.mul(gaps, gaps)
-        twos = builder.add(*(shuffle(builder, squares, range(at, _LINE, 2)) for at in (0, 1)))
-        builder.store(builder.add(builder.load(parts), twos), parts)
-
-    _for_each_vector(builder, operands, pair, _LINE, take)
-    wide = builder.zext(builder.load(parts), ir.VectorType(I64, _LINE // 2))
-    return call(builder, f"llvm.vector.reduce.add.v{_LINE // 2}i64", I64, wide)
+    (a, b), length = _rows_of(operands, pair), operands.lengths[pair].scalar()
+    upcoming, start, total = _upcoming_rows(builder, operands, pair), I64(0), I32(0)
+    # AVX2 has no masked load of bytes, so the rest of a row goes in ever shorter vectors.
+    for lanes in (_LINE, 16, 4, 1):
+        shorts, ints = ir.VectorType(I16, lanes), ir.VectorType(I32, lanes)
+        parts = cgutils.alloca_once_value(builder, ir.VectorType(I32, max(1, lanes // 2))(None))
+        stop = builder.and_(length, I64(-lanes))
+        with cgutils.for_range_slice(builder, start, stop, I64(lanes)) as (at, _):
+            for row in upcoming if lanes >= 16 else ():
+                (row + at).prefetch()
+            left, right = (builder.zext((row + at).load(lanes), shorts) for row in (a, b))
+            gaps = builder.sext(builder.sub(left, right), ints)
+            squares = builder.mul(gaps, gaps)
+            if lanes > 1:
+                halves = (shuffle(builder, squares, range(first, lanes, 2)) for first in (0, 1))
+                squares = builder.add(*halves)
+            builder.store(builder.add(builder.load(parts), squares), parts)
+        name = f"llvm.vector.reduce.add.v{squares.type.count}i32"
+        start, total = stop, builder.add(total, call(builder, name, I32, builder.load(parts)))
+    return builder.zext(total, I64)
 
 
 @compiled

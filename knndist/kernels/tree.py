@@ -108,8 +108,12 @@ def _scan_leaf(by_column: Array, start: int, end: int, query: Array, sums: Array
 
 
 @compiled
-def nearest(tree: Tree, by_column: Array, queries: Array, lists: TopKBuffers) -> None:
-    """Fill the lists with squared distances, and with the rows' positions in the tree's order."""
+def nearest(tree: Tree, by_column: Array, queries: Array, lists: TopKBuffers) -> int:
+    """Fill the lists with squared distances, and with the rows' positions in the tree's order.
+
+    Return how many distances that took.
+    """
+    compared = 0
     width, sums = queries.shape[1], np.empty(len(tree.order))
     nodes, gaps = np.empty(_MOST_DEPTH, np.int64), np.empty((_MOST_DEPTH, width))
     for at in range(len(queries)):
@@ -125,6 +129,7 @@ def nearest(tree: Tree, by_column: Array, queries: Array, lists: TopKBuffers) ->
             elif node >= len(tree.cuts):
                 start, end = tree.spans[node, 0], tree.spans[node, 1]
                 _scan_leaf(by_column, start, end, query, sums)
+                compared += end - start
                 for i in range(end - start):
                     if sums[i] <= lists.max_distances[at]:
                         push(lists, at, sums[i], start + i)
@@ -137,3 +142,4 @@ def nearest(tree: Tree, by_column: Array, queries: Array, lists: TopKBuffers) ->
                 gaps[top, tree.columns[node]] = gap
                 nodes[top], nodes[top + 1] = 2 * node + (gap <= 0), 2 * node + (gap > 0)
                 top += 1
+    return compared

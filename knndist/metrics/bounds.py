@@ -32,8 +32,6 @@ class QuantizationStats(NamedTuple):
     scale: Array
     norm: Array
     squared_error: Array
-    residual: Array | float = 0.0
-    """The squared length in directions that the kernel leaves out. It only orders the work."""
 
     def error(self, slack: float) -> Array:
         """Return e, which also covers the earlier rounding of the row to float32."""
@@ -68,7 +66,7 @@ def _l2_queries(q: QuantizationStats, slack: float) -> Callable[[Array], Terms]:
 
     def coefficients(radius: Array) -> Terms:
         widened = (radius + error) * (1 + slack)
-        return factor, -2 * widened, widened**2 - norm, radius**2 - 1.5 * q.residual - norm
+        return factor, -2 * widened, widened**2 - norm, radius**2 - norm
 
     return coefficients
 

@@ -26,9 +26,9 @@ def _unweighted(rows: Block) -> Points:
     return Points(rows, np.ones(rows.shape[0]))
 
 
-def _next_float(width: int, distances: Array) -> Array:
+def _plain_radius(width: int, distances: Array) -> Array:
     # A subnormal distance is rounded coarsely.
-    return np.nextafter(distances, np.inf)
+    return distances + 2.0**-1074
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Metric:
 
     prepare: Callable[[Block], Points] = _unweighted
     bound: bounds.Bound = bounds.L2
-    pruning_radius: Callable[[int, Array], Array] = _next_float
+    pruning_radius: Callable[[int, Array], Array] = _plain_radius
     """Given the width and distances, returns the most that the bound's quantity can be."""
 
     filter_kind: FilterKind | None = "euclidean"
@@ -152,7 +152,7 @@ def _mean_difference(columns: int, queries: Points, block: Points, pairs: Pairs)
 
 
 def _scaled_radius(factor: float, power: float, width: int, distances: Array) -> Array:
-    pruning_radius: Array = _next_float(width, distances) * (factor * width**power)
+    pruning_radius: Array = _plain_radius(width, distances) * (factor * width**power)
     return pruning_radius
 
 

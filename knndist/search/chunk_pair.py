@@ -1,29 +1,68 @@
 """Searches one chunk of training rows for one chunk of queries, a block at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from knndist.errors import InputError
 from knndist.kernels import blas
-from knndist.metrics.points import Points
 from knndist.metrics.registry import Metric
-from knndist.rows.blocks import Array, Rows, aligned_spans, is_sparse, load, working_type
+from knndist.rows.blocks import (
+    Array,
+    Block,
+    Rows,
+    aligned_spans,
+    is_sparse,
+    load,
+    spans,
+    working_type,
+)
 from knndist.rows.checks import refuse_non_finite
 from knndist.rows.metadata import RowMetadata
-from knndist.search.scan import LoadedRows, Scan, SearchParams
+from knndist.search.scan import LoadedRows, PreparedBlock, Scan, SearchParams, prepare_block
 from knndist.search.top_k import TopK, tie_salts
 
-Watcher = Callable[[int, str], None]
-"""Is told after each block how many pairs it held, and which kernel filtered them."""
+Watcher = Callable[[int, int, str], None]
+"""Is told after each block how many pairs it held, how many were put to a filter, and to which."""
+
+
+@dataclass(frozen=True)
+class PreparedRows:
+    """Training rows in memory with their indexes, which any number of searches can share."""
+
+    rows: Block
+    params: SearchParams
+    blocks: list[tuple[slice, PreparedBlock]]
+
+    def serves(self, params: SearchParams) -> bool:
+        """Return whether the blocks kept every duplicate row that such a search can need."""
+        alike = replace(params, k=self.params.k, leave_one_out=self.params.leave_one_out)
+        return alike == self.params and params.wanted <= self.params.wanted
+
+
+def prepare(
+    train: Rows, train_metadata: RowMetadata, *, params: SearchParams, queries: int, block_rows: int
+) -> PreparedRows:
+    """Load the training rows, and index them as suits so many queries in all."""
+    rows, blocks = load(train), []
+    read = partial(_loaded, params.metric, (rows.dtype,), is_sparse(rows))
+    with blas.one_thread():
+        for span in spans(rows.shape[0], block_rows):
+            metadata = train_metadata[span]
+            loaded = read(rows[span], metadata)
+            block = prepare_block(loaded, metadata.eligible(), params, queries, is_reused=True)
+            blocks.append((span, block))
+    return PreparedRows(rows, params, blocks)
 
 
 def search(
     test: Rows,
     test_metadata: RowMetadata,
-    train: Rows,
+    train: Rows | PreparedRows,
     train_metadata: RowMetadata,
     bound: Array | None,
     *,
@@ -32,35 +71,65 @@ def search(
     watcher: Watcher | None = None,
 ) -> Array:
     """Return each query's k best candidates in this chunk, leaving out any beyond its `bound`."""
-    numbers, metric = test_metadata.listed(), params.metric
-    salts = tie_salts(params.ties, params.seed, numbers)
-    if not len(numbers) or not train.shape[0]:
+    rows = train.rows if isinstance(train, PreparedRows) else train
+    count, salts = rows.shape[0], tie_salts(params.ties, params.seed, test_metadata.listed())
+    if not len(salts) or not count:
         return TopK(np.inf, params.k, salts).finish()
-    sparse = is_sparse(test) or is_sparse(train)
-    points = partial(_points, metric, working_type(test.dtype, train.dtype, sparse=sparse), sparse)
+    sparse = is_sparse(test) or is_sparse(rows)
+    read = partial(_loaded, params.metric, (test.dtype, rows.dtype), sparse)
 
-    def block(span: slice) -> tuple[LoadedRows, Array]:
-        metadata = train_metadata[span]
-        return LoadedRows(
-            points(train[span], metadata), metadata.listed(), metadata.loaded_groups()
-        ), metadata.eligible()
+    def blocks() -> Iterator[tuple[slice, PreparedBlock]]:
+        if isinstance(train, PreparedRows) and train.serves(params) and sparse == is_sparse(rows):
+            is_as_prepared = working_type(test.dtype, rows.dtype) == working_type(rows.dtype)
+            for span, block in train.blocks:
+                # An index depends on the rows' values, and not on their type.
+                loaded = block.rows if is_as_prepared else read(rows[span], train_metadata[span])
+                yield span, block._replace(rows=loaded)
+            return
+        first = train_metadata.first if isinstance(train_metadata.numbers, range) else 0
+        for span in aligned_spans(count, block_rows, first):
+            metadata = train_metadata[span]
+            yield (
+                span,
+                prepare_block(read(rows[span], metadata), metadata.eligible(), params, len(salts)),
+            )
 
     with blas.one_thread():
-        queries = LoadedRows(points(test, test_metadata), numbers, test_metadata.loaded_groups())
-        rows = min(block_rows, train.shape[0])
-        scan = Scan(queries, salts, params, np.inf if bound is None else bound, rows)
-        for span in aligned_spans(train.shape[0], block_rows, train_metadata.first):
-            scan.add(*block(span))
+        bounds = np.inf if bound is None else bound
+        scan = Scan(read(test, test_metadata), salts, params, bounds, min(block_rows, count))
+        for span, block in blocks():
+            compared, kernel = scan.add(block)
+            # Otherwise this block would stay in memory while the next one is read.
+            del block
             if watcher:
-                watcher(len(numbers) * (span.stop - span.start), scan.filter.name)
+                covered = len(salts) * (span.stop - span.start)
+                watcher(covered, min(compared, covered), kernel)
     return scan.top_k.finish()
 
 
-def _points(
-    metric: Metric, dtype: np.dtype[Any], sparse: bool, rows: Rows, metadata: RowMetadata
-) -> Points:
-    block = load(rows)
-    refuse_non_finite(block, metadata.source, metadata.first)
+def _loaded(
+    metric: Metric,
+    dtypes: tuple[np.dtype[Any], ...],
+    sparse: bool,
+    rows: Rows,
+    metadata: RowMetadata,
+) -> LoadedRows:
+    """Read and check rows, and prepare them in a type that holds all of `dtypes`."""
+    block, dtype = load(rows), working_type(*dtypes, sparse=sparse)
+    _refuse_non_finite(block, metadata)
     if isinstance(block, np.ndarray):
         block = np.require(block, dtype, ["C", "A", "W", "E"])
-    return metric.prepare(csr_array(block, dtype=dtype) if sparse else block)
+    points = metric.prepare(csr_array(block, dtype=dtype) if sparse else block)
+    return LoadedRows(points, metadata.listed(), metadata.loaded_groups())
+
+
+def _refuse_non_finite(block: Block, metadata: RowMetadata) -> None:
+    """Name a bad row by its number. Numbers that are not consecutive are searched by halving."""
+    try:
+        refuse_non_finite(block, metadata.source, metadata.first)
+        return
+    except InputError:
+        if isinstance(metadata.numbers, range) or block.shape[0] == 1:
+            raise
+    for half in spans(block.shape[0], (block.shape[0] + 1) // 2):
+        _refuse_non_finite(block[half], metadata[half])

@@ -18,10 +18,10 @@ def drop_surplus_duplicates(
     """
     if len(eligible) < 4 * max(most, _SAMPLE_ROWS):
         return eligible
-    sample = _hashes(rows[eligible[:: len(eligible) // _SAMPLE_ROWS]])
+    sample = _hashes(rows, eligible[:: len(eligible) // _SAMPLE_ROWS])
     if np.unique(sample, return_counts=True)[1].max() < 4:
         return eligible
-    hashes = _hashes(rows)[eligible]
+    hashes = _hashes(rows, eligible)
     order = np.lexsort((selection.tie_keys(np.uint64(salt), numbers[eligible]), hashes))
     ranked, hashes = eligible[order], hashes[order]
     firsts = np.searchsorted(hashes, hashes)
@@ -32,12 +32,12 @@ def drop_surplus_duplicates(
     return np.sort(ranked[~is_copy | (copies_so_far - copies_so_far[firsts] < most)])
 
 
-def _hashes(rows: Block) -> Array:
+def _hashes(rows: Block, chosen: Array) -> Array:
     """Return a hash of each row. Rows with equal hashes are still compared in full."""
-    count, width = rows.shape
+    count, width = len(chosen), rows.shape[1]
     weights = np.random.default_rng(0).random(width, np.float32)
     with np.errstate(all="ignore"):
         if not isinstance(rows, np.ndarray):
-            return np.asarray(rows @ weights)
+            return np.asarray(rows[chosen] @ weights)
         parts = spans(count, max(1, _HASHED_CELLS // width))
-        return np.concatenate([np.einsum("ij,j->i", rows[part], weights) for part in parts])
+        return np.concatenate([np.einsum("ij,j->i", rows[chosen[part]], weights) for part in parts])

@@ -76,16 +76,17 @@ def neighbor_graph(
 
 def _watched(top_k: Callable[..., Array], watcher: Watcher, pause: float, *pair: Any) -> Array:
     """News of every block, from every core, would be most of the scheduler's work."""
-    untold, told = Counter[str](), time.monotonic()
+    covered, compared, told = Counter[str](), Counter[str](), time.monotonic()
 
     def tell() -> None:
-        while untold:
-            kernel, pairs = untold.popitem()
-            watcher(pairs, kernel)
+        while covered:
+            kernel, pairs = covered.popitem()
+            watcher(pairs, compared.pop(kernel), kernel)
 
-    def note(pairs: int, kernel: str) -> None:
+    def note(pairs: int, filtered: int, kernel: str) -> None:
         nonlocal told
-        untold[kernel] += pairs
+        covered[kernel] += pairs
+        compared[kernel] += filtered
         if time.monotonic() - told > pause:
             told = time.monotonic()
             tell()

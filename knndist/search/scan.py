@@ -1,6 +1,7 @@
 """Searches blocks in memory. A filter proposes pairs, and their exact distances decide."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,10 +13,13 @@ from knndist.metrics.points import Pairs, Points
 from knndist.metrics.registry import Metric
 from knndist.rows.blocks import Array, spans
 from knndist.search.duplicates import drop_surplus_duplicates
-from knndist.search.filters import backends as kernels
+from knndist.search.filters import backends
 from knndist.search.filters.bound_filter import BoundFilter, Filter, NoFilter, kernels_for
-from knndist.search.filters.tree import TreeFilter
-from knndist.search.top_k import TopK
+from knndist.search.filters.tree import FASTEST_WIDTH, TreeFilter
+from knndist.search.index.build import Index, build_index
+from knndist.search.index.strategy import choose_strategy
+from knndist.search.index.walk import IndexFilter
+from knndist.search.top_k import TopK, tie_salts
 
 _SCORED_AT_ONCE = 1 << 16
 _LARGE_K, _PILOT_STEP = 64, 16
@@ -32,6 +36,11 @@ class SearchParams:
     leave_one_out: bool = False
     """Whether the queries are training rows, none of which may be its own neighbor."""
 
+    @property
+    def wanted(self) -> int:
+        """How many rows give a query k neighbors, since one of them may be the query itself."""
+        return self.k + self.leave_one_out
+
 
 class LoadedRows(NamedTuple):
     """Rows in memory, with their numbers in the whole set and their groups."""
@@ -43,6 +52,56 @@ class LoadedRows(NamedTuple):
     def taken(self, chosen: Array) -> "LoadedRows":
         groups = None if self.groups is None else self.groups[chosen]
         return LoadedRows(self.points.taken(chosen), self.numbers[chosen], groups)
+
+
+class PreparedBlock(NamedTuple):
+    """A block of training rows that is ready to be searched. No search changes it."""
+
+    rows: LoadedRows
+    eligible: Array
+    """The rows that can be neighbors."""
+
+    cell_index: Index | None
+
+
+def prepare_block(
+    rows: LoadedRows,
+    eligible: Array,
+    params: SearchParams,
+    queries: int,
+    *,
+    is_reused: bool = False,
+) -> PreparedBlock:
+    """Index the eligible rows if that pays for so many queries.
+
+    A block that `is_reused` is indexed even if it can skip nothing, to keep its codes.
+    """
+    points, metric = rows.points, params.metric
+
+    def deduplicate(chosen: Array) -> Array:
+        if params.ties == "random" or rows.groups is not None:
+            return chosen
+        salt = tie_salts(params.ties, params.seed, np.zeros(1, np.int64))[0]
+        return drop_surplus_duplicates(points.rows, chosen, rows.numbers, salt, params.wanted)
+
+    width, eligible = points.rows.shape[1], deduplicate(eligible)
+    tree_is_faster = width <= FASTEST_WIDTH and _suits_tree(points, queries, len(eligible), params)
+    if (
+        metric.filter_kind == "euclidean"
+        and not points.is_sparse
+        and (is_reused or not tree_is_faster)
+    ):
+        strategy = choose_strategy(points, eligible, metric, params.k, queries, is_reused=is_reused)
+        if strategy:
+            return PreparedBlock(
+                rows, eligible, build_index(points, eligible, strategy, deduplicate)
+            )
+    return PreparedBlock(rows, eligible, None)
+
+
+def _suits_tree(points: Points, queries: int, rows: int, params: SearchParams) -> bool:
+    allowed = params.metric.bounds_euclidean and not points.is_sparse and not backends.forced()
+    return allowed and TreeFilter.suits(queries, rows, points.rows.shape[1], params.k)
 
 
 class Scan:
@@ -62,7 +121,8 @@ class Scan:
         self.top_k = TopK(bound, params.k, salts)
 
     @cached_property
-    def filter(self) -> Filter:
+    def _filter(self) -> Filter:
+        """The filter for blocks without an index. It keeps the quantized queries between them."""
         queries, metric, k = self._queries.points, self._params.metric, self._params.k
         count, width = queries.rows.shape
         # A closure over `self` would make a cycle, and keep the buffers until a collection.
@@ -71,11 +131,7 @@ class Scan:
         def pruning_radius() -> Array:
             return metric.pruning_radius(width, top_k.max_distances())
 
-        if (
-            metric.bounds_euclidean
-            and not kernels.forced()
-            and TreeFilter.suits(queries, self._rows, k)
-        ):
+        if _suits_tree(queries, count, self._rows, self._params):
             return TreeFilter(
                 queries, k, lambda: metric.pruning_radius(width, top_k.kth_distances())
             )
@@ -86,19 +142,28 @@ class Scan:
         seen = 0 if np.isinf(self.top_k.max_distances()).any() else 1024
         return BoundFilter(queries, k, metric.bound, usable, pruning_radius, seen)
 
-    def add(self, block: LoadedRows, eligible: Array) -> None:
-        """Search the `eligible` rows of a block."""
-        params = self._params
-        if params.ties != "random" and block.groups is None:
-            most = params.k + params.leave_one_out
-            eligible = drop_surplus_duplicates(
-                block.points.rows, eligible, block.numbers, self._salts[0], most
-            )
-        if _LARGE_K <= params.k <= len(eligible) / _PILOT_STEP and self._is_fresh:
-            self._add_with_guessed_bound(block, eligible)
+    def add(self, block: PreparedBlock) -> tuple[int, str]:
+        """Search a block. Return how many pairs were put to a filter, and that filter's name."""
+        (rows, eligible, index), params = block, self._params
+        is_fresh, self._is_fresh = self._is_fresh, False
+        if index:
+            points, top_k = self._queries.points, self.top_k
+
+            def pruning_radius(asked: Array) -> Array:
+                return params.metric.pruning_radius(
+                    points.rows.shape[1], top_k.kth_distances(asked)
+                )
+
+            walk = IndexFilter(index, points, params.wanted, pruning_radius)
+            self._score(rows, walk.candidates())
+            return walk.compared, index.strategy.kernel.name
+        if _LARGE_K <= params.k <= len(eligible) / _PILOT_STEP and is_fresh:
+            self._add_with_guessed_bound(rows, eligible)
         else:
-            self._add(block, eligible)
-        self._is_fresh = False
+            self._add(rows, eligible)
+        if isinstance(self._filter, TreeFilter):
+            return self._filter.compared, self._filter.name
+        return len(self._salts) * len(eligible), self._filter.name
 
     def _add_with_guessed_bound(self, block: LoadedRows, eligible: Array) -> None:
         """Search under a bound guessed from a sample, and again for queries left with too few rows.
@@ -123,7 +188,10 @@ class Scan:
         return Scan(queries, salts, replace(self._params, k=k), np.inf, self._rows)
 
     def _add(self, block: LoadedRows, eligible: Array) -> None:
-        for candidates in self.filter.candidates(block.points, eligible):
+        self._score(block, self._filter.candidates(block.points, eligible))
+
+    def _score(self, block: LoadedRows, batches: Iterator[Pairs]) -> None:
+        for candidates in batches:
             for batch in spans(candidates.shape[1], _SCORED_AT_ONCE):
                 pairs = np.ascontiguousarray(self._allowed(block, candidates[:, batch]))
                 distances = self._params.metric.distances(self._queries.points, block.points, pairs)

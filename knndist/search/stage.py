@@ -31,6 +31,7 @@ class SearchOutcome:
     chunks_searched: int = 0
     chunks_reused: int = 0
     pairs_by_kernel: Counter[str] = field(default_factory=Counter)
+    pairs_compared: int = 0
 
 
 @dataclass
@@ -70,7 +71,8 @@ class SearchStage:
         lacking, observer = self._lacking(runner), runner.observer
         outcome = SearchOutcome(len(lacking), len(self.store.chunks) - len(lacking))
 
-        def hear(pairs: int, kernel: str) -> None:
+        def hear(pairs: int, compared: int, kernel: str) -> None:
+            outcome.pairs_compared += compared
             outcome.pairs_by_kernel[kernel] += pairs
             observer.advance(pairs)
 

@@ -51,10 +51,10 @@ class TopK:
         max_distances: Array = self.buffers.max_distances
         return max_distances
 
-    def kth_distances(self) -> Array:
+    def kth_distances(self, queries: Array | None = None) -> Array:
         """Return each query's k-th distance so far, or its bound if it has fewer rows."""
-        selection.sort(self.buffers)
-        return self.max_distances()
+        queries = np.arange(len(self.buffers.counts)) if queries is None else queries
+        return selection.kth_distances(self.buffers, queries)
 
     def incomplete_queries(self) -> Array:
         """Return the queries that have fewer than k rows."""

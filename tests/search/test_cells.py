@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from knndist.metrics import registry as metrics
+from knndist.metrics import registry
 from knndist.search import cells as cells_module
 from knndist.search.cells import Cells
 from tests import oracle
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 def wrongly_skipped(cells, train, test, name="euclidean"):
     """Count the pairs whose cell would be skipped under a radius of exactly their distance."""
-    metric = metrics.named(name)
+    metric = registry.named(name)
     labels, margins = cells.assign(metric.prepare(train))
     bounds = cells.bounds(margins).lower_bounds(metric.prepare(test))[1]
     radii = metric.pruning_radius(train.shape[1], oracle.distances(train, test, name))
@@ -26,14 +26,14 @@ def wrongly_skipped(cells, train, test, name="euclidean"):
 @given(searches(), st.sampled_from([1, 2, 7, 500]))
 def test_no_row_is_nearer_than_its_cells_bound(name, case, count):
     train, test, _ = case
-    cells = Cells.fit(metrics.named(name).prepare(train), count)
+    cells = Cells.fit(registry.named(name).prepare(train), count)
     assert wrongly_skipped(cells, train, test, name) == 0
 
 
 def test_the_bound_needs_its_allowance_for_rounding(monkeypatch):
     """On a line, the bound equals the distance to the nearest row of a cell."""
     rows = np.random.default_rng(0).random((600, 1))
-    cells = Cells.fit(metrics.EUCLIDEAN.prepare(rows), 20)
+    cells = Cells.fit(registry.EUCLIDEAN.prepare(rows), 20)
     assert wrongly_skipped(cells, rows[:500], rows[500:]) == 0
     monkeypatch.setattr(cells_module, "rounding_slack", lambda _: 0.0)
     assert wrongly_skipped(cells, rows[:500], rows[500:]) > 0
@@ -41,14 +41,14 @@ def test_the_bound_needs_its_allowance_for_rounding(monkeypatch):
 
 def test_equal_centers_give_true_bounds():
     rows = np.random.default_rng(0).standard_normal((300, 3))
-    cells = Cells.fit(metrics.EUCLIDEAN.prepare(rows), 4)
+    cells = Cells.fit(registry.EUCLIDEAN.prepare(rows), 4)
     centers = np.r_[cells.centers, cells.centers, np.zeros((2, 3), np.float32)]
     assert wrongly_skipped(cells._replace(centers=centers), rows[:250], rows[250:]) == 0
 
 
 def test_the_margins_of_blocks_combine_and_rule_out_most_cells():
     rows = np.random.default_rng(0).random((4000, 2))
-    points = metrics.EUCLIDEAN.prepare(rows)
+    points = registry.EUCLIDEAN.prepare(rows)
     cells = Cells.fit(points, 50)
     parts = [cells.assign(points, chosen) for chosen in np.array_split(np.arange(4000), 3)]
     labels = np.concatenate([labels for labels, _ in parts])

@@ -12,8 +12,8 @@ from tests import oracle
 
 SEARCH = """
 import numpy as np
-from knndist.search.filters import backends as kernels
-from knndist.metrics import registry as metrics
+from knndist.search.filters import backends
+from knndist.metrics import registry
 from knndist.search.scan import SearchParams
 from knndist.rows.metadata import Roster
 from knndist.search.chunk_pair import search
@@ -21,9 +21,9 @@ from knndist.search.chunk_pair import search
 rows = np.load("rows.npy")
 for name in ("euclidean", "manhattan", "jaccard"):
     sides = rows[:40], Roster("", range(40)), rows[40:], Roster("", range(700))
-    params = SearchParams(20, metrics.named(name))
+    params = SearchParams(20, registry.named(name))
     np.save(name, search(*sides, None, params=params, block_rows=300))
-print(*kernels.available())
+print(*backends.available())
 """
 
 

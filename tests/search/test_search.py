@@ -8,45 +8,14 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from knndist.errors import InputError
-from knndist.metrics import registry as metrics
-from knndist.rows.metadata import RowMetadata
-from knndist.search.chunk_pair import search
-from knndist.search.filters import backends as kernels
-from knndist.search.filters import principal
-from knndist.search.filters.bound_filter import kernels_for
+from knndist.metrics import registry
 from knndist.search.filters.tree import TreeFilter
-from knndist.search.scan import SearchParams
 from knndist.search.top_k import merge
 from tests import oracle
 from tests.strategies import searches
+from tests.support.searching import assert_same, candidates
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-@pytest.fixture(params=kernels.available())
-def kernel(request, monkeypatch):
-    monkeypatch.setenv("KNNDIST_KERNEL", request.param)
-    return request.param
-
-
-def candidates(train, test, k, metric="euclidean", block_rows=10**6, first=0, bound=None, **more):
-    metric = metrics.named(metric) if isinstance(metric, str) else metric
-    watcher = more.pop("watcher", None)
-    return search(
-        test,
-        RowMetadata("test", range(test.shape[0])),
-        train,
-        RowMetadata("train", range(first, first + train.shape[0])),
-        bound,
-        params=SearchParams(k, metric, **more),
-        block_rows=block_rows,
-        watcher=watcher,
-    )
-
-
-def assert_same(found, expected):
-    np.testing.assert_array_equal(found["row"], expected[1])
-    np.testing.assert_array_equal(found["distance"], expected[0])
 
 
 @pytest.mark.parametrize("metric", oracle.FORMULAS)
@@ -80,7 +49,7 @@ def test_minkowski_agrees_with_scipy(case, p):
     train, test, k = case
     size = max(np.abs(train).max(), np.abs(test).max(), 1e-30).astype(float)
     train, test = train / size, test / size
-    found = candidates(train, test, k, metrics.minkowski(p))
+    found = candidates(train, test, k, registry.minkowski(p))
     expected = np.sort(cdist(test, train, "minkowski", p=p), axis=1)[:, :k]
     np.testing.assert_allclose(found["distance"], expected, rtol=1e-12, atol=1e-40)
 
@@ -139,31 +108,6 @@ def test_narrow_rows_go_to_the_tree():
     assert share < 0.001
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
-def test_the_principal_directions_lose_no_neighbor(kernel, metric, dtype):
-    random = np.random.default_rng(0)
-    rows = random.standard_normal((1500, 8)) @ random.standard_normal((8, 96))
-    rows = np.clip(128 + 10 * rows + random.standard_normal(rows.shape), 0, 255).astype(dtype)
-    rows[::50] = random.integers(0, 256, rows[::50].shape)  # far from those directions
-    chosen = metrics.named(metric)
-    assert len(kernels_for(chosen.filter_kind, chosen.prepare(rows[400:]))) == 2
-    expected = oracle.neighbors(rows[:400], rows[400:], 4, metric)
-    assert_same(candidates(rows[:400], rows[400:], 4, metric), expected)
-    assert_same(candidates(rows[:400], rows[400:], 4, metric, bound=expected[0][:, -1]), expected)
-
-
-def test_the_principal_filter_allows_for_the_rounding_of_its_projection(kernel, monkeypatch):
-    """Rows far out along a dropped direction have projections that are mostly rounding error."""
-    random = np.random.default_rng(0)
-    basis = np.linalg.qr(np.c_[np.ones(96), random.standard_normal((96, 32))])[0][:, 1:]
-    monkeypatch.setattr(principal, "_principal_directions", lambda *_: basis.astype(np.float32))
-    rows = random.standard_normal((1500, 32)) @ basis.T
-    rows[::20] = rows[::20] / 100 + 1e6
-    expected = oracle.neighbors(rows[:400], rows[400:], 4)
-    assert_same(candidates(rows[:400], rows[400:], 4, bound=expected[0][:, -1]), expected)
-
-
 @pytest.mark.parametrize("ties", ["first", "shuffled"])
 @pytest.mark.parametrize("form", [np.asarray, csr_array])
 def test_surplus_copies_are_dropped_unseen(ties, form):
@@ -185,14 +129,14 @@ def test_a_large_k_is_exact_even_if_the_sample_misleads(kernel, misleading):
 
 def scored_share(train, test, metric):
     """The share of pairs that were scored exactly, and the kernel that was in use at the end."""
-    scored, names, plain = [], [], metrics.named(metric)
+    scored, names, plain = [], [], registry.named(metric)
 
     def counting(queries, block, pairs):
         scored.append(pairs.shape[1])
         return plain.distances(queries, block, pairs)
 
     counted = replace(plain, distances=counting)
-    candidates(train, test, 5, counted, watcher=lambda _, name: names.append(name))
+    candidates(train, test, 5, counted, watcher=lambda *news: names.append(news[-1]))
     return sum(scored) / train.shape[0] / test.shape[0], names[-1]
 
 

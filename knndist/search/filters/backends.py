@@ -12,9 +12,10 @@ import numpy as np
 from knndist.errors import InputError, quoted_list
 from knndist.kernels import centering, dots, quantization
 from knndist.kernels.dots import GROUP, PANEL
+from knndist.kernels.filtering import BASE
 from knndist.kernels.jit import cpu_features
 from knndist.kernels.quantization import FOR_INT16, FOR_INT32, CodeLimits
-from knndist.metrics.bounds import QuantizationStats
+from knndist.metrics.bounds import Bound, QuantizationStats, Terms
 from knndist.metrics.points import CenterAndScale, Points
 from knndist.rows.blocks import Array, spans
 
@@ -114,10 +115,8 @@ def _interleaved(codes: Array, tile: int, group: int) -> Array:
 def _bytes(
     tile: int, group: int, points: Points, chosen: Array, transform: CenterAndScale
 ) -> Quantized:
-    codes, squared_error = quantization.quantize_uniformly(_scaled(points, chosen, transform))
-    stats = QuantizationStats(
-        np.full(len(squared_error), quantization.GRID_STEP), squared_error, squared_error
-    )
+    codes, (errors, _) = quantization.quantize_uniformly(_scaled(points, chosen, transform))
+    stats = QuantizationStats(np.full(len(errors), quantization.GRID_STEP), errors, errors)
     return Quantized(_interleaved(codes, tile, group), stats)
 
 
@@ -132,9 +131,36 @@ def _bits(
     return Quantized(packed, exact_stats(ones[: len(chosen)]))
 
 
-def _floats(points: Points, chosen: Array, transform: CenterAndScale) -> Quantized:
-    scaled = _scaled(points, chosen, transform)
-    return Quantized(scaled, exact_stats(centering.squared_norms(scaled)))
+def _floats(
+    tile: int, group: int, points: Points, chosen: Array, transform: CenterAndScale
+) -> Quantized:
+    width = points.rows.shape[1]
+    packed = aligned_zeros((padded(len(chosen), tile) // group, 1, width, group), np.float32)
+    norms = quantization.interleave(_scaled(points, chosen, transform), packed)
+    return Quantized(packed, exact_stats(norms))
+
+
+def packed_row_terms(
+    bound: Bound, stats: QuantizationStats, slack: float, is_padding: Array | slice
+) -> Array:
+    """Return the rows' terms of the linear test, for whole panels. Padding fails the test."""
+    count = len(stats.norm)
+    row_terms = aligned_zeros((3, padded(count, PANEL)), np.float32)
+    with np.errstate(all="ignore"):
+        for at, term in enumerate(bound.rows(stats, slack)):
+            row_terms[at, :count] = term
+    row_terms[BASE, is_padding] = np.inf
+    return row_terms
+
+
+def packed_coefficients(coefficients_for: Callable[[Array], Terms], radii: Array) -> Array:
+    """Return the queries' coefficients of the linear test, under these scaled radii."""
+    # The last tile reads a whole group of queries.
+    coefficients = np.zeros((len(radii) + GROUP, 4), np.float32)[: len(radii)]
+    with np.errstate(all="ignore"):
+        for at, term in enumerate(coefficients_for(radii)):
+            coefficients[:, at] = term
+    return coefficients
 
 
 def blas_products(left: Array, right: Array) -> Iterator[tuple[slice, Array]]:
@@ -146,10 +172,6 @@ def blas_products(left: Array, right: Array) -> Iterator[tuple[slice, Array]]:
         with np.errstate(all="ignore"):
             np.matmul(left[slab], right.T, out=products[: slab.stop - slab.start, : len(right)])
         yield slab, products
-
-
-def _float_products(queries: Quantized, rows: Quantized) -> Slabs:
-    return ((slab, dots.Precomputed(out)) for slab, out in blas_products(queries.codes, rows.codes))
 
 
 _AVX2 = frozenset({"avx2"})
@@ -186,7 +208,13 @@ BITS = Kernel(
     strip_values=1 << 21,
     needs_scaling=False,
 )
-FLOAT = Kernel("float", _floats, _floats, _float_products, strip_values=1 << 20)
+FLOAT = Kernel(
+    "float",
+    partial(_floats, GROUP, GROUP),
+    partial(_floats, PANEL, dots.FLOAT_ROWS),
+    _packed_as(dots.Floats),
+    strip_values=1 << 16,
+)
 
 
 def available() -> list[str]:

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from knndist.kernels.dots import GROUP, PANEL
-from knndist.kernels.filtering import BASE, filter_candidates, refilter_deferred
+from knndist.kernels.filtering import filter_candidates, refilter_deferred
 from knndist.metrics.bounds import MAX_WIDTH, Bound, rounding_slack
 from knndist.metrics.points import CenterAndScale, Pairs, Points
 from knndist.metrics.registry import FilterKind
@@ -15,12 +15,11 @@ from knndist.rows.blocks import Array, spans
 from knndist.search.filters.backends import (
     BITS,
     Kernel,
-    aligned_zeros,
     for_differences,
     for_products,
-    padded,
+    packed_coefficients,
+    packed_row_terms,
 )
-from knndist.search.filters.principal import with_principal_kernel
 from knndist.search.filters.sparse import SPARSE
 
 MOST_PAIRS = 1 << 20
@@ -35,9 +34,7 @@ def kernels_for(kind: FilterKind | None, queries: Points) -> list[Kernel]:
     if queries.is_sparse:
         return [] if kind in ("manhattan", "hamming") else [SPARSE]
     match kind:
-        case "euclidean":
-            return with_principal_kernel(for_products(), queries)
-        case "product":
+        case "euclidean" | "product":
             return for_products()
         case "manhattan":
             return for_differences()
@@ -140,27 +137,19 @@ class BoundFilter:
         return share_kept > 0.05 + (4 * self._k + 500) / self._seen
 
     def _query_coefficients(self, transform: CenterAndScale) -> Array:
-        # The last tile reads a whole group of queries.
-        coefficients = np.zeros((self._count + GROUP, 4), np.float32)[: self._count]
-        with np.errstate(all="ignore"):
-            pruning_radius = self._pruning_radius()
+        radii = self._pruning_radius()
+        with np.errstate(over="ignore"):
             # The square of the scale could overflow.
             for _ in range(self._bound.degree):
-                pruning_radius = pruning_radius * transform.scale
-            for at, term in enumerate(self._coefficients_for(pruning_radius)):
-                coefficients[:, at] = term
-        return coefficients
+                radii = radii * transform.scale
+        return packed_coefficients(self._coefficients_for, radii)
 
     def _filter_strip(
         self, block: Points, strip: Array, transform: CenterAndScale
     ) -> Generator[Pairs, None, int]:
         """Yield the likely pairs, defer the other candidates, and return the number of both."""
         rows = self._kernel.quantize_rows(block, strip, transform)
-        terms = aligned_zeros((3, padded(len(strip), PANEL)), np.float32)
-        terms[BASE] = np.inf
-        with np.errstate(all="ignore"):
-            for at, term in enumerate(self._bound.rows(rows.stats, self._slack)):
-                terms[at, : len(strip)] = term
+        terms = packed_row_terms(self._bound, rows.stats, self._slack, slice(len(strip), None))
         coefficients, ends, capacity, kept = (
             self._query_coefficients(transform),
             self._ends,

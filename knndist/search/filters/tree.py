@@ -10,24 +10,30 @@ from knndist.metrics.points import CenterAndScale, Pairs, Points
 from knndist.rows.blocks import Array, spans
 from knndist.search.top_k import NO_ROW, TopK
 
+FASTEST_WIDTH = 5
+"""Up to this width the tree is faster than an index of cells, which costs more to build."""
+
 _LEAF_ROWS = 96
 _MOST_WIDTH, _FEWEST_QUERIES = 10, 256
 _CELLS = 1 << 17
 
 
-@dataclass(frozen=True)
+@dataclass
 class TreeFilter:
     queries: Points
     k: int
     pruning_radius: Callable[[], Array]
+    compared: int = 0
+    """How many pairs the tree has looked at in the latest block."""
+
     name = "tree"
 
     @staticmethod
-    def suits(queries: Points, rows: int, k: int) -> bool:
+    def suits(queries: int, rows: int, width: int, k: int) -> bool:
         """A query visits about 2^width leaves, and building costs as much as 256 queries' scans."""
-        count, width = queries.rows.shape
-        narrow = not queries.is_sparse and width <= _MOST_WIDTH
-        return narrow and count >= _FEWEST_QUERIES and rows >= (64 + 4 * k) * 2**width
+        return (
+            width <= _MOST_WIDTH and queries >= _FEWEST_QUERIES and rows >= (64 + 4 * k) * 2**width
+        )
 
     def candidates(self, block: Points, eligible: Array) -> Iterator[Pairs]:
         """Ask the tree for k + 2 rows, and for more while ties or excluded rows need them."""
@@ -35,7 +41,7 @@ class TreeFilter:
             np.log2(CenterAndScale.fit(self.queries, block, centered=True).scale)
         )
         queries, points = (_scaled(side, scale) for side in (self.queries, block))
-        grown = _grown(points, eligible)
+        grown, self.compared = _grown(points, eligible), 0
         by_column = points.take(grown.order, axis=0).T.copy()
         remaining, given, wanted = np.argsort(tree.leaves(grown, queries)), 0, self.k + 2
         while len(remaining) and given < len(eligible):
@@ -43,7 +49,9 @@ class TreeFilter:
             for batch in spans(len(remaining), max(1, _CELLS // wanted)):
                 queried = remaining[batch]
                 found = TopK(pruning_radius[queried], wanted, np.zeros(len(queried), np.uint64))
-                tree.nearest(grown, by_column, queries[queried], found.buffers)
+                compared = tree.nearest(grown, by_column, queries[queried], found.buffers)
+                # A later round looks at the same pairs again, and at few more.
+                self.compared += 0 if given else compared
                 squares, places = found.sorted()
                 last[batch] = np.where(places[:, -1] == NO_ROW, np.nan, squares[:, -1])
                 query, rank = np.nonzero(places[:, given:] != NO_ROW)
