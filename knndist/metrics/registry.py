@@ -202,7 +202,7 @@ class MetricSpec:
     """Builds the distance from `search.p`, for a metric that takes that parameter."""
 
     aliases: tuple[str, ...] = ()
-    """Other names that scikit-learn has for it."""
+    """Other names for it, such as those of scikit-learn."""
 
     encoding: str | None = None
     """The name of its own way to encode a table, which replaces the one-hot encoding."""
@@ -250,6 +250,7 @@ REGISTRY = {
     ),
     "jaccard": _filtered(
         Metric(_jaccard, _as_sets, bounds.JACCARD, filter_kind="jaccard"),
+        aliases=("tanimoto",),
         allows_scaling=False,
         prepared_size=2,
     ),

@@ -47,7 +47,7 @@ def test_no_bound_rules_out_a_row_that_lies_exactly_on_it(kernel, metric, case):
 @given(searches(), st.sampled_from([1.5, 3, 7]))
 def test_minkowski_agrees_with_scipy(case, p):
     train, test, k = case
-    size = max(np.abs(train).max(), np.abs(test).max(), 1e-30).astype(float)
+    size = np.float64(max(np.abs(train).max(), np.abs(test).max(), 1e-30))
     train, test = train / size, test / size
     found = candidates(train, test, k, registry.minkowski(p))
     expected = np.sort(cdist(test, train, "minkowski", p=p), axis=1)[:, :k]
