@@ -1,6 +1,5 @@
 """What `compare` and `diagnose` share: a corner of the run's folder, samples, and a result file."""
 
-import hashlib
 import json
 import time
 from collections.abc import Iterator
@@ -21,6 +20,9 @@ from knndist.runs.label_digests import label_digests
 from knndist.runs.projecting import PROJECTABLE
 from knndist.storage import files
 from knndist.storage.arrays import FORMAT
+from knndist.storage.artifacts import (
+    Dependency,
+)
 from knndist.storage.run_folder import RunFolder
 
 COMPARISON, DIAGNOSIS = "compare.json", "diagnose.json"
@@ -84,14 +86,14 @@ class Study:
         """These rows, in a store of their own. `origin` changes when the stored rows do."""
         if len(numbers) == rows.shape[0]:
             return rows
-        recipe = files.digest([origin, hashlib.sha256(numbers.tobytes()).hexdigest()])
-        return stored_sample(rows, numbers, recipe, f"{self.work}/{name}-sample.zarr", self.runner)
+        url = f"{self.work}/{name}-sample.zarr"
+        return stored_sample(rows, numbers, {Dependency.TRAIN: origin}, url, self.runner)
 
     def publish(self, inputs: Inputs, findings: Result) -> Result:
         result = {
             "format": FORMAT,
             **findings,
-            "sources": reuse.of_features(inputs) | {"search.metric": inputs.job.search.metric},
+            "sources": reuse.of_features(inputs) | {Dependency.METRIC: inputs.job.search.metric},
             "label_digests": label_digests(inputs),
             "label": inputs.train.schema.roles.get("label"),
             "positive": inputs.job.vote.positive,

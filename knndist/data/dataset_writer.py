@@ -170,7 +170,7 @@ def _checksums(url: str) -> dict[str, bytes | None]:
 
 
 def _seal(url: str) -> str:
-    return files.stamp(*(f"{url}/{member}" for member in _MEMBERS))
+    return files.listing_digest(*(f"{url}/{member}" for member in _MEMBERS))
 
 
 def _facts(url: str) -> dict[str, Any]:

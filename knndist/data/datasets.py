@@ -33,6 +33,12 @@ class Dataset:
     columns: dict[Role, LazyRows] = field(default_factory=dict)
     """One value a row, of any type. An empty text or NaN means that the row has none."""
 
+    details: dict[str, LazyRows] = field(default_factory=dict)
+    """Texts that describe each row of mail, such as its sender. They are not features."""
+
+    earlier: Mapping[str, int] = field(default_factory=dict)
+    """Each stamp that the set had before it gained rows at its end, with its rows at that time."""
+
     def __post_init__(self) -> None:
         for role, column in self.columns.items():
             check_length(self.name, self.rows, role, getattr(column, "name", "it"), column.shape[0])

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from knndist.data import format1, sources, stamps
+from knndist.data import sources, stamps
 from knndist.data.array_sources import choice_for, read_parts, refuse_column_settings
 from knndist.data.dataset_writer import (
     DatasetWriter,
@@ -26,7 +26,7 @@ from knndist.data.idle_keys import check_reading_keys
 from knndist.data.labels.stored_files import stored_labels
 from knndist.data.schema import Role, Schema
 from knndist.errors import InputError, redacted
-from knndist.storage import files, trees, versions
+from knndist.storage import files, format1, trees, versions
 
 log = logging.getLogger(__name__)
 
@@ -95,13 +95,22 @@ def open_in_place(
         raise InputError(f"{source} is no longer a Zarr store. Restore it.")
     cache = f"{scratch.removesuffix('.zarr')}-stamp.json"
     found = stamps.checked_and_stamped(found, choice, cache, refresh=overwrite)
-    return replace(found, stamp=format1.recorded_stamp(found, source, scratch))
+    return replace(
+        found, stamp=format1.recorded_digest(found.features, found.stamp, source, scratch)
+    )
 
 
 def _copied(request: Request, choice: ArraySelection, scratch: str, *, overwrite: bool) -> Dataset:
     listing = stamps.list_source(request.source)
     origin = _origin(request, choice, listing)
-    format1.migrate_copy(scratch, request, choice, listing, origin)
+    held = finished_metadata(scratch)
+    if "settings" not in held and held.get("recipe"):
+        like, matches = request.like and request.like.model_dump(), sources.matches(request.source)
+        settings = request.job.input
+        if held["recipe"] == format1.copy_digest(
+            request.source, matches, settings, choice.roles, like
+        ):
+            update_metadata(scratch, **origin, checksum=versions.checksum(listing, any_size=True))
     if overwrite or not _is_current(scratch, origin, listing):
         _write(request, choice, scratch, origin)
         return _stored(request, scratch)

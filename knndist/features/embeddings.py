@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -24,6 +23,10 @@ from knndist.features.whitening import Whitening
 from knndist.metrics import registry as metrics
 from knndist.rows.blocks import Array, LazyRows, MappedRows, is_sparse
 from knndist.rows.encoded import EncodedRows
+from knndist.storage.artifacts import (
+    Dependencies,
+    Dependency,
+)
 
 MOST_MEASURED_COLUMNS = 10_000_000
 MOST_ENCODED_COLUMNS = 20_000
@@ -44,7 +47,7 @@ class Embedding:
     without_fold: tuple[Embed, ...] = ()
     """If it has seen the labels: as learned without each fold."""
 
-    depends_on: dict[str, Any] = field(default_factory=dict)
+    depends_on: Dependencies = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -202,7 +205,7 @@ def optimal(table: Table) -> Embedding:
     levels, total = binned(checked(table.learner.train)), int(binning.sizes.sum())
     found = _from_labels(table, levels, total, embed, metrics.less_product(1.0), lines)
     if len(table.numeric) and table.learner.sample_share(len(table.numeric)) < 1:
-        found.depends_on["the sample that search.seed draws"] = table.learner.job.search.seed
+        found.depends_on[Dependency.SAMPLE_SEED] = table.learner.job.search.seed
     return found
 
 
@@ -233,9 +236,9 @@ def _from_labels(
     table.refuse_above(MOST_RATES, total * classes, "class rates")
     counts = table.learner.class_counts(levels, labels, table.labels.train_groups, (total, classes))
     whole = counts.sum(axis=0)
-    depends_on: dict[str, Any] = {"the labelling that the metric learnt from": digest(labels)}
+    depends_on: Dependencies = {Dependency.METRIC_LABELS: digest(labels)}
     if job.test is None:
-        depends_on["the seed of the folds"] = job.search.seed
+        depends_on[Dependency.FOLD_SEED] = job.search.seed
     if job.test is None or job.is_tuned:
         lines = [*lines, f"training rows are scored in {len(counts)} folds, blind to their labels"]
     without_fold = tuple(embed(whole - fold) for fold in counts)

@@ -21,8 +21,11 @@ from knndist.rows.blocks import Array, Block, LazyRows, load, spans
 from knndist.rows.checks import refuse_non_finite
 from knndist.rows.encoded import Check, EncodedRows, dense, rows_within_cells
 from knndist.rows.metadata import RowMetadata
-from knndist.storage import files
-from knndist.storage.cached_arrays import cached_arrays
+from knndist.storage.artifacts import (
+    Dependencies,
+    Dependency,
+    cached_arrays,
+)
 from knndist.storage.views import TEXT
 
 T = TypeVar("T")
@@ -67,17 +70,18 @@ class Learner:
             return {"words": np.array(found.words, TEXT), "weights": found.weights}
 
         listed = settings.vocabulary and source_stamp(settings.vocabulary) + (encoding or "")
-        learned = self._kept("vocabulary", learn, listed or settings.min_count)
+        chosen_by = {Dependency.WORD_LIST: listed, Dependency.MIN_COUNT: settings.min_count}
+        learned = self._kept("vocabulary", learn, chosen_by)
         return Vocabulary(tuple(learned["words"].tolist()), learned["weights"], settings.weighting)
 
-    def empty_rows(self, name: str, rows: LazyRows, *recipe: Any) -> Array:
+    def empty_rows(self, name: str, rows: LazyRows, dependencies: Dependencies) -> Array:
         """Return the numbers of the sparse rows that hold no value."""
 
         def learn() -> dict[str, Array]:
             metadata = RowMetadata(name, range(rows.shape[0]))
             return {"rows": np.concatenate(self._total(_empty_rows, add, rows, metadata))}
 
-        return self._kept(f"empty_{name}_row_numbers", learn, *recipe)["rows"]
+        return self._kept(f"empty_{name}_row_numbers", learn, dependencies)["rows"]
 
     def whitening(self, standardized: LazyRows) -> Array:
         def learn() -> dict[str, Array]:
@@ -102,7 +106,7 @@ class Learner:
             parts = self._total(pick, add, rows, RowMetadata(train.name, range(train.rows)))
             return {"edges": class_rates.bin_edges(np.concatenate(parts))}
 
-        return self._kept("bins", learn, seed)["edges"]
+        return self._kept("bins", learn, {Dependency.SAMPLE_SEED: seed})["edges"]
 
     def class_counts(
         self, levels: LazyRows, labels: LazyRows, groups: LazyRows | None, shape: tuple[int, int]
@@ -114,13 +118,19 @@ class Learner:
             count = partial(_class_counts, shape, search.seed)
             return {"counts": self._total(count, add, levels, labels, metadata)}
 
-        recipe = search.metric, search.seed, digest(labels), digest(groups)
-        return self._kept("class_counts", learn, *recipe)["counts"]
+        dependencies = {
+            Dependency.METRIC: search.metric,
+            Dependency.FOLD_SEED: search.seed,
+            Dependency.METRIC_LABELS: digest(labels),
+            Dependency.TRAIN_GROUPS: digest(groups),
+        }
+        return self._kept("class_counts", learn, dependencies)["counts"]
 
     def _kept(
-        self, name: str, learn: Callable[[], dict[str, Array]], *recipe: Any
+        self, name: str, learn: Callable[[], dict[str, Array]], more: Dependencies | None = None
     ) -> dict[str, Array]:
-        return cached_arrays(self.url, name, files.digest([self.train.stamp, *recipe]), learn)
+        dependencies = {Dependency.TRAIN: self.train.stamp, **(more or {})}
+        return cached_arrays(self.url, name, dependencies, learn)
 
     def _total(
         self, part: Callable[..., T], combine: Callable[[T, T], T], rows: LazyRows, *beside: Any

@@ -21,6 +21,10 @@ from knndist.metrics import registry as metrics
 from knndist.rows.blocks import Array, LazyRows
 from knndist.rows.encoded import EncodedRows
 from knndist.storage import files
+from knndist.storage.artifacts import (
+    Dependencies,
+    Dependency,
+)
 
 _LEARNED = {
     "gower": embeddings.gower,
@@ -41,7 +45,7 @@ class Features:
     """The training rows, for searches among themselves."""
 
     metric: metrics.Metric
-    depends_on: dict[str, Any] = field(default_factory=dict)
+    depends_on: Dependencies = field(default_factory=dict)
     """What shaped them beside the files, by the name that a refusal to resume should use."""
 
     summary: dict[str, Any] = field(default_factory=dict)
@@ -108,7 +112,8 @@ def _of_words(learner: Learner, test: Dataset | None) -> Features:
         if dataset:
             encode = vocabulary.encoder(dataset.schema.names or ())
             rows[name] = checked(dataset).then(encode, np.float32, size, sparse=True)
-            wordless[name] = learner.empty_rows(name, rows[name], dataset.stamp, words)
+            counted = {Dependency(name): dataset.stamp, Dependency.VOCABULARY: words}
+            wordless[name] = learner.empty_rows(name, rows[name], counted)
     empty = {name: len(numbers) for name, numbers in wordless.items()}
     origin = "as listed" if job.text.vocabulary else "from the training set"
     lines = [f"{pluralize(size, 'word')} {origin}, with {job.text.weighting} weights"]
@@ -119,7 +124,7 @@ def _of_words(learner: Learner, test: Dataset | None) -> Features:
         rows.get("test"),
         rows["train"],
         metrics.named(str(job.search.metric), job.search.p),
-        depends_on={"text.weighting": job.text.weighting, "the vocabulary": words},
+        depends_on={Dependency.WEIGHTING: job.text.weighting, Dependency.VOCABULARY: words},
         summary={"features": lines, "encoded_columns": size, "rows_without_features": empty},
         wordless=wordless,
     )
@@ -148,7 +153,7 @@ def _of_table(learner: Learner, test: Dataset | None, labels: Labels) -> Feature
     lines = embedding.lines + _gap_lines(table, gaps)
     summary = {"features": lines, "encoded_columns": rows.shape[1]}
     if alignment and alignment.places is not None:  # a store's stamp does not cover their names
-        settings["the order of the test columns"] = files.digest(alignment.places.tolist())
+        settings[Dependency.TEST_COLUMN_ORDER] = files.digest(alignment.places.tolist())
     if test and alignment:
         lines += _alignment_lines(alignment, test)
         summary["unseen_categories"] = len(alignment.unseen)
@@ -162,17 +167,17 @@ def _of_table(learner: Learner, test: Dataset | None, labels: Labels) -> Feature
     )
 
 
-def _embedding(job: Job, table: Table) -> tuple[Embedding, dict[str, Any]]:
+def _embedding(job: Job, table: Table) -> tuple[Embedding, Dependencies]:
     """And the settings that it goes by."""
     name, scale = str(job.search.metric), job.features.scale
     if name not in _OWN_ENCODING:
         metric = metrics.named(name, job.search.p)
-        return embeddings.ordinary(table, scale, metric), {"features.scale": scale}
+        return embeddings.ordinary(table, scale, metric), {Dependency.SCALE: scale}
     supplied = job.features.probabilities
     embedding = (embeddings.supplied_probabilities if supplied else _OWN_ENCODING[name])(table)
     if scale != "none":
         embedding.lines.append(f"features.scale makes no difference to {name}")
-    return embedding, {"search.metric": name, "features.probabilities": supplied}
+    return embedding, {Dependency.METRIC: name, Dependency.PROBABILITIES: supplied}
 
 
 def _columns(dataset: Dataset) -> Columns:

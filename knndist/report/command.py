@@ -16,14 +16,18 @@ from knndist.rows.blocks import Array
 from knndist.runs import reuse
 from knndist.runs.examples import EXHIBITS
 from knndist.runs.region_sample import SAMPLE, Sample, windows
-from knndist.storage import files
+from knndist.storage import files, format1
 from knndist.storage.arrays import FORMAT
+from knndist.storage.artifacts import (
+    Dependencies,
+    Dependency,
+)
 from knndist.storage.run_folder import JOB, METRICS, REPORT, RunFolder
 
 Facts = dict[str, Any]
 
 _STUDIES = {COMPARISON: "compare", DIAGNOSIS: "diagnose"}
-_SETTINGS = ("search.metric", "features.scale", "text.weighting", "[projection]")
+_SETTINGS = (Dependency.METRIC, Dependency.SCALE, Dependency.WEIGHTING, Dependency.PROJECTION)
 _PACKAGES = ("knndist", "numpy", "dask", "zarr", "numba", "matplotlib")
 _MOST_DISTANCES = 1 << 20
 
@@ -105,29 +109,32 @@ def _read(url: str) -> Facts:
     return facts
 
 
-def _sources(run: RunFolder, result: Facts) -> Facts:
-    sources: Facts = result.get("sources") or run.recall("search")
-    return sources
+def _sources(run: RunFolder, result: Facts) -> Dependencies:
+    return format1.dependencies(result.get("sources") or run.recall("search"))
 
 
 def _settings(run: RunFolder, result: Facts) -> Facts:
-    return {key: value for key, value in _sources(run, result).items() if key in _SETTINGS}
+    return {
+        key.description or key: value
+        for key, value in _sources(run, result).items()
+        if key in _SETTINGS
+    }
 
 
 def _subject(run: RunFolder, result: Facts) -> Facts:
     """What a result is about, by the names that a notice uses. A diagnosis reads no test set."""
     sources, train = _sources(run, result), result["input"]["train"]
     subject = {
-        "training set": sources["the training set"],
+        "training set": sources[Dependency.TRAIN],
         "label": train["roles"].get("label"),
         "choice of features": [
             train["columns"],
             train["ignored"],
-            sources.get("the choice of feature columns"),
+            sources.get(Dependency.FEATURE_COLUMNS),
         ],
     }
     if "advice" not in result:
-        subject["test set"] = sources["the test set"]
+        subject["test set"] = sources[Dependency.TEST]
     for name, digest in result.get("label_digests", {}).items():
         subject[f"labeling of the {'training' if name == 'train' else name} set"] = digest
     return subject

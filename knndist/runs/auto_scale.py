@@ -21,6 +21,9 @@ from knndist.rows.sampling import sample_runs, take_rows
 from knndist.search.chunk_pair import search
 from knndist.search.scan import SearchParams
 from knndist.search.top_k import NO_ROW
+from knndist.storage.artifacts import (
+    Dependency,
+)
 from knndist.voting import votes
 
 TRIAL_K = 5
@@ -73,7 +76,7 @@ def choose_scale(
         f"{form.format(trial.standard)} with scaling and {form.format(trial.unscaled)} without"
     )
     earlier = recorded or {}
-    kept = earlier.get("features.scale") if earlier.get("the training set") == train.stamp else None
+    kept = earlier.get(Dependency.SCALE) if earlier.get(Dependency.TRAIN) == train.stamp else None
     if kept not in ("none", "standard") or kept == trial.choice:
         return ScaleChoice(trial.choice, [f"--scale {trial.choice} was chosen: {errors}"], trial)
     line = (

@@ -10,14 +10,19 @@ from knndist.runs.planning import plan_of
 from knndist.runs.tuning import TunedParams, choose, tuning_queries
 from knndist.search.stage import SearchStage
 from knndist.search.store import NeighborStore
-from knndist.storage import files
+from knndist.storage.artifacts import (
+    Dependencies,
+    Dependency,
+    changes,
+    training_side,
+)
 from knndist.storage.run_folder import RunFolder
 
 
 def choice_of(
     inputs: Inputs,
     searched: NeighborStore,
-    fingerprint: reuse.Fingerprint,
+    dependencies: Dependencies,
     folder: RunFolder,
     runner: Runner,
 ) -> TunedParams:
@@ -27,21 +32,23 @@ def choice_of(
     with runner.observer.stage("tune"):
         if job.test is None:
             return choose(inputs, searched, range(inputs.train.rows), inputs.labels.train, runner)
-        recipe = files.digest([fingerprint, job.search.seed])
-        return choose(inputs, *_search_training_rows(inputs, recipe, folder, runner), runner)
+        tuning = training_side(dependencies) | {Dependency.TUNING_SEED: job.search.seed}
+        return choose(inputs, *_search_training_rows(inputs, tuning, folder, runner), runner)
 
 
 def _search_training_rows(
-    inputs: Inputs, recipe: str, folder: RunFolder, runner: Runner
+    inputs: Inputs, dependencies: Dependencies, folder: RunFolder, runner: Runner
 ) -> tuple[NeighborStore, Array | range, Rows]:
     """Return the neighbors of the rows that are tried, their numbers and their own labels."""
     train, params = inputs.among_training_rows()
-    queries, truth = tuning_queries(inputs, train, recipe, f"{folder.work}/sample.zarr", runner)
-    store = reuse.TUNING.open(folder) if folder.recall(reuse.TUNING.key) == recipe else None
-    if store and store.k < inputs.k:
+    queries, truth = tuning_queries(
+        inputs, train, dependencies, f"{folder.work}/sample.zarr", runner
+    )
+    store = reuse.TUNING.open(folder)
+    if store and (store.k < inputs.k or changes(folder.recall(reuse.TUNING.key), dependencies)):
         store = None
     job = inputs.job.model_copy(update={"projection": None})  # the rows are projected already
     plan = plan_of(replace(inputs, job=job), runner.workers, store, queries.rows)
-    store = store or reuse.TUNING.begin(folder, recipe, plan)
+    store = store or reuse.TUNING.begin(folder, dependencies, plan)
     SearchStage(queries, train, params, plan, store).run(runner)
     return store, queries.metadata.numbers, truth

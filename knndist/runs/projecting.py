@@ -25,6 +25,12 @@ from knndist.storage.arrays import (
     record_metadata,
     reopen,
 )
+from knndist.storage.artifacts import (
+    Dependencies,
+    is_current,
+    recorded_on,
+    training_side,
+)
 
 PROJECTABLE = ("euclidean", "cosine", "inner_product")
 WINDOW_CHUNKS = 8
@@ -49,12 +55,13 @@ def layout_of(rows: LazyRows, projector: Projector, workers: Workers) -> Layout:
 
 
 def projected(
-    inputs: Inputs, projector: Projector, recipe: str, work: str, runner: Runner
+    inputs: Inputs, projector: Projector, dependencies: Dependencies, work: str, runner: Runner
 ) -> tuple[Inputs, dict[str, Any]]:
     """The inputs with their features projected, and what that did to distances."""
 
     def write(rows: LazyRows, source: str, name: str) -> StoredArray:
-        return _written(rows, source, projector, recipe, f"{work}/projected-{name}.zarr", runner)
+        own = training_side(dependencies) if name == "train" else dependencies
+        return _written(rows, source, projector, own, f"{work}/projected-{name}.zarr", runner)
 
     features = inputs.features
     train = write(features.train, inputs.train.name, "train")
@@ -75,16 +82,24 @@ def projected(
 
 
 def _written(
-    rows: LazyRows, source: str, projector: Projector, recipe: str, url: str, runner: Runner
+    rows: LazyRows,
+    source: str,
+    projector: Projector,
+    dependencies: Dependencies,
+    url: str,
+    runner: Runner,
 ) -> StoredArray:
     found = reopen(url, "X")
-    if found and own_metadata(found[0]).get("recipe") == recipe:
+    if found and is_current(recorded_on(found[0]), dependencies):
         group, (target,) = found
         if own_metadata(group).get("complete"):
             return target
     else:
         files.remove(url)
-        group, shape = create_group(url, recipe=recipe), (rows.shape[0], projector.dimensions)
+        group, shape = (
+            create_group(url, dependencies=dependencies),
+            (rows.shape[0], projector.dimensions),
+        )
         chunks = (layout_of(rows, projector, runner.workers).row_chunk, projector.dimensions)
         target = create_array(group, "X", shape, projected_dtype(rows.dtype), chunks=chunks)
     # A store that an earlier release began may have another type, and is finished in that type.

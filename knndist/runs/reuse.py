@@ -1,6 +1,6 @@
 """Search once: what shaped a run's neighbors, and whether they still serve."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from knndist.data.labels.targets import digest
 from knndist.errors import InputError
@@ -8,36 +8,38 @@ from knndist.planning.plan import Plan
 from knndist.runs.inputs import Inputs
 from knndist.search.store import NeighborStore
 from knndist.storage import files
+from knndist.storage.artifacts import (
+    Dependencies,
+    Dependency,
+    changes,
+)
 from knndist.storage.run_folder import NEIGHBORS, WORK, RunFolder
 from knndist.storage.trees import entries
 
-Fingerprint = dict[str, Any]
-"""Its keys are what a refusal names. A dotted one is a setting, whose values are worth showing."""
 
-
-def of_features(inputs: Inputs) -> Fingerprint:
+def of_features(inputs: Inputs) -> Dependencies:
     projection, schema = inputs.job.projection, inputs.train.schema
     return {
-        "the choice of feature columns": files.digest(
+        Dependency.FEATURE_COLUMNS: files.digest(
             schema.heading and schema.kind == "table" and schema.names
         ),
-        "the training set": inputs.train.stamp,
-        "the test set": inputs.test.stamp if inputs.test else None,
+        Dependency.TRAIN: inputs.train.stamp,
+        Dependency.TEST: inputs.test.stamp if inputs.test else None,
         **inputs.features.depends_on,
-        "[projection]": projection and projection.model_dump(exclude_none=True),
+        Dependency.PROJECTION: projection and projection.model_dump(exclude_none=True),
     }
 
 
-def of_search(inputs: Inputs, features: Fingerprint) -> Fingerprint:
+def of_search(inputs: Inputs, features: Dependencies) -> Dependencies:
     search, labels = inputs.job.search, inputs.labels
-    groups = [digest(labels.train_groups), digest(labels.test_groups)]
     return features | {
-        "search.metric": search.metric,
-        "search.p": search.p,
-        "search.ties": search.ties,
-        "search.seed": None if search.ties == "first" else search.seed,
-        "which training rows are labelled": digest(labels.labeled),
-        "which rows are excluded": groups,
+        Dependency.METRIC: search.metric,
+        Dependency.P: search.p,
+        Dependency.TIES: search.ties,
+        Dependency.SEED: None if search.ties == "first" else search.seed,
+        Dependency.LABELED_ROWS: digest(labels.labeled),
+        Dependency.TRAIN_GROUPS: digest(labels.train_groups),
+        Dependency.TEST_GROUPS: digest(labels.test_groups),
     }
 
 
@@ -53,12 +55,12 @@ class Place(NamedTuple):
             return None
         return NeighborStore.open(folder.place(self.store), folder.place(self.checkpoints))
 
-    def begin(self, folder: RunFolder, fingerprint: object, plan: Plan) -> NeighborStore:
+    def begin(self, folder: RunFolder, dependencies: Dependencies, plan: Plan) -> NeighborStore:
         """The ledger vouches for neither search while the one makes way for the other."""
         folder.note(**{self.key: None})
         places = folder.place(self.store), folder.place(self.checkpoints)
         store = NeighborStore.create(*places, plan.test.rows, plan.k - 1, plan.test_chunk)
-        folder.note(**{self.key: fingerprint})
+        folder.note(**{self.key: dependencies})
         return store
 
 
@@ -79,32 +81,18 @@ def stored_neighbors(folder: RunFolder) -> NeighborStore | None:
 
 
 def reusable(
-    folder: RunFolder, fingerprint: Fingerprint, k: int, *, overwrite: bool
+    folder: RunFolder, dependencies: Dependencies, k: int, *, overwrite: bool
 ) -> NeighborStore | None:
     """The folder's neighbors if they answer this job. Others are given up only on request."""
     store = stored_neighbors(folder)
     if store is None or not store.has_work():
         return None
-    was = folder.recall(MAIN.key)
-    # A key that only one of them has comes last, as it usually follows from another change.
-    keys = sorted(fingerprint | was, key=lambda key: key not in was or key not in fingerprint)
-    changes = [_change(key, was.get(key), fingerprint.get(key)) for key in keys]
+    changed = [str(change) for change in changes(folder.recall(MAIN.key), dependencies)]
     if k != store.k if overwrite else k > store.k:
-        changes.append(f"this job needs k = {k}, but it has only {store.k} for each row")
-    changed = [change for change in changes if change]
+        changed.append(f"this job needs k = {k}, but it has only {store.k} for each row")
     if changed and not overwrite:
         raise InputError(
             f"{folder.name} holds the neighbors of another search: {changed[0]}. "
             "Give another --out, or add --overwrite to search again."
         )
     return None if changed else store
-
-
-def _change(key: str, was: Any, now: Any) -> str | None:
-    if files.digest(was) == files.digest(now):
-        return None
-    if " " in key or not key.count("."):
-        return f"{key} has changed"
-    return f"{key} was {was}, and is now {now}" + f" (--set {key}={was} goes back)" * (
-        was is not None
-    )

@@ -75,24 +75,25 @@ class _Run:
     def whole(self, job: Job, sources: dict[str, str]) -> dict[str, Any]:
         started, folder, runner = time.perf_counter(), self.folder, self.runner
         stage = runner.observer.stage
-        # A stamp could miss a change to a Zarr store, so --overwrite relies on none.
+        # A large Zarr store is known by its files' metadata alone, so --overwrite redoes a finished
+        # run on one. An unfinished run goes on, or a requeued batch script would never end.
         in_place = map(is_read_in_place, filter(None, (job.train, job.test)))
-        starts_over = self.overwrite and any(in_place)
+        starts_over = self.overwrite and any(in_place) and files.exists(folder.place(METRICS))
         if starts_over:
             reuse.discard_derived_data(folder)
         inputs = read_inputs(
             job, folder.work, runner, overwrite=self.overwrite, recorded=folder.recall("search")
         )
         features = reuse.of_features(inputs)
-        fingerprint = reuse.of_search(inputs, features)
-        store = reuse.reusable(folder, fingerprint, inputs.k, overwrite=self.overwrite)
+        dependencies = reuse.of_search(inputs, features)
+        store = reuse.reusable(folder, dependencies, inputs.k, overwrite=self.overwrite)
         store = None if starts_over else store
         plan = plan_of(inputs, runner.workers, store)
 
         self._begin(inputs.job)
         if starts_over:
             folder.note(**{reuse.TUNING.key: None})
-        store = store or reuse.MAIN.begin(folder, fingerprint, plan)
+        store = store or reuse.MAIN.begin(folder, dependencies, plan)
         with stage("compile"):
             compile_kernels()
         facts: dict[str, Any] = {"input": inputs.summary()}
@@ -100,13 +101,13 @@ class _Run:
         if projector := projector_of(inputs):
             with stage("project"):
                 inputs, facts["projection"] = projected(
-                    inputs, projector, files.digest(features), folder.work, runner
+                    inputs, projector, features, folder.work, runner
                 )
         with stage("search"):
             searched = SearchStage(*inputs.search(), plan, store).run(runner)
         if searched.pairs_by_kernel:
             folder.note(kernel=searched.pairs_by_kernel.most_common(1)[0][0])
-        choice = choice_of(inputs, store, fingerprint, folder, runner)
+        choice = choice_of(inputs, store, dependencies, folder, runner)
         metrics = _heading(inputs, choice.k)
         if job.command == "classify":
             with stage("vote"):

@@ -8,16 +8,20 @@ import numpy as np
 
 from knndist.cluster.runner import Runner
 from knndist.config.job import ThresholdObjective
-from knndist.data.sample_store import sample_numbers, stored_sample
+from knndist.data.sample_store import stored_sample
 from knndist.errors import InputError
 from knndist.evaluation.curves import CurvesByK
 from knndist.evaluation.scores import Scores, scores_at
 from knndist.rows.blocks import Array, Rows, gather
 from knndist.rows.metadata import RowMetadata
+from knndist.rows.sampling import sample_numbers
 from knndist.runs.inputs import Inputs
 from knndist.runs.vote_stage import TextEvidence, VoteStage, decision_rule
 from knndist.search.graph import RowSet
 from knndist.search.store import NeighborStore
+from knndist.storage.artifacts import (
+    Dependencies,
+)
 
 MOST_QUERIES = 20_000
 
@@ -32,7 +36,7 @@ class TunedParams(NamedTuple):
 
 
 def tuning_queries(
-    inputs: Inputs, train: RowSet, recipe: str, url: str, runner: Runner
+    inputs: Inputs, train: RowSet, dependencies: Dependencies, url: str, runner: Runner
 ) -> tuple[RowSet, Rows]:
     """The training rows, or a seeded sample of the labeled ones, and their labels."""
     labels = inputs.labels
@@ -41,7 +45,7 @@ def tuning_queries(
         return train, labels.train
     numbers = sample_numbers(labels.labeled, labels.usable, MOST_QUERIES, inputs.job.search.seed)
     groups = None if labels.train_groups is None else gather(labels.train_groups, numbers)
-    rows = stored_sample(inputs.features.held_out, numbers, recipe, url, runner)
+    rows = stored_sample(inputs.features.held_out, numbers, dependencies, url, runner)
     metadata = RowMetadata(train.metadata.source, numbers, groups=groups)
     return RowSet(rows, metadata), gather(labels.train, numbers)
 

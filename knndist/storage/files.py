@@ -246,7 +246,7 @@ def contents(url: str) -> dict[str, dict[str, Any]]:
     }
 
 
-def stamp(*urls: str) -> str:
+def listing_digest(*urls: str) -> str:
     """Digest the names, sizes and times of files. For a user's inputs, see `versions` instead."""
     return digest(
         [

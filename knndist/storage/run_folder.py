@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from knndist.errors import InputError
-from knndist.storage import files
-from knndist.storage.arrays import FORMAT
+from knndist.storage import files, format1
 from knndist.storage.lease import lease
 
 JOB, NEIGHBORS, METRICS = "job.toml", "neighbors.zarr", "metrics.json"
@@ -17,6 +16,9 @@ REPORT = "report.html"
 _VERDICTS = (METRICS, REPORT, PREDICTIONS, *TABLES.values())
 OUTPUTS = (JOB, NEIGHBORS, *_VERDICTS)
 WORK = "knndist-work"
+
+LEDGER_FORMAT = 2
+"""The version of run.json, which is counted apart from that of the stores."""
 
 
 class RunFolder:
@@ -82,6 +84,8 @@ class RunFolder:
             raise InputError(
                 f"{url} is damaged. Remove {self.name}, or give another --out."
             ) from None
-        if ledger.get("format", FORMAT) > FORMAT:
+        if ledger.get("format") == 1:
+            ledger = format1.upgraded_ledger(ledger, self.url)
+        if ledger.get("format", LEDGER_FORMAT) > LEDGER_FORMAT:
             raise InputError(f"{self.name} was written by a later knndist. Upgrade knndist.")
-        return {"format": FORMAT, "owned": []} | ledger
+        return {"owned": []} | ledger | {"format": LEDGER_FORMAT}

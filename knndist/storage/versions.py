@@ -18,7 +18,7 @@ from knndist.storage import files
 T = TypeVar("T")
 R = TypeVar("R")
 
-LOCAL_CHECKSUM_BYTES, REMOTE_CHECKSUM_BYTES = 1 << 30, 64 << 20
+LOCAL_CHECKSUM_BYTES, REMOTE_CHECKSUM_BYTES = 16 << 20, 64 << 20
 """The most that is read only to compute a checksum. Larger inputs are judged by their metadata."""
 
 _READ_BYTES = 1 << 20

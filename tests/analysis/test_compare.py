@@ -87,7 +87,7 @@ def test_it_leaves_a_run_alone_and_searches_once(tmp_path):
         knndist.Job.checked({"train": train, "out": out, "search": {"metric": "manhattan"}})
     )
     outer = [str(out / name) for name in ("metrics.json", "job.toml", "neighbors.zarr")]
-    before = files.stamp(*outer)
+    before = files.listing_digest(*outer)
     result, models, summary = compared(train, out, "vote.threshold=0.2")
 
     assert json.loads((out / "compare.json").read_text()) == result
@@ -95,7 +95,7 @@ def test_it_leaves_a_run_alone_and_searches_once(tmp_path):
     assert "leave-one-out" in summary
     assert "without vote.threshold" in summary
     assert compared(train, out)[1] == models
-    assert files.stamp(*outer) == before
+    assert files.listing_digest(*outer) == before
     assert json.loads((out / "knndist-work/study/metrics.json").read_text())["chunks_searched"] == 0
     with pytest.raises(InputError, match="--overwrite"):
         compared(train, out, "search.metric=cosine")

@@ -122,6 +122,17 @@ def test_overwrite_trusts_no_stamp(monkeypatch):
     assert distances() == [1 / 16, 1 / 16, 6 / 16, 9 / 16]
 
 
+def test_overwrite_goes_on_with_an_unfinished_run_and_redoes_a_finished_one():
+    def stop():
+        raise KeyboardInterrupt
+
+    write_store()
+    with before_stage("vote", stop), pytest.raises(KeyboardInterrupt):
+        run("train.zarr", overwrite=True)
+    assert run("train.zarr", overwrite=True)["chunks_searched"] == 0
+    assert run("train.zarr", overwrite=True)["chunks_reused"] == 0
+
+
 @pytest.mark.parametrize("source", ["train.zarr", "train.csv"])
 def test_a_copy_or_a_chmod_searches_nothing(source):
     Path("old").mkdir()

@@ -21,7 +21,9 @@ from knndist.runs import reuse
 from knndist.runs.inputs import Inputs
 from knndist.runs.projecting import projected, projector_of
 from knndist.runs.stages import run_job
-from knndist.storage import files
+from knndist.storage.artifacts import (
+    Dependencies,
+)
 
 _SIDED = ("threshold", "class_weight", "abstain_below", "abstain_beyond")
 """Settings of the vote that trade errors for something else."""
@@ -97,10 +99,10 @@ def _two_classes(inputs: Inputs) -> list[str]:
     return [classes.names[classes.negative], classes.names[classes.positive]]
 
 
-def _features(inputs: Inputs, study: Study) -> tuple[Inputs, str]:
+def _features(inputs: Inputs, study: Study) -> tuple[Inputs, Dependencies]:
     """What the logistic models see, and its digest. k-NN has written the projection, if any."""
     plain = study.as_numbers(inputs)
-    origin = files.digest(reuse.of_features(plain))
+    origin = reuse.of_features(plain)
     if projector := projector_of(plain):
         plain, _ = projected(plain, projector, origin, study.work, study.runner)
     return plain, origin

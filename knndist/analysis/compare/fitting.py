@@ -18,9 +18,9 @@ from knndist.analysis.compare.models import (
 )
 from knndist.analysis.labeled_rows import StreamedRows
 from knndist.analysis.study import Study
-from knndist.data.sample_store import sample_numbers
 from knndist.rows.blocks import Array, LazyRows, MappedRows, gather, load
 from knndist.rows.encoded import cells_per_row
+from knndist.rows.sampling import sample_numbers
 from knndist.runs.inputs import Inputs
 
 log = logging.getLogger(__name__)

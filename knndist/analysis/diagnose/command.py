@@ -12,10 +12,10 @@ from knndist.analysis.labeled_rows import StreamedRows
 from knndist.analysis.study import DIAGNOSIS, Result, studying
 from knndist.cluster.runner import Runner
 from knndist.config.job import NOT_DISTANCES, Job
-from knndist.data.sample_store import sample_numbers
 from knndist.features.learning import checked
 from knndist.metrics import registry as metrics
 from knndist.rows.encoded import rows_within_cells
+from knndist.rows.sampling import sample_numbers
 from knndist.runs.inputs import Inputs
 from knndist.runs.projecting import projector_of
 from knndist.runs.warm_up import compile_kernels

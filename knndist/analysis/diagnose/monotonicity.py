@@ -8,10 +8,10 @@ import numpy as np
 from knndist.analysis.diagnose.containment import BINS, LEAST_BINS, bend, binned, deciles
 from knndist.analysis.labeled_rows import StreamedRows
 from knndist.analysis.study import Result, Study
-from knndist.data.sample_store import sample_numbers
 from knndist.features.learning import checked
 from knndist.rows.blocks import Array, Block, LazyRows, is_sparse, load
 from knndist.rows.encoded import dense, rows_within_cells
+from knndist.rows.sampling import sample_numbers
 from knndist.runs.inputs import Inputs
 
 MOST_COLUMNS, MOST_CLASSES, MOST_SHOWN = 10_000, 32, 48

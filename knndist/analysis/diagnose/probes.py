@@ -12,7 +12,6 @@ from dask.array.core import Array as DaskArray
 from knndist.analysis.diagnose import curse
 from knndist.analysis.study import Result, Study
 from knndist.config.job import Chunks, Projection, Vote
-from knndist.data.sample_store import sample_numbers
 from knndist.metrics import registry as metrics
 from knndist.planning.plan import plan_search
 from knndist.projection.distortion_graph import distortion
@@ -21,10 +20,14 @@ from knndist.projection.projector import Projector
 from knndist.rows.blocks import Array, LazyRows, gather, is_sparse, load
 from knndist.rows.dask_arrays import task
 from knndist.rows.metadata import RowMetadata
+from knndist.rows.sampling import sample_numbers
 from knndist.runs.inputs import Inputs
 from knndist.runs.vote_stage import decision_rule
 from knndist.search.graph import RowSet, neighbor_graph
 from knndist.search.scan import SearchParams
+from knndist.storage.artifacts import (
+    Dependency,
+)
 from knndist.voting import votes
 
 PAIRED_ROWS = 512
@@ -67,7 +70,7 @@ class Probe:
     def dominant_column(self) -> Result | None:
         """The number column with the most variance and its share, if scaling would change that."""
         train, settings = self.inputs.train, self.inputs.features.depends_on
-        if settings.get("features.scale") != "none" or is_sparse(train.features):
+        if settings.get(Dependency.SCALE) != "none" or is_sparse(train.features):
             return None
         sample = np.ma.masked_invalid(load(self._rows("probe", train.features, self.numbers)))
         with np.errstate(all="ignore"):
