@@ -12,11 +12,11 @@ from knndist.cluster.runner import Runner
 from knndist.config.job import Job
 from knndist.data.job_sources import check_paths
 from knndist.data.sample_store import stored_sample
+from knndist.evaluation.label_digests import label_digests
 from knndist.features.prepare import prepare_features
 from knndist.rows.blocks import Array, LazyRows
 from knndist.runs import reuse
 from knndist.runs.inputs import Inputs, read_inputs
-from knndist.runs.label_digests import label_digests
 from knndist.runs.projecting import PROJECTABLE
 from knndist.storage import files
 from knndist.storage.arrays import FORMAT
@@ -94,7 +94,7 @@ class Study:
             "format": FORMAT,
             **findings,
             "sources": reuse.of_features(inputs) | {Dependency.METRIC: inputs.job.search.metric},
-            "label_digests": label_digests(inputs),
+            "label_digests": label_digests(inputs.job, inputs.train, inputs.test),
             "label": inputs.train.schema.roles.get("label"),
             "positive": inputs.job.vote.positive,
             "input": inputs.summary(),

@@ -1,17 +1,38 @@
-"""Scores of a regression. Sums add up across chunks, in a fixed order."""
+"""Scores of a regression. Sums add up across blocks, in a fixed order."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
+from knndist.evaluation.rates import ratio
+from knndist.evaluation.records import INLINE
 from knndist.rows.blocks import Array
 
 
 @dataclass(frozen=True)
+class ErrorsAtK:
+    """The errors of the mean of the first k neighbors. An undefined one is None."""
+
+    k: int
+    rmse: float | None
+    mae: float | None
+    r2: float | None
+
+
+@dataclass(frozen=True)
+class RegressionScores:
+    """The scores of a regression. docs/voting.md defines each one."""
+
+    scored: int
+    errors: ErrorsAtK = field(metadata=INLINE)
+    by_k: list[ErrorsAtK]
+
+
+@dataclass(frozen=True)
 class Residuals:
-    """Of the rows that have a target and did not abstain, with an entry for each k."""
+    """Sums over the rows that have both a target and a prediction, with an entry for each k."""
 
     rows: Array
     squared: Array
@@ -22,6 +43,7 @@ class Residuals:
 
     @classmethod
     def of(cls, truth: Array, by_k: Array) -> Self:
+        """Sum the errors of one block."""
         errors = by_k - truth[:, None]
         scored = ~np.isnan(errors)
 
@@ -30,8 +52,9 @@ class Residuals:
             return sums
 
         rows = scored.sum(axis=0)
+        # Measured from the least target, equal targets have a spread of exactly 0.
         least = np.where(scored, truth[:, None], np.inf).min(axis=0, initial=np.inf)
-        least[rows == 0] = 0  # measured from it, equal targets have a spread of exactly 0
+        least[rows == 0] = 0
         mean = least + total(truth[:, None] - least) / np.maximum(rows, 1)
         spread = total((truth[:, None] - mean) ** 2)
         return cls(rows, total(errors**2), total(np.abs(errors)), mean, spread)
@@ -48,21 +71,23 @@ class Residuals:
         )
 
     def losses(self) -> Array:
-        """For each k, what choosing it should keep low."""
+        """Return the mean squared error of each k, or infinity where no row was answered."""
         return np.where(self.rows, self.squared / np.maximum(self.rows, 1), np.inf)
 
-    def each_k(self) -> list[dict[str, Any]]:
+    def each_k(self) -> list[ErrorsAtK]:
+        """Return the scores for each k from 1."""
         columns = (part.tolist() for part in (self.rows, self.squared, self.absolute, self.spread))
         return [
-            {
-                "k": k,
-                "rmse": math.sqrt(squared / rows) if rows else None,
-                "mae": absolute / rows if rows else None,
-                "r2": 1 - squared / spread if spread else None,
-            }
+            ErrorsAtK(
+                k,
+                rmse=math.sqrt(squared / rows) if rows else None,
+                mae=ratio(absolute, rows),
+                r2=1 - squared / spread if spread else None,
+            )
             for k, (rows, squared, absolute, spread) in enumerate(zip(*columns, strict=True), 1)
         ]
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self) -> RegressionScores:
+        """Turn the sums over all rows into scores."""
         by_k = self.each_k()
-        return {"scored": int(self.rows[-1]), **by_k[-1], "by_k": by_k}
+        return RegressionScores(int(self.rows[-1]), by_k[-1], by_k)

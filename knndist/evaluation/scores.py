@@ -1,32 +1,83 @@
-"""Scores of a classification. Counts add up across chunks; the dividing comes last."""
+"""Scores of a classification. Counts add up across blocks, and are divided only at the end."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from knndist.evaluation.curves import Curve, OperatingPoint
+from knndist.evaluation.curves import Curve, CurveAreas, OperatingPoint, ThresholdScores
+from knndist.evaluation.rates import BinaryScores, fractions, ratio, wilson
+from knndist.evaluation.records import INLINE, OPTIONAL
 from knndist.rows.blocks import Array
-from knndist.voting.votes import ABSTAINED, DecisionRule, Predictions, ranks
+from knndist.voting.votes import ABSTAINED, DecisionRule, Votes, ranks
 
-Scores = dict[str, Any]
-Fraction = tuple[int, int]
 
-_Z = 1.959963984540054
-"""95 % of a normal distribution lies within this many deviations."""
+@dataclass(frozen=True)
+class ScoresAtK:
+    """The main scores of the vote among the first k neighbors."""
 
-_AVERAGED = ("detection_rate", "false_alarm_rate", "precision", "f_score")
+    k: int
+    threshold: float | None = field(metadata=OPTIONAL)
+    """Given if the threshold was chosen for this k."""
+
+    errors: int
+    error_rate: float | None
+    binary: BinaryScores | None = field(metadata=INLINE)
+
+    @classmethod
+    def at_point(cls, k: int, point: OperatingPoint) -> Self:
+        """Return the scores of a k that has a threshold of its own."""
+        threshold, tp, fn, fp, tn, _ = point
+        error_rate = ratio(fn + fp, tp + fn + fp + tn)
+        return cls(k, threshold, fn + fp, error_rate, BinaryScores.of(tp, fn, fp, tn))
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    """One class against the rest. As in scikit-learn, an undefined rate is 0."""
+
+    class_: str
+    support: int
+    tp: int
+    fn: int
+    fp: int
+    tn: int
+    detection_rate: float
+    false_alarm_rate: float
+    precision: float
+    f_score: float
+
+
+@dataclass(frozen=True)
+class ClassificationScores:
+    """The scores of a classification. docs/voting.md defines each one."""
+
+    scored: int
+    errors: int
+    confusion: Array
+    error_rate: float | None
+    accuracy: float | None
+    binary: BinaryScores | None = field(metadata=INLINE)
+    areas: CurveAreas | None = field(metadata=INLINE)
+    intervals: dict[str, list[float] | None]
+    top5_accuracy: float | None
+    balanced_accuracy: float | None
+    macro: dict[str, float | None]
+    weighted: dict[str, float | None]
+    per_class: list[ClassScores]
+    by_k: list[ScoresAtK]
+    by_threshold: list[ThresholdScores] | None = field(metadata=OPTIONAL)
 
 
 @dataclass(frozen=True)
 class ClassCounts:
-    """Of the labeled rows. Those that abstained are in no cell and on no curve."""
+    """Counts over the rows that have both a label and a prediction."""
 
-    cells: Counter[tuple[int, int]]
-    """By true class and predicted class."""
+    confusion: csr_array
+    """True classes × predicted classes."""
 
     by_k: Array
     """For each k: rows answered, errors, true positives, false negatives, false positives."""
@@ -35,134 +86,84 @@ class ClassCounts:
     in_top_five: int
 
     @classmethod
-    def of(cls, truth: Array, classes: Array, verdicts: Predictions, rule: DecisionRule) -> Self:
-        answered = (truth[:, None] >= 0) & (verdicts.by_k != ABSTAINED)
-        wrong = answered & (verdicts.by_k != truth[:, None])
+    def of(cls, truth: Array, votes: Votes, rule: DecisionRule) -> Self:
+        """Count the outcomes of one block."""
+        answered = (truth[:, None] >= 0) & (votes.by_k != ABSTAINED)
+        wrong = answered & (votes.by_k != truth[:, None])
         positive = answered & (truth[:, None] == rule.positive)
-        alarm = wrong & (verdicts.by_k == rule.positive)
+        alarm = wrong & (votes.by_k == rule.positive)
         flags = (answered, wrong, positive & ~wrong, positive & wrong, alarm)
         by_k = np.stack([flag.sum(axis=0) for flag in flags], axis=1)
 
-        scored = answered[:, -1]
-        truth, probabilities = truth[scored], verdicts.probabilities[scored]
-        pairs = truth.astype(np.int64) * rule.classes + verdicts.predicted[scored]
-        seen = zip(*(part.tolist() for part in np.unique(pairs, return_counts=True)), strict=True)
-        cells = Counter({divmod(pair, rule.classes): count for pair, count in seen})
-        curve = None
-        if rule.positive is not None:
-            curve = Curve.of(probabilities[:, rule.positive], truth == rule.positive)
-        return cls(
-            cells, by_k, curve, int((ranks(truth, classes[scored], probabilities) < 5).sum())
-        )
+        scored, curve = answered[:, -1], None
+        cells = truth[scored], votes.predicted[scored]
+        confusion = csr_array((np.ones(len(cells[0]), np.int64), cells), (rule.class_count,) * 2)
+        if votes.score is not None:
+            curve = Curve.of(votes.score[scored], truth[scored] == rule.positive)
+        return cls(confusion, by_k, curve, _count_in_top_five(truth, votes, scored, rule))
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
-            self.cells + other.cells,
+            self.confusion + other.confusion,
             self.by_k + other.by_k,
             self.curve + other.curve if self.curve and other.curve else None,
             self.in_top_five + other.in_top_five,
         )
 
     def losses(self) -> Array:
-        """For each k, what choosing it should keep low."""
+        """Return the error rate of each k, or infinity where no row was answered."""
         return np.where(self.by_k[:, 0], self.by_k[:, 1] / np.maximum(self.by_k[:, 0], 1), np.inf)
 
-    def finish(self, names: Sequence[str], rule: DecisionRule) -> Scores:
-        confusion = np.zeros((len(names), len(names)), np.int64)
-        for cell, count in self.cells.items():
-            confusion[cell] = count
-        rows, right = int(confusion.sum()), int(confusion.trace())
-        outcomes = _outcomes(confusion)
-        fractions = {"error_rate": (rows - right, rows), "accuracy": (right, rows)}
-        scores: Scores = {"scored": rows, "errors": rows - right, "confusion": confusion.tolist()}
-        scores |= {name: _ratio(*fraction) for name, fraction in fractions.items()}
-        if rule.positive is not None and self.curve:
-            scores |= _headline(**outcomes[rule.positive]) | self.curve.areas()
-            fractions |= _fractions(**outcomes[rule.positive])
-            del fractions["f_score"]  # not a share of rows, so Wilson's interval does not apply
-        scores["intervals"] = {name: wilson(*fraction) for name, fraction in fractions.items()}
-        scores["top5_accuracy"] = _ratio(self.in_top_five, rows)
-        scores |= _per_class(names, outcomes)
-        scores["by_k"] = self.each_k()
-        if self.curve:
-            scores["by_threshold"] = [
-                {"threshold": point.pop("threshold"), **_headline(**point)}
-                for point in self.curve.points()
-            ]
-        return scores
-
-    def each_k(self) -> list[Scores]:
+    def each_k(self) -> list[ScoresAtK]:
+        """Return the main scores for each k from 1."""
         table = []
         for k, (rows, errors, tp, fn, fp) in enumerate(self.by_k.tolist(), 1):
-            table.append({"k": k, "errors": errors, "error_rate": _ratio(errors, rows)})
-            if self.curve:
-                table[-1] |= _headline(tp, fn, fp, rows - tp - fn - fp)
+            binary = BinaryScores.of(tp, fn, fp, rows - tp - fn - fp) if self.curve else None
+            table.append(ScoresAtK(k, None, errors, ratio(errors, rows), binary))
         return table
 
+    def finish(self, names: Sequence[str]) -> ClassificationScores:
+        """Turn the counts of all rows into scores."""
+        by_k, (rows, errors) = self.each_k(), self.by_k[-1, :2].tolist()
+        shares = {"error_rate": (errors, rows), "accuracy": (rows - errors, rows)}
+        if binary := by_k[-1].binary:
+            shares |= fractions(binary.tp, binary.fn, binary.fp, binary.tn)
+            del shares["f_score"]  # It is no share of rows, so Wilson's interval does not apply.
 
-def scores_at(k: int, point: OperatingPoint) -> Scores:
-    """Return a row like those of `each_k`, for a k that has a threshold of its own."""
-    threshold, tp, fn, fp, tn, _ = point
-    errors = {"errors": fn + fp, "error_rate": _ratio(fn + fp, tp + fn + fp + tn)}
-    return {"k": k, "threshold": threshold} | errors | _headline(tp, fn, fp, tn)
-
-
-def _outcomes(confusion: Array) -> list[dict[str, int]]:
-    """Each class against the rest."""
-    tp = confusion.diagonal()
-    fn, fp = confusion.sum(axis=1) - tp, confusion.sum(axis=0) - tp
-    table = np.stack([tp, fn, fp, confusion.sum() - tp - fn - fp], axis=1).tolist()
-    return [dict(zip(("tp", "fn", "fp", "tn"), row, strict=True)) for row in table]
-
-
-def _fractions(tp: int, fn: int, fp: int, tn: int) -> dict[str, Fraction]:
-    return {
-        "detection_rate": (tp, tp + fn),
-        "false_alarm_rate": (fp, fp + tn),
-        "precision": (tp, tp + fp),
-        "f_score": (2 * tp, 2 * tp + fp + fn),
-    }
-
-
-def _headline(tp: int, fn: int, fp: int, tn: int) -> Scores:
-    """A detector that never raises an alarm is never wrong about one: its precision is 1."""
-    rates = {name: _ratio(*fraction) for name, fraction in _fractions(tp, fn, fp, tn).items()}
-    return (
-        {"tp": tp, "fn": fn, "fp": fp, "tn": tn} | rates | ({} if tp + fp else {"precision": 1.0})
-    )
-
-
-def _per_class(names: Sequence[str], outcomes: list[dict[str, int]]) -> Scores:
-    """As in scikit-learn, an undefined score is 0, and an absent class is not averaged."""
-    table: list[Scores] = [
-        {"class": name, "support": counts["tp"] + counts["fn"], **counts}
-        | {score: _ratio(*fraction) or 0.0 for score, fraction in _fractions(**counts).items()}
-        for name, counts in zip(names, outcomes, strict=True)
-    ]
-
-    def mean(score: str, weights: list[int]) -> float | None:
-        total = math.fsum(row[score] * weight for row, weight in zip(table, weights, strict=True))
-        return _ratio(total, sum(weights))
-
-    supports = [row["support"] for row in table]
-    occurring = [int(row["support"] + row["fp"] > 0) for row in table]
-    return {
-        "balanced_accuracy": mean("detection_rate", [int(support > 0) for support in supports]),
-        "macro": {score: mean(score, occurring) for score in _AVERAGED},
-        "weighted": {score: mean(score, supports) for score in _AVERAGED},
-        "per_class": table,
-    }
+        tp = self.confusion.diagonal()
+        support, predicted = self.confusion.sum(axis=1), self.confusion.sum(axis=0)
+        counts = tp, support - tp, predicted - tp, rows - support - predicted + tp
+        rates = {name: a / np.maximum(b, 1) for name, (a, b) in fractions(*counts).items()}
+        columns = (column.tolist() for column in (support, *counts, *rates.values()))
+        return ClassificationScores(
+            scored=rows,
+            errors=errors,
+            confusion=self.confusion.toarray(),
+            error_rate=ratio(errors, rows),
+            accuracy=ratio(rows - errors, rows),
+            binary=binary,
+            areas=self.curve.areas() if self.curve else None,
+            intervals={name: wilson(*pair) for name, pair in shares.items()},
+            top5_accuracy=ratio(self.in_top_five, rows),
+            balanced_accuracy=_mean(rates["detection_rate"], support > 0),
+            macro={name: _mean(rate, support + predicted > 0) for name, rate in rates.items()},
+            weighted={name: _mean(rate, support) for name, rate in rates.items()},
+            per_class=list(map(ClassScores, names, *columns)),
+            by_k=by_k,
+            by_threshold=self.curve.points() if self.curve else None,
+        )
 
 
-def _ratio(part: float, whole: float) -> float | None:
-    return part / whole if whole else None
+def _count_in_top_five(truth: Array, votes: Votes, scored: Array, rule: DecisionRule) -> int:
+    """Count the scored rows whose true class is among the five with the most votes."""
+    labels, weights = votes.neighbor_labels, votes.weights
+    found = scored & ((labels == truth[:, None]) & (weights > 0)).any(axis=1)
+    if min(labels.shape[1], rule.class_count) > 5:
+        # Ranking sorts, so it is kept to the rows whose true class may not have won.
+        open_ = found & ((votes.predicted != truth) | (rule.positive is not None))
+        found[open_] = ranks(truth[open_], labels[open_], weights[open_]) < 5
+    return int(found.sum())
 
 
-def wilson(hits: int, trials: int) -> list[float] | None:
-    """A 95 % interval that stays honest near 0 and 1."""
-    if not trials:
-        return None
-    center = hits + _Z**2 / 2
-    spread = _Z * math.sqrt(hits * (trials - hits) / trials + _Z**2 / 4)
-    low, high = ((center + side * spread) / (trials + _Z**2) for side in (-1, 1))
-    return [low if hits else 0.0, high if hits < trials else 1.0]
+def _mean(values: Array, weights: Array) -> float | None:
+    return ratio(math.fsum((values * weights).tolist()), int(weights.sum()))

@@ -9,13 +9,13 @@ import numpy as np
 
 from knndist.analysis.study import COMPARISON, DIAGNOSIS, inner_run
 from knndist.errors import InputError, redacted
+from knndist.evaluation.example_file import EXAMPLES_FILE
+from knndist.evaluation.region_sample import SAMPLE_FILE, RegionSample, windows
 from knndist.report.page import Content, render
 from knndist.report.region_plots import Regions
 from knndist.report.regions import feature_places, regions_of
 from knndist.rows.blocks import Array
 from knndist.runs import reuse
-from knndist.runs.examples import EXHIBITS
-from knndist.runs.region_sample import SAMPLE, Sample, windows
 from knndist.storage import files, format1
 from knndist.storage.arrays import FORMAT
 from knndist.storage.artifacts import (
@@ -90,7 +90,7 @@ def _content(run: RunFolder, features: tuple[str, str] | None) -> Content:
         versions={name: version(name) for name in _PACKAGES}
         | {"Python": platform.python_version()},
         metrics=metrics,
-        exhibits=_read(f"{run.work}/{EXHIBITS}") if has_voted else None,
+        exhibits=_read(f"{run.work}/{EXAMPLES_FILE}") if has_voted else None,
         distances=_distances(run) if metrics and not has_voted else None,
         comparison=results.get(COMPARISON),
         diagnosis=results.get(DIAGNOSIS),
@@ -172,7 +172,7 @@ def _regions(
     if not asked and metrics["input"]["train"]["columns"] != {"number": 2}:
         return None
     try:
-        sample = Sample(**_read(f"{voted.work}/{SAMPLE}"))
+        sample = RegionSample(**_read(f"{voted.work}/{SAMPLE_FILE}"))
         dataset = sample.dataset(voted)
         places = feature_places(dataset, asked) if asked else [0, 1]
         return regions_of(sample, dataset, places, metrics["k"])

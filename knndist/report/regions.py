@@ -10,10 +10,10 @@ from knndist.analysis.compare.models import predictors
 from knndist.data.datasets import Dataset
 from knndist.data.schema import find_column
 from knndist.errors import InputError, quoted_list
+from knndist.evaluation.region_sample import RegionSample
 from knndist.report.model_plots import column_title
 from knndist.report.region_plots import MOST_CLASSES, Regions
 from knndist.rows.blocks import Array
-from knndist.runs.region_sample import Sample
 from knndist.voting.votes import class_votes
 
 _GRID, _MARGIN = 120, 0.05
@@ -44,7 +44,7 @@ def feature_places(dataset: Dataset, asked: tuple[str, str]) -> list[int]:
     return places
 
 
-def regions_of(sample: Sample, dataset: Dataset, places: list[int], k: int) -> Regions:
+def regions_of(sample: RegionSample, dataset: Dataset, places: list[int], k: int) -> Regions:
     points = np.stack([sample.column(dataset, place) for place in places], axis=1)
     known = np.isfinite(points).all(axis=1)
     points, labels = points[known], np.array(sample.labels)[known]

@@ -7,7 +7,6 @@ from knndist.rows.blocks import Array, Rows
 from knndist.runs import reuse
 from knndist.runs.inputs import Inputs
 from knndist.runs.planning import plan_of
-from knndist.runs.tuning import TunedParams, choose, tuning_queries
 from knndist.search.stage import SearchStage
 from knndist.search.store import NeighborStore
 from knndist.storage.artifacts import (
@@ -17,6 +16,7 @@ from knndist.storage.artifacts import (
     training_side,
 )
 from knndist.storage.run_folder import RunFolder
+from knndist.tuning.params import TunedParams, tune, tuning_queries
 
 
 def choice_of(
@@ -29,11 +29,14 @@ def choice_of(
     job, threshold = inputs.job, inputs.job.vote.threshold
     if not job.is_tuned or inputs.labels.train is None:
         return TunedParams(inputs.k, threshold if isinstance(threshold, float) else 0.5)
+    wordless = inputs.features.wordless.get("train")
     with runner.observer.stage("tune"):
         if job.test is None:
-            return choose(inputs, searched, range(inputs.train.rows), inputs.labels.train, runner)
+            found = searched, range(inputs.train.rows), inputs.labels.train
+            return tune(job, inputs.labels, inputs.k, *found, wordless, runner)
         tuning = training_side(dependencies) | {Dependency.TUNING_SEED: job.search.seed}
-        return choose(inputs, *_search_training_rows(inputs, tuning, folder, runner), runner)
+        sampled = _search_training_rows(inputs, tuning, folder, runner)
+        return tune(job, inputs.labels, inputs.k, *sampled, wordless, runner)
 
 
 def _search_training_rows(
@@ -42,7 +45,12 @@ def _search_training_rows(
     """Return the neighbors of the rows that are tried, their numbers and their own labels."""
     train, params = inputs.among_training_rows()
     queries, truth = tuning_queries(
-        inputs, train, dependencies, f"{folder.work}/sample.zarr", runner
+        train,
+        inputs.labels,
+        inputs.job.search.seed,
+        dependencies,
+        f"{folder.work}/sample.zarr",
+        runner,
     )
     store = reuse.TUNING.open(folder)
     if store and (store.k < inputs.k or changes(folder.recall(reuse.TUNING.key), dependencies)):

@@ -13,10 +13,10 @@ from knndist.data.labels.targets import Labels, check_members, read_labels
 from knndist.errors import InputError
 from knndist.features.prepare import Features, default_metric, prepare_features
 from knndist.rows.blocks import LazyRows
-from knndist.runs.auto_scale import choose_scale
 from knndist.search.graph import RowSet
 from knndist.search.scan import SearchParams
 from knndist.storage import files
+from knndist.tuning.scaling import choose_scale
 
 MOST_AUTO_K = 20
 

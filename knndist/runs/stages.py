@@ -13,12 +13,13 @@ from knndist.data.ingest import is_read_in_place
 from knndist.data.job_sources import check_paths
 from knndist.data.stamps import input_versions
 from knndist.errors import DamageError, InputError, redacted
+from knndist.evaluation.label_digests import label_digests
+from knndist.evaluation.region_sample import RegionSample
+from knndist.evaluation.stage import predict_and_score
 from knndist.runs import reuse
 from knndist.runs.choosing import choice_of
 from knndist.runs.inputs import Inputs, read_inputs
-from knndist.runs.label_digests import label_digests
 from knndist.runs.planning import plan_of
-from knndist.runs.predictions import write_predictions
 from knndist.runs.projecting import projected, projector_of
 from knndist.runs.warm_up import compile_kernels
 from knndist.search.filters import backends as kernels
@@ -26,6 +27,7 @@ from knndist.search.stage import SearchOutcome, SearchStage
 from knndist.storage import files
 from knndist.storage.arrays import FORMAT
 from knndist.storage.run_folder import JOB, METRICS, NEIGHBORS, PREDICTIONS, TABLES, RunFolder
+from knndist.voting.voter import TextEvidence, Voter
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +99,7 @@ class _Run:
         with stage("compile"):
             compile_kernels()
         facts: dict[str, Any] = {"input": inputs.summary()}
-        facts["label_digests"] = label_digests(inputs)
+        facts["label_digests"] = label_digests(inputs.job, inputs.train, inputs.test)
         if projector := projector_of(inputs):
             with stage("project"):
                 inputs, facts["projection"] = projected(
@@ -111,7 +113,16 @@ class _Run:
         metrics = _heading(inputs, choice.k)
         if job.command == "classify":
             with stage("vote"):
-                metrics |= write_predictions(inputs, store, choice, folder, runner)
+                wordless, labels = inputs.features.wordless, inputs.labels
+                of_train = wordless.get("train")
+                text = TextEvidence.of(inputs.job, of_train, wordless.get("test", of_train))
+                voter = Voter(labels, inputs.job.vote, choice.k, choice.threshold, text)
+                metrics |= predict_and_score(
+                    inputs.job, inputs.train, inputs.queries, labels, voter, store, folder, runner
+                ).to_json()
+                RegionSample.of(inputs.job, inputs.train, labels).store(folder)
+            if choice.evidence:
+                metrics["tuning"] = choice.evidence
 
         _refuse_changed_inputs(job, sources)
         metrics |= facts | self._account(searched, started)

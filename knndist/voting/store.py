@@ -1,103 +1,54 @@
-"""predictions.zarr, and the same as a table."""
+"""predictions.zarr, which the voting tasks fill block by block."""
 
-import csv
-import io
-import re
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
-from knndist.rows.blocks import Array
-from knndist.storage import files
-from knndist.storage.arrays import Group, StoredArray, create_array, create_group, record_metadata
-
-Table = dict[str, Array]
-
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+from knndist.rows.blocks import Array, spans
+from knndist.storage.arrays import Group, StoredArray, create_array
+from knndist.voting.graph import block_rows
+from knndist.voting.table import Table
+from knndist.voting.voter import Voter
+from knndist.voting.votes import Votes, probabilities
 
 
 @dataclass(frozen=True)
 class PredictionStore:
-    group: Group
     arrays: dict[str, StoredArray]
+    stored_classes: Array | None
+    """What to store for each class, and last for a row that abstains. None in a regression."""
 
     @classmethod
-    def create(
-        cls, url: str, rows: int, chunk_rows: int, dtype: Any, classes: Sequence[str] | None
-    ) -> Self:
-        """A regression has no classes, and only `predicted`."""
-        group, layout = create_group(url, complete=False), {"predicted": ((), dtype)}
-        if classes is not None:
-            group.attrs["classes"] = list(classes)
-            layout |= {"confidence": ((), float), "probabilities": ((len(classes),), float)}  # type: ignore[dict-item]
-        arrays = {
-            name: create_array(
-                group, name, (rows, *row), kind, chunks=(min(rows, chunk_rows), *row)
-            )
-            for name, (row, kind) in layout.items()
-        }
-        return cls(group, arrays)
+    def create(cls, group: Group, rows: int, voter: Voter, stored_classes: Array | None) -> Self:
+        """Create the arrays, with chunks that no two voting tasks share."""
 
-    def write(self, rows: slice, **values: Array) -> None:
-        for name, array in self.arrays.items():
-            array[rows].write(values[name])
+        def array(name: str, dtype: Any = float, *width: int) -> tuple[str, StoredArray]:
+            chunks = min(rows, block_rows(max([voter.k, *width]))), *width
+            return name, create_array(group, name, (rows, *width), dtype, chunks=chunks)
 
-    def read(self, rows: slice, positive: int | None = None) -> Table:
-        """Return the table's columns, with the share of the class `positive` as `score`."""
-        table = {name: array[rows].read() for name, array in self.arrays.items() if array.ndim == 1}
-        if positive is not None:
-            table["score"] = self.arrays["probabilities"][rows, positive : positive + 1].read()[
-                :, 0
-            ]
-        return table
+        if voter.rule is None or stored_classes is None:
+            return cls(dict([array("predicted")]), None)
+        dtype = stored_classes.dtype
+        arrays = [array("predicted", dtype if dtype.kind in "biuf" else str), array("confidence")]
+        arrays.append(array("probabilities", float, voter.rule.class_count))
+        if voter.rule.positive is not None:
+            arrays.append(array("score"))
+        return cls(dict(arrays), stored_classes)
 
-    def mark_complete(self) -> None:
-        record_metadata(self.group, complete=True)
+    def write(self, rows: slice, votes: Votes) -> None:
+        """Store the outcome for these rows."""
+        predicted = votes.predicted
+        if self.stored_classes is not None:
+            predicted = self.stored_classes[predicted]
+        columns = {"predicted": predicted, "confidence": votes.confidence, "score": votes.score}
+        for name, values in columns.items():
+            if values is not None:
+                self.arrays[name][rows].write(values)
+        if dense := self.arrays.get("probabilities"):
+            height, class_count = dense.stored_chunk
+            for part in spans(len(predicted), height):
+                labels, weights = votes.neighbor_labels[part], votes.weights[part]
+                dense[rows][part].write(probabilities(labels, weights, class_count))
 
-
-def write_csv(url: str, parts: Iterable[Table]) -> None:
-    with files.writing(url) as file:
-        for number, part in enumerate(parts):
-            text = io.StringIO()
-            writer = csv.writer(text, lineterminator="\n")
-            if not number:
-                writer.writerow(part)
-            writer.writerows(zip(*map(_cells, part.values()), strict=True))
-            file.write(text.getvalue().encode(errors="backslashreplace"))
-
-
-def _cells(column: Array) -> list[Any]:
-    if column.dtype.kind == "f":
-        return list(np.where(np.isnan(column), None, column).tolist())  # type: ignore[call-overload]
-    cells: list[Any] = column.tolist()
-    if column.dtype.kind in "biu":
-        return cells
-    inert = {cell: _inert(cell) for cell in set(cells)}
-    return list(map(inert.__getitem__, cells))
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run =1+1, and would start a new row at a bare carriage return."""
-    is_formula = _FORMULA.match(text) and not _NUMBER.fullmatch(text)
-    return ("'" + text if is_formula else text).replace("\r", "\n")
-
-
-def write_parquet(url: str, parts: Iterable[Table]) -> None:
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    def arrow(column: Array) -> Any:
-        """An empty text or NaN becomes null."""
-        if column.dtype.kind in "biuf":
-            return pa.array(column, from_pandas=True)
-        return pa.array(column.tolist(), pa.string(), mask=column == "")
-
-    tables = (pa.table({name: arrow(part[name]) for name in part}) for part in parts)
-    first = next(tables)
-    with files.writing(url) as file, parquet.ParquetWriter(file, first.schema) as writer:
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table)
+    def read(self, rows: slice) -> Table:
+        """Return the arrays that have one value for each row."""
+        return {name: array[rows].read() for name, array in self.arrays.items() if array.ndim == 1}

@@ -12,9 +12,11 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 from knndist.config.job import ErrorCosts, FalseAlarmCap, Vote
-from knndist.evaluation.curves import MOST_POINTS, Curve
+from knndist.evaluation.curves import MAX_POINTS, Curve
+from knndist.evaluation.rates import wilson
+from knndist.evaluation.records import to_json
 from knndist.evaluation.residuals import Residuals
-from knndist.evaluation.scores import ClassCounts, wilson
+from knndist.evaluation.scores import ClassCounts
 from knndist.voting import votes
 from knndist.voting.votes import ABSTAINED, DecisionRule
 
@@ -33,8 +35,8 @@ def scored(random, truth, said, rule, vote=None):
     def classify(said):
         return votes.classify(said, np.ones(said.shape), np.ones(said.shape), rule, vote or Vote())
 
-    counts = in_parts(random, lambda t, s: ClassCounts.of(t, s, classify(s), rule), truth, said)
-    return counts.finish(list("abcdefghi")[: rule.classes], rule), classify(said)
+    counts = in_parts(random, lambda t, s: ClassCounts.of(t, classify(s), rule), truth, said)
+    return to_json(counts.finish(list("abcdefghi")[: rule.class_count])), classify(said)
 
 
 @settings(max_examples=25)
@@ -42,10 +44,10 @@ def scored(random, truth, said, rule, vote=None):
 def test_scores_of_many_classes_equal_scikit_learns(random, classes, floor):
     truth = random.integers(-1, classes - 1, 60)
     said = random.integers(1, classes, (60, 5), np.int32)
-    scores, verdicts = scored(random, truth, said, DecisionRule(classes), Vote(abstain_below=floor))
+    scores, outcome = scored(random, truth, said, DecisionRule(classes), Vote(abstain_below=floor))
     for k, row in enumerate(scores["by_k"], 1):
-        kept = (truth >= 0) & (verdicts.by_k[:, k - 1] != ABSTAINED)
-        pair = truth[kept], verdicts.by_k[kept, k - 1]
+        kept = (truth >= 0) & (outcome.by_k[:, k - 1] != ABSTAINED)
+        pair = truth[kept], outcome.by_k[kept, k - 1]
         assert row == {
             "k": k,
             "errors": np.not_equal(*pair).sum(),
@@ -127,11 +129,13 @@ def test_a_long_curve_is_thinned_but_its_areas_are_exact():
     shares = random.random(5000)
     truth = random.random(5000) < shares
     curve = reduce(add, map(Curve.of, np.split(shares, 100), np.split(truth, 100)))
-    points = curve.points()
-    assert MOST_POINTS / 2 < len(points) <= MOST_POINTS
+    points = to_json(curve.points())
+    assert MAX_POINTS / 2 < len(points) <= MAX_POINTS
     assert (points[0]["fn"], points[-1]["tp"], points[-1]["fp"]) == (0, 0, 0)
     assert all(point["tp"] == (truth & (shares > point["threshold"])).sum() for point in points)
-    assert curve.areas()["roc_auc"] == approx(metrics.roc_auc_score(truth, shares), abs=1e-14)
+    assert to_json(curve.areas())["roc_auc"] == approx(
+        metrics.roc_auc_score(truth, shares), abs=1e-14
+    )
 
 
 def merit(aim, truth, alarms):
@@ -173,7 +177,7 @@ def test_a_chosen_threshold_lies_between_two_shares():
 def test_residuals_equal_scikit_learns_at_any_offset(random, offset):
     truth, by_k = random.normal(offset, size=50), random.normal(offset, size=(50, 3))
     truth[random.random(50) < 0.2] = by_k[random.random((50, 3)) < 0.2] = np.nan
-    scores = in_parts(random, Residuals.of, truth, by_k).finish()
+    scores = to_json(in_parts(random, Residuals.of, truth, by_k).finish())
     for row, predicted in zip([*scores["by_k"], scores], [*by_k.T, by_k[:, -1]], strict=True):
         kept = ~np.isnan(truth + predicted)
         pair = truth[kept] - offset, predicted[kept] - offset
@@ -185,5 +189,7 @@ def test_residuals_equal_scikit_learns_at_any_offset(random, offset):
 
 @given(randoms)
 def test_equal_targets_have_no_r2(random):
-    scores = in_parts(random, Residuals.of, np.full(30, 0.1), np.full((30, 2), 0.3)).finish()
+    scores = to_json(
+        in_parts(random, Residuals.of, np.full(30, 0.1), np.full((30, 2), 0.3)).finish()
+    )
     assert (scores["r2"], scores["mae"]) == (None, approx(0.2))

@@ -12,9 +12,9 @@ from knndist.analysis.compare.command import compare_models
 from knndist.analysis.diagnose.command import diagnose_data
 from knndist.cluster.runner import Runner
 from knndist.errors import InputError
+from knndist.evaluation.region_sample import RegionSample
 from knndist.report.command import write_report
 from knndist.report.regions import regions_of
-from knndist.runs.region_sample import Sample
 from knndist.storage.run_folder import RunFolder
 from tests.support.reporting import Page, disc, job_on, reported
 from tests.support.runs import write_store
@@ -114,7 +114,7 @@ def test_the_regions_are_where_the_classes_are(tmp_path):
     )
     knndist.run(knndist.Job(train=train, test=test, out=tmp_path / "run"))
     folder = RunFolder(str(tmp_path / "run"))
-    sample = Sample(**json.loads(Path(folder.work, "sample.json").read_text()))
+    sample = RegionSample(**json.loads(Path(folder.work, "sample.json").read_text()))
     regions = regions_of(sample, sample.dataset(folder), [1, 2], k=5)
     assert np.array_equal(regions.points, x[sample.rows, 1:])
     assert np.array_equal(regions.labels, y[sample.rows])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from pyarrow import parquet
 
-from knndist.runs import predictions as verdicts
-from knndist.runs import tuning
+from knndist.evaluation import stage
+from knndist.tuning import params
 from tests import oracle
 from tests.support.voting import Jobs, blobs, table
 
@@ -55,7 +55,7 @@ def test_texts_with_no_word_in_common_abstain_in_leave_one_out(jobs):
 
 @pytest.mark.parametrize("most_queries", [6, 100])
 def test_texts_without_words_play_no_part_in_tuning(jobs, monkeypatch, most_queries):
-    monkeypatch.setattr(tuning, "MOST_QUERIES", most_queries)
+    monkeypatch.setattr(params, "MOST_QUERIES", most_queries)
     train = jobs.text(TEXTS.replace("label\n", "label\nteam news,\n"))
     search, test = {"metric": "euclidean"}, jobs.text("body,id\nzebra,1\n")
     last = jobs.run(train, test, "auto", search=search, **SETTINGS)["tuning"]["by_k"][-1]
@@ -78,7 +78,7 @@ def test_long_ids_are_written_in_parts_that_keep_their_rows(jobs, monkeypatch):
     ids = np.array([f"row {number} " + "x" * number for number in range(40)])
     train = jobs.store(*blobs(40), id=ids)
     whole = table(jobs.run(train, out="run", input={"id": "id"}))
-    monkeypatch.setattr(verdicts, "_TABLE_CHARACTERS", 30)
-    monkeypatch.setattr(verdicts, "_TABLE_ROWS", 25)
+    monkeypatch.setattr(stage, "_TABLE_CHARACTERS", 30)
+    monkeypatch.setattr(stage, "_TABLE_ROWS", 25)
     assert table(jobs.run(train, out="run", input={"id": "id"})) == whole
     assert whole["id"] == ids.tolist()

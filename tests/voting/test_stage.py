@@ -14,7 +14,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 import knndist
 from knndist import InputError
-from knndist.runs import vote_stage as voting
+from knndist.voting import graph
 from tests import oracle
 from tests.support.voting import Jobs, blobs, findings, stored, table
 
@@ -29,7 +29,7 @@ def jobs(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """So that a few rows make several tasks of several blocks."""
-    monkeypatch.setattr(voting, "_CELLS", 256)
+    monkeypatch.setattr(graph, "BLOCK_CELLS", 256)
 
 
 def one_query(jobs, labels, places=None, truth=None, **settings):
@@ -355,7 +355,7 @@ def test_targets_are_read_with_the_decimal_mark_that_the_features_show(jobs):
 
 def test_quantities_are_not_taken_for_classes(jobs):
     with pytest.raises(InputError, match=r"5,001 different labels.*vote.task=regression"):
-        jobs.run(jobs.store(np.zeros(5001), np.arange(5001) / 7))
+        jobs.run(jobs.store(np.ones(5001), np.arange(5001) / 7))
 
 
 def test_the_reference_results_on_inf442(jobs, public_data):

@@ -7,8 +7,9 @@ from pytest import approx  # noqa: PT013
 from scipy.spatial import KDTree
 
 from knndist import InputError
-from knndist.runs import tuning
+from knndist.rows.sampling import sample_numbers
 from knndist.storage.arrays import StoredArray
+from knndist.tuning import params
 from tests import oracle
 from tests.support.voting import Jobs, blobs, findings, stored
 
@@ -117,7 +118,7 @@ def test_k_and_the_threshold_are_chosen_together(jobs, aim, merit, weights):
 def test_rounded_shares_choose_as_exact_ones_under_plain_votes(jobs, monkeypatch):
     train, vote = jobs.store(*blobs(120)), {"threshold": {"max_false_alarm": 0.02}}
     exact = jobs.run(train, k="auto", vote=vote)
-    monkeypatch.setattr(tuning, "MOST_QUERIES", 10)
+    monkeypatch.setattr(params, "MOST_QUERIES", 10)
     rounded = jobs.run(train, k="auto", vote=vote)
     assert (rounded["k"], rounded["threshold"]) == (exact["k"], exact["threshold"])
     assert tried(rounded) == tried(exact)
@@ -152,16 +153,16 @@ def test_above_20000_rows_a_sample_of_them_is_tried(jobs):
 def test_a_draw_takes_flagged_rows_from_every_chunk(tmp_path):
     flags = np.random.default_rng(0).random(200) < 0.2
     column = StoredArray.of(zarr.create_array(tmp_path / "flags", data=flags, chunks=(7,)))
-    ranks = tuning.drawn(None, flags.sum(), 25, seed=1)
+    ranks = sample_numbers(None, flags.sum(), 25, seed=1)
     assert len(set(ranks)) == 25
     assert (
-        tuning.drawn(column, flags.sum(), 25, seed=1).tolist()
+        sample_numbers(column, flags.sum(), 25, seed=1).tolist()
         == np.flatnonzero(flags)[ranks].tolist()
     )
 
 
 def test_the_sample_is_seeded_and_holds_only_labeled_rows(jobs, monkeypatch):
-    monkeypatch.setattr(tuning, "MOST_QUERIES", 40)
+    monkeypatch.setattr(params, "MOST_QUERIES", 40)
     (rows, labels), groups = blobs(300, 3), np.arange(300) % 7
     known = np.arange(300) % 5 == 0
     sets = (
@@ -199,7 +200,7 @@ def test_sampled_rows_are_encoded_as_the_others_are(jobs, monkeypatch, settings)
     train = jobs.text("\n".join(["a,b,c,d,body,label", *lines]))
     settings = {"input": {"ignore": ["body"]}} | settings
     whole = jobs.run(train, train, "auto", **settings)
-    monkeypatch.setattr(tuning, "MOST_QUERIES", 60)
+    monkeypatch.setattr(params, "MOST_QUERIES", 60)
     sampled = jobs.run(train, train, "auto", **settings)
     assert (jobs.folder / sampled.out / "knndist-work/sample.zarr").exists()
     assert findings(sampled) == findings(whole)

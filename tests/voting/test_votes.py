@@ -40,25 +40,27 @@ def standings(classes, weights):
 @given(ballots())
 def test_the_most_votes_win_and_among_equals_the_nearest_for_every_k(ballot):
     classes, weights = ballot
-    verdicts = classify(classes, weights)
-    for k, predicted in enumerate(verdicts.by_k[0], 1):
+    outcome = classify(classes, weights)
+    for k, predicted in enumerate(outcome.by_k[0], 1):
         assert predicted == next(iter(standings(classes[:k], weights[:k])), ABSTAINED)
     if shares := standings(classes, weights):
-        assert verdicts.probabilities.tolist() == [[shares.get(said, 0) for said in range(8)]]
-        assert verdicts.confidence == max(shares.values())
+        assert votes.probabilities(*outcome[:2], 8).tolist() == [
+            [shares.get(said, 0) for said in range(8)]
+        ]
+        assert outcome.confidence == max(shares.values())
 
 
 @given(ballots(classes=2), st.integers(0, 20), st.integers(0, 1))
 def test_a_row_is_positive_only_above_the_threshold(ballot, twentieths, positive):
     classes, weights = ballot
-    verdicts = classify(classes, weights, DecisionRule(2, positive, 1 - positive, twentieths / 20))
-    for k, predicted in enumerate(verdicts.by_k[0], 1):
+    outcome = classify(classes, weights, DecisionRule(2, positive, 1 - positive, twentieths / 20))
+    for k, predicted in enumerate(outcome.by_k[0], 1):
         support = sum(w for said, w in zip(classes, weights[:k], strict=False) if said == positive)
         if total := sum(weights[:k]):
             assert (predicted == positive) == (Fraction(support, total) > Fraction(twentieths, 20))
         assert (predicted == ABSTAINED) == (not total)
     if any(weights):
-        assert verdicts.confidence == verdicts.probabilities[0, verdicts.predicted[0]]
+        assert outcome.confidence == votes.probabilities(*outcome[:2], 8)[0, outcome.predicted[0]]
 
 
 def test_a_share_equal_to_any_threshold_in_hundredths_is_negative():
@@ -70,7 +72,7 @@ def test_a_share_equal_to_any_threshold_in_hundredths_is_negative():
 @given(ballots(classes=8), st.integers(0, 7))
 def test_the_true_class_is_ranked_by_the_votes_own_rule(ballot, truth):
     order = list(standings(*ballot))
-    rank = votes.ranks(np.array([truth]), np.array([ballot[0]]), classify(*ballot).probabilities)
+    rank = votes.ranks(np.array([truth]), np.array([ballot[0]]), classify(*ballot).weights)
     assert rank == (order.index(truth) if truth in order else np.inf)
 
 

@@ -22,7 +22,6 @@ from knndist.rows.dask_arrays import task
 from knndist.rows.metadata import RowMetadata
 from knndist.rows.sampling import sample_numbers
 from knndist.runs.inputs import Inputs
-from knndist.runs.vote_stage import decision_rule
 from knndist.search.graph import RowSet, neighbor_graph
 from knndist.search.scan import SearchParams
 from knndist.storage.artifacts import (
@@ -145,7 +144,7 @@ class Probe:
     def _error_rates(self, found: Array) -> Array | None:
         """Of the plain majority vote, for each k."""
         labels = self.inputs.labels
-        if labels.train is None or not (rule := decision_rule(labels, 0.5)):
+        if labels.train is None or not (rule := votes.DecisionRule.of(labels.classes)):
             return None
         truth, real = gather(labels.train, self.numbers), np.isfinite(found["distance"])
         said = truth[np.searchsorted(self.numbers, np.where(real, found["row"], 0))]

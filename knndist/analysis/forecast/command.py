@@ -14,13 +14,13 @@ from knndist.planning.costs import Costs
 from knndist.planning.plan import FAN_IN, Plan
 from knndist.planning.windows import Throughput, next_window
 from knndist.projection.projector import projected_dtype
-from knndist.runs.auto_scale import choose_scale
 from knndist.runs.inputs import Inputs
 from knndist.runs.planning import layouts, peak_bytes, plan_of
 from knndist.runs.projecting import projector_of
-from knndist.runs.tuning import MOST_QUERIES
 from knndist.search.filters import backends as kernels
 from knndist.storage import files
+from knndist.tuning.params import MOST_QUERIES
+from knndist.tuning.scaling import choose_scale
 
 _START_SECONDS = 0.4
 """For a local cluster, and loading the kernels."""

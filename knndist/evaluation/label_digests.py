@@ -2,19 +2,20 @@
 
 import hashlib
 
+from knndist.config.job import Job
+from knndist.data.datasets import Dataset
 from knndist.data.labels.columns import blocks
 from knndist.rows.blocks import LazyRows
-from knndist.runs.inputs import Inputs
 from knndist.storage import files
 
 
-def label_digests(inputs: Inputs) -> dict[str, str | None]:
-    """A digest for each set. It covers `input.classes`, but not the choice of a positive class."""
-    if inputs.job.command == "search":
+def label_digests(job: Job, train: Dataset, test: Dataset | None) -> dict[str, str | None]:
+    """Return a digest for each set. It covers `input.classes`, but not the positive class."""
+    if job.command == "search":
         return {}
-    merged = sorted((name, sorted(labels)) for name, labels in inputs.job.input.classes.items())
+    merged = sorted((name, sorted(labels)) for name, labels in job.input.classes.items())
     digests: dict[str, str | None] = {}
-    for name, dataset in (("train", inputs.train), ("test", inputs.test)):
+    for name, dataset in (("train", train), ("test", test)):
         if dataset:
             column = dataset.columns.get("label")
             digests[name] = None if column is None else files.digest([_digest(column), merged])
@@ -22,7 +23,7 @@ def label_digests(inputs: Inputs) -> dict[str, str | None]:
 
 
 def _digest(column: LazyRows) -> str:
-    """The same for any chunking."""
+    """Hash the values, in a way that does not depend on their chunks."""
     hashed = hashlib.sha256()
     for _, block in blocks(column):
         if block.dtype.kind in "biuf":

@@ -7,46 +7,45 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
+from knndist.config.job import Job
 from knndist.data.dataset_writer import finished_metadata
 from knndist.data.datasets import ArraySelection, Dataset, open_dataset
 from knndist.data.ingest import open_in_place
-from knndist.data.labels.targets import has_label
+from knndist.data.labels.targets import Labels, has_label
 from knndist.errors import InputError, redacted
 from knndist.rows.blocks import Array, gather
-from knndist.runs.inputs import Inputs
+from knndist.rows.sampling import spread_runs
 from knndist.storage import files
 from knndist.storage.run_folder import RunFolder
 from knndist.storage.trees import is_zarr
 
 MOST_ROWS, MOST_WINDOWS, WINDOW_ROWS = 600, 32, 1024
 
-SAMPLE = "sample.json"
-"""In the run's work folder."""
+SAMPLE_FILE = "sample.json"
+"""It lies in the run's work folder."""
 
 _SCALING_METRICS = ("gower", "hvdm", "mahalanobis")
 
 
 def windows(rows: int, seed: int) -> list[slice]:
-    """One from each equal part of the file: few chunks to read, though it be sorted by class."""
-    if rows <= MOST_WINDOWS * WINDOW_ROWS:
-        return [slice(0, rows)]
-    edges = np.arange(MOST_WINDOWS + 1) * rows // MOST_WINDOWS
-    starts = np.random.default_rng(seed).integers(edges[:-1], edges[1:] - WINDOW_ROWS + 1)
-    return [slice(start, start + WINDOW_ROWS) for start in starts.tolist()]
+    """Return a window from each equal part of the file, which may be sorted by class."""
+    return spread_runs(rows, MOST_WINDOWS, WINDOW_ROWS, seed)
 
 
 @dataclass(frozen=True)
-class Sample:
+class RegionSample:
+    """The rows on which the report draws decision regions. Its fields are part of format 1."""
+
     source: str
     array: str | None
     stamp: str
     total: int
     seed: int
     rows: list[int]
-    """In random order."""
+    """The rows' numbers, in random order."""
 
     labels: list[float]
-    """Places in `classes`, or a regression's targets."""
+    """Indices into `classes`, or a regression's targets."""
 
     classes: list[str] | None
     positive: int | None
@@ -54,11 +53,12 @@ class Sample:
     """Whether the job brings its features to one scale."""
 
     @classmethod
-    def of(cls, inputs: Inputs) -> Self:
-        job, train, classes = inputs.job, inputs.train, inputs.labels.classes
-        assert inputs.labels.train is not None
+    def of(cls, job: Job, train: Dataset, known: Labels) -> Self:
+        """Draw the sample from the training set and its labels."""
+        classes = known.classes
+        assert known.train is not None
         numbers = np.r_[*windows(train.rows, job.search.seed)]
-        labels = gather(inputs.labels.train, numbers)
+        labels = gather(known.train, numbers)
         labeled = np.flatnonzero(has_label(labels))
         kept = np.random.default_rng(job.search.seed).permutation(labeled)[:MOST_ROWS]
         return cls(
@@ -75,10 +75,11 @@ class Sample:
         )
 
     def store(self, folder: RunFolder) -> None:
-        files.write(f"{folder.work}/{SAMPLE}", json.dumps(asdict(self)).encode())
+        """Write the sample to the run's work folder."""
+        files.write(f"{folder.work}/{SAMPLE_FILE}", json.dumps(asdict(self)).encode())
 
     def dataset(self, folder: RunFolder) -> Dataset:
-        """The run's own copy of the training set, or else the user's store if it is unchanged."""
+        """Open the run's copy of the training set, or else the user's store if it is unchanged."""
         copy = f"{folder.work}/train.zarr"
         if finished_metadata(copy).get("stamp") == self.stamp and (found := open_dataset(copy)):
             return found
@@ -89,6 +90,7 @@ class Sample:
         raise InputError(f"{self.source} has moved or changed since the run. Run the job again.")
 
     def column(self, dataset: Dataset, place: int) -> Array:
+        """Read one feature of the sampled rows."""
         cuts = windows(self.total, self.seed)
         blocks = (dataset.features[cut, place : place + 1].read() for cut in cuts)
         values = np.vstack([b.toarray() if isinstance(b, csr_array) else b for b in blocks])

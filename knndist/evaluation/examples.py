@@ -1,0 +1,158 @@
+"""The few rows that the report shows. They are picked while voting, so it reads no others."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from knndist.rows.blocks import Array
+from knndist.voting.graph import VotedBlock
+
+MAX_EXAMPLES, MAX_NEIGHBORS, MAX_POINTS = 12, 5, 1000
+
+MIN_NEIGHBORS, AGREEMENT = 3, 0.8
+"""A label is suspect if this share of at least so many neighbors has one other label."""
+
+
+class Example(NamedTuple):
+    """A row and its nearest neighbors. Examples sort by `rank`, and then by row."""
+
+    rank: tuple[float, ...]
+    row: int
+    label: float | None
+    predicted: float
+    confidence: float | None
+    neighbors: list[int]
+    neighbor_labels: list[float]
+    distances: list[float]
+    weights: list[float]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Lists of bounded length, whose sum does not depend on how the rows were divided."""
+
+    mistakes: list[Example] = field(default_factory=list)
+    """The most confident mistakes, or in a regression the largest."""
+
+    unsure: list[Example] = field(default_factory=list)
+    """Without labels: the least confident rows, or those farthest from any training row."""
+
+    suspects: list[Example] = field(default_factory=list)
+    suspect_count: int = 0
+    dissenters: list[Example] = field(default_factory=list)
+    """Rows whose nearest neighbor alone has another label, one for each such neighbor."""
+
+    points: list[list[float]] = field(default_factory=list)
+    """In a regression, the target and the prediction of each sampled row."""
+
+    def __add__(self, other: Self) -> Self:
+        by_nearest: dict[int, Example] = {}
+        for example in sorted(self.dissenters + other.dissenters):
+            by_nearest.setdefault(example.neighbors[0], example)
+        return type(self)(
+            sorted(self.mistakes + other.mistakes)[:MAX_EXAMPLES],
+            sorted(self.unsure + other.unsure)[:MAX_EXAMPLES],
+            sorted(self.suspects + other.suspects)[:MAX_EXAMPLES],
+            self.suspect_count + other.suspect_count,
+            list(by_nearest.values())[:MAX_EXAMPLES],
+            self.points + other.points,
+        )
+
+
+@dataclass(frozen=True)
+class ExampleSelector:
+    """Picks the examples of each block."""
+
+    sample: Array
+    """The sorted rows whose points a regression keeps."""
+
+    @classmethod
+    def of(cls, rows: int, seed: int) -> Self:
+        """Draw the sample from this many rows."""
+        drawn = np.random.default_rng(seed).choice(rows, min(rows, MAX_POINTS), replace=False)
+        return cls(np.sort(drawn))
+
+    def pick(self, block: VotedBlock, truth: Array | None) -> Examples:
+        """Return the block's examples. `truth` holds its rows' labels, if they are known."""
+        votes, nearest = block.votes, block.neighbors.distances[:, 0]
+        if truth is None:
+            keys = [-nearest] if votes.confidence is None else [votes.confidence, -nearest]
+            return Examples(unsure=_first(block, truth, ~votes.abstained, *keys))
+        if votes.confidence is not None:
+            return _of_classes(block, truth, votes.confidence)
+        errors, places = np.abs(votes.predicted - truth), self.sample - block.rows.start
+        places = places[(places >= 0) & (places < len(errors))]
+        places = places[~np.isnan(errors[places])]
+        return Examples(
+            mistakes=_first(block, truth, errors > 0, -errors),
+            points=np.stack([truth[places], votes.predicted[places]], axis=1).tolist(),
+        )
+
+
+def suspicion(block: VotedBlock, truth: Array) -> Array:
+    """Return the share of neighbors that agree on another label for each suspect row, else 0."""
+    votes, k = block.votes, block.votes.neighbor_labels.shape[1]
+    agreeing = _count(votes.neighbor_labels, votes.predicted, _is_wrong(block, truth))
+    return np.where((agreeing >= AGREEMENT * k) & (k >= MIN_NEIGHBORS), agreeing / k, 0)
+
+
+def _is_wrong(block: VotedBlock, truth: Array) -> Array:
+    return np.asarray(~block.votes.abstained & (truth >= 0) & (block.votes.predicted != truth))
+
+
+def _of_classes(block: VotedBlock, truth: Array, confidence: Array) -> Examples:
+    labels, nearest = block.votes.neighbor_labels, block.neighbors.distances[:, 0]
+    mistakes = _first(block, truth, _is_wrong(block, truth), -confidence, nearest)
+    if labels.shape[1] < MIN_NEIGHBORS:
+        return Examples(mistakes)
+    agreement = suspicion(block, truth)
+    alone = _count(labels, truth, labels[:, 0] != truth) == labels.shape[1] - 1
+    return Examples(
+        mistakes,
+        suspects=_first(block, truth, agreement > 0, -agreement, nearest),
+        suspect_count=int(np.count_nonzero(agreement)),
+        dissenters=_first(block, truth, _closest_to_each(block, alone), nearest),
+    )
+
+
+def _count(neighbor_labels: Array, label: Array, flags: Array) -> Array:
+    """Count the neighbors that have their row's `label`, in the flagged rows. Others get 0."""
+    places, counts = np.flatnonzero(flags), np.zeros(len(flags), np.int32)
+    same = neighbor_labels.take(places, axis=0) == label[places, None]
+    counts[places] = np.einsum("ij->i", same, dtype=np.int32)  # `sum` is slow along short rows.
+    return counts
+
+
+def _closest_to_each(block: VotedBlock, flags: Array) -> Array:
+    """Among flagged rows that share their nearest neighbor, keep the flag of the closest."""
+    places, kept = np.flatnonzero(flags), np.zeros_like(flags)
+    places = places[np.argsort(block.neighbors.distances[places, 0], kind="stable")]
+    kept[places[np.unique(block.neighbors.indices[places, 0], return_index=True)[1]]] = True
+    return kept
+
+
+def _first(block: VotedBlock, truth: Array | None, flags: Array, *keys: Array) -> list[Example]:
+    """Return the flagged rows that have the least keys, as examples."""
+    rows, found, votes = block
+    places = least(MAX_EXAMPLES, np.flatnonzero(flags), *keys)
+    ranks = zip(*(key[places].tolist() for key in keys), strict=True)
+    of_rows = (
+        [None] * len(places) if column is None else column[places].tolist()
+        for column in (truth, votes.predicted, votes.confidence)
+    )
+    of_neighbors = (
+        column[places, :MAX_NEIGHBORS].tolist()
+        for column in (found.indices, votes.neighbor_labels, found.distances, votes.weights)
+    )
+    return sorted(map(Example, ranks, (rows.start + places).tolist(), *of_rows, *of_neighbors))
+
+
+def least(count: int, places: Array, *keys: Array) -> Array:
+    """Return the `count` places with the least keys, unsorted. Among equals the first wins."""
+    if len(places) <= count or not keys:
+        return places[:count]
+    values = keys[0][places]
+    cut = np.partition(values, count - 1)[count - 1]
+    below = places[values < cut]
+    return np.concatenate([below, least(count - len(below), places[values == cut], *keys[1:])])

@@ -1,0 +1,150 @@
+"""The last stage of a run: vote on every test row, and write the predictions and their scores."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from knndist.cluster.runner import Runner
+from knndist.config.job import NOT_DISTANCES, Job
+from knndist.data.datasets import Dataset
+from knndist.data.labels.classes import Classes
+from knndist.data.labels.columns import value_blocks
+from knndist.data.labels.targets import Labels
+from knndist.evaluation.example_file import store_examples
+from knndist.evaluation.examples import ExampleSelector
+from knndist.evaluation.records import INLINE, to_json
+from knndist.evaluation.residuals import RegressionScores, Residuals
+from knndist.evaluation.scores import ClassificationScores
+from knndist.evaluation.tally import store_and_tally
+from knndist.rows.blocks import Array, LazyRows, load, spans
+from knndist.search.store import NeighborStore
+from knndist.storage import files
+from knndist.storage.arrays import create_group, record_metadata
+from knndist.storage.run_folder import PREDICTIONS, TABLES, RunFolder
+from knndist.voting.graph import vote_and_sum
+from knndist.voting.store import PredictionStore
+from knndist.voting.table import MAIL_COLUMNS, WRITERS, Table, in_table_order, label_names
+from knndist.voting.voter import Voter
+
+_TABLE_ROWS, _TABLE_CHARACTERS = 1 << 17, 1 << 22
+"""The most of the table that is in memory at once."""
+
+
+@dataclass(frozen=True)
+class PredictedClasses:
+    """The classes that were voted on, and the number of rows that each was given."""
+
+    classes: list[str]
+    positive: str | None
+    threshold: float | None
+    predicted: Array
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The vote's part of metrics.json. docs/voting.md defines each field."""
+
+    task: str
+    weights: str
+    classes: PredictedClasses | None = field(metadata=INLINE)
+    scores: ClassificationScores | RegressionScores | None = field(metadata=INLINE)
+    abstained: int
+    tied_at_k: int
+    also_in_training: int | None
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the fields as metrics.json has them."""
+        return dict(to_json(self))
+
+
+def predict_and_score(
+    job: Job,
+    train: Dataset,
+    queries: Dataset,
+    labels: Labels,
+    voter: Voter,
+    neighbors: NeighborStore,
+    folder: RunFolder,
+    runner: Runner,
+) -> Evaluation:
+    """Write predictions.zarr, the predictions table and the example rows, and score the votes."""
+    classes, rule = labels.classes, voter.rule
+    group = create_group(folder.place(PREDICTIONS), complete=False)
+    if classes:
+        group.attrs["classes"] = list(classes.names)
+    stored_classes = _stored_classes(classes, train.columns["label"].dtype, voter)
+    store = PredictionStore.create(group, queries.rows, voter, stored_classes)
+    selector = ExampleSelector.of(queries.rows, job.search.seed)
+    summarize = partial(store_and_tally, store, labels.test, rule, selector)
+    tally = vote_and_sum(neighbors, voter, summarize, runner)
+    record_metadata(group, complete=True)
+
+    store_examples(tally.examples, train, queries, classes, folder)
+    if write := WRITERS.get(job.output.predictions):
+        with files.writing(folder.place(TABLES[job.output.predictions])) as file:
+            write(file, _table_parts(store, queries, labels))
+
+    predicted = None
+    scores: ClassificationScores | RegressionScores | None = None
+    if classes and rule:
+        threshold = None if rule.positive is None else rule.threshold
+        positive = None if rule.positive is None else classes.names[rule.positive]
+        predicted = PredictedClasses(list(classes.names), positive, threshold, tally.predicted)
+    if isinstance(tally.outcomes, Residuals):
+        scores = tally.outcomes.finish()
+    elif tally.outcomes and classes:
+        scores = tally.outcomes.finish(classes.names)
+    copies = None if job.search.metric in NOT_DISTANCES else tally.at_distance_zero
+    return Evaluation(
+        job.vote.task, job.vote.weights, predicted, scores, tally.abstained, tally.tied_at_k, copies
+    )
+
+
+def _stored_classes(classes: Classes | None, dtype: np.dtype[Any], voter: Voter) -> Array | None:
+    """Return what predictions.zarr holds for each class, followed by "" for no prediction.
+
+    Numeric labels keep their type if every row will get one of them.
+    """
+    if classes is None:
+        return None
+    texts, vote = np.array([*classes.names, ""], np.dtypes.StringDType()), voter.settings
+    has_limits = vote.abstain_below or vote.abstain_beyond is not None
+    may_abstain = has_limits or vote.class_weight or voter.row_weights is not None or voter.text
+    as_given = all(classes.of_label.get(name) == code for code, name in enumerate(classes.names))
+    # A class of size 0 comes from the test set, and may be of any type.
+    if dtype.kind not in "biuf" or may_abstain or not as_given or not all(classes.sizes):
+        return texts
+    return texts[:-1] == "true" if dtype.kind == "b" else texts[:-1].astype(dtype)
+
+
+def _table_parts(store: PredictionStore, queries: Dataset, labels: Labels) -> Iterator[Table]:
+    """Yield the predictions table in parts of bounded size."""
+    mail = {name: column for name, column in queries.details.items() if name in MAIL_COLUMNS}
+    ids, stored = queries.columns.get("id"), store.stored_classes
+    for rows in spans(queries.rows, _TABLE_ROWS):
+        table = store.read(rows) | {"row": np.arange(rows.start, rows.stop)}
+        if labels.test is not None:
+            table["label"] = label_names(load(labels.test[rows]), labels.classes)
+        if stored is not None and stored.dtype.kind in "biuf":
+            codes = np.searchsorted(stored, table["predicted"])
+            table["predicted"] = label_names(codes, labels.classes)
+        for span, id_part in _id_parts(None if ids is None else ids[rows]):
+            part = {name: column[span] for name, column in table.items()}
+            part |= {name: load(column[rows][span]) for name, column in mail.items()}
+            yield in_table_order(id=id_part, **part)
+
+
+def _id_parts(ids: LazyRows | None) -> Iterator[tuple[slice, Array | None]]:
+    """Yield the ids in parts of about `_TABLE_CHARACTERS`, since an id may be a long text."""
+    if ids is None or ids.dtype.kind in "biuf":
+        yield slice(None), None if ids is None else ids.read()
+        return
+    done = 0
+    for block in value_blocks(ids):
+        numbers = np.cumsum(np.strings.str_len(block)) // _TABLE_CHARACTERS
+        for part in np.split(block, 1 + np.flatnonzero(np.diff(numbers))):
+            yield slice(done, done + len(part)), part
+            done += len(part)
