@@ -6,11 +6,11 @@ from itertools import islice
 
 
 class KnndistError(Exception):
-    """The job failed while running."""
+    """The job failed while it ran. The command line exits with status 1."""
 
 
 class InputError(KnndistError, ValueError):
-    """The input or the job is wrong."""
+    """The input or the job is wrong. The command line exits with status 2."""
 
 
 class DamageError(InputError):
@@ -22,15 +22,18 @@ class DamageError(InputError):
 
 
 def quoted_list(names: Iterable[object], most: int = 8) -> str:
-    """The first few names, quoted, for a message."""
+    """Return the first few names, quoted, for a message."""
     shown = [repr(name) for name in islice(names, most + 1)]
-    return ", ".join(shown[:most] + ["…"] * (len(shown) > most))
+    if len(shown) > most:
+        shown[most] = "…"
+    return ", ".join(shown)
 
 
 def redacted(text: str) -> str:
-    """Without the passwords and signed queries that URLs can carry."""
+    """Return the text without the passwords and signed queries that URLs can carry."""
     return re.sub(r"(?<=://)[^/@\s]+@", "", re.sub(r"(://[^\s?]+)\?[^\s'\"]+", r"\1", text))
 
 
 def pluralize(count: int, noun: str, plural: str | None = None) -> str:
+    """Return a count with its noun, such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -99,7 +99,7 @@ def holds_other_data(store: str) -> InputError:
 
 @contextmanager
 def sole_writer(store: str) -> Iterator[None]:
-    """Hold the lease and the permit for a store. Both lie beside it, since it may be replaced."""
+    """Hold the lease and the fencing token for a store, which both lie beside it."""
     url = files.absolute(store)
     records = f"{url}.lease"
     try:
@@ -107,13 +107,13 @@ def sole_writer(store: str) -> Iterator[None]:
     except OSError as error:
         raise _unwritable(store, error) from None
     try:
-        with lease(records, store) as holder, files.permitted(url, records, holder.nonce):
+        with lease(records, store) as holder, files.fenced(url, records, holder.nonce):
             try:
                 yield
             finally:
-                files.remove(f"{records}/permits/{holder.nonce}")
+                files.remove(f"{records}/tokens/{holder.nonce}")
     finally:
-        for folder in (f"{records}/permits", f"{records}/drafts", records):
+        for folder in (f"{records}/tokens", f"{records}/staging", records):
             if is_local(folder):
                 with suppress(OSError):  # It stays if another process has a file in it.
                     Path(folder).rmdir()

@@ -14,10 +14,10 @@ from knndist.storage.arrays import own_metadata
 from knndist.storage.trees import Node, Tree, open_zarr
 
 ROLE_ARRAYS: dict[Role, str] = {role: role for role in ROLE_KEYS} | {"label": "y"}
-"""Where our own stores keep each role."""
+"""The array in which a knndist store keeps each role."""
 
 SCHEMA_ARRAY = "schema"
-"""JSON as bytes. A million words are too many for attributes, which have no checksum either."""
+"""The schema is JSON in an array of bytes, since attributes are small and have no checksum."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Dataset:
 
     features: LazyRows
     stamp: str = ""
-    """Changes when the features or the choice of columns do. Only a job's inputs have one."""
+    """A digest of the features and the choice of columns. Only a job's inputs have one."""
 
     schema: Schema = field(default_factory=Schema)
     columns: dict[Role, LazyRows] = field(default_factory=dict)
@@ -53,7 +53,7 @@ class Dataset:
 
     @property
     def feature_names(self) -> tuple[str, ...]:
-        """Those of a bare array are "1", "2", …"""
+        """The names of the features, which are "1", "2", … for a bare array."""
         return self.schema.names or tuple(str(place + 1) for place in range(self.width))
 
 
@@ -79,7 +79,7 @@ def check_length(name: str, rows: int, role: Role, column: str, length: int) -> 
 
 
 def open_dataset(url: str, choice: ArraySelection | None = None) -> Dataset | None:
-    """The data set at `url`, or None if that is not a Zarr store. It is only read."""
+    """Open the data set at `url` for reading, or return None if that is not a Zarr store."""
     node = open_zarr(files.absolute(url), url)
     return None if node is None else as_dataset(node, url, choice or ArraySelection())
 
@@ -108,10 +108,10 @@ def are_all_features(asked: Sequence[str], schema: Schema) -> bool:
 
 
 def _features_path(root: Tree, asked: str | None) -> str:
-    facts = own_metadata(root)
-    if facts.get("complete") is False:
+    metadata = own_metadata(root)
+    if metadata.get("complete") is False:
         raise InputError(f"{root.name} is from an ingest that never finished. Ingest it again.")
-    if asked is None or asked == facts.get("features") or _is_only_column(asked, root):
+    if asked is None or asked == metadata.get("features") or _is_only_column(asked, root):
         paths = ["X", "x", "arr_0"]
     else:
         paths = [asked, f"obsm/{asked}", f"layers/{asked}"]
@@ -144,7 +144,7 @@ def _schema(root: Tree, path: str, width: int) -> Schema:
         return Schema(**json.loads(np.asarray(anndata.member(root, SCHEMA_ARRAY).read()).tobytes()))
     if (var := anndata.frame(root, "var")) and path.partition("/")[0] in ("X", "layers"):
         names = tuple(map(str, anndata.member(var, anndata.index_name(var)).read().tolist()))
-        numbered = names == tuple(map(str, range(width)))  # AnnData's stand-in for no names
+        numbered = names == tuple(map(str, range(width)))  # AnnData writes these for no names.
         if len(set(map(normalize_name, names))) == len(names) == width and not numbered:
             return Schema(names=names, headed=True)
     return Schema()
@@ -153,7 +153,7 @@ def _schema(root: Tree, path: str, width: int) -> Schema:
 def _roles(
     root: Tree, choice: ArraySelection, schema: Schema
 ) -> tuple[dict[Role, LazyRows], dict[Role, str]]:
-    """Each role's column, and its name."""
+    """Return each role's column, and its name."""
     obs = anndata.frame(root, "obs")
     columns: dict[Role, LazyRows] = {}
     names: dict[Role, str] = {}
@@ -177,7 +177,7 @@ def _roles(
 
 
 def _was_ingested_as(role: Role, asked: str, root: Tree, schema: Schema) -> bool:
-    """A job that was written for the files also serves the stores made from them."""
+    """Return whether the column had this role at ingest, so that one job fits file and store."""
     heading = schema.heading or tuple(schema.roles.values())
     place = find_column(asked, heading)
     same = place is not None and heading[place] == schema.roles.get(role)
@@ -192,7 +192,8 @@ def _obs_column(obs: Tree, role: Role, asked: str | None) -> str | None:
     names = anndata.column_names(obs)
     if asked is None:
         return anndata.index_name(obs) if role == "id" else usual_column(role, names, obs.name)
-    names += [asked] * (asked == anndata.index_name(obs))
+    if asked == anndata.index_name(obs):
+        names.append(asked)
     place = find_column(asked, names)
     return None if place is None else names[place]
 
@@ -202,6 +203,6 @@ def _group_array(root: Tree, role: Role, asked: str | None) -> str | None:
         names = [asked]
     elif role == "label":
         names = ["y", "Y", "label", "labels", "target"]
-    else:  # in a user's group, an array named "weight" or "group" could mean anything
+    else:  # In a user's group, an array named "weight" or "group" could mean anything.
         names = [ROLE_ARRAYS[role]] if role == "id" or own_metadata(root) else []
     return next((name for name in names if root.get(name) is not None), None)

@@ -13,7 +13,7 @@ from knndist.errors import InputError
 
 Array: TypeAlias = NDArray[Any]
 Block: TypeAlias = Array | csr_array
-"""What is read and held at once. Sparse blocks have sorted indices without repeats."""
+"""Rows in memory. Sparse blocks have sorted indices without repeats."""
 
 _EXACT_INTEGERS = 2**53
 """float64 holds every integer up to this one, and only some beyond it."""
@@ -36,7 +36,7 @@ class LazyRows(ABC):
     @property
     @abstractmethod
     def stored_chunk(self) -> tuple[int, ...]:
-        """The shape of the least that a read has to decode."""
+        """The shape of the smallest piece that a read has to decode."""
 
     @abstractmethod
     def __getitem__(self, index: slice | tuple[slice, ...]) -> Self: ...
@@ -59,11 +59,11 @@ Rows: TypeAlias = LazyRows | Block
 
 @dataclass(frozen=True)
 class MappedRows(LazyRows):
-    """Rows that go through a function as they are read. For what costs less than the read."""
+    """Rows that pass through a cheap function each time they are read."""
 
     source: Rows
     function: Callable[[Any], Block]
-    """Of a block, row by row: a row's result may not depend on the others."""
+    """It maps a block to a block. A row's result must not depend on the other rows."""
 
     result_dtype: np.dtype[Any]
     row_shape: tuple[int, ...] = ()
@@ -111,7 +111,7 @@ def stack_blocks(blocks: list[Block]) -> Block:
 
 
 def values_per_row(rows: Any) -> float | None:
-    """None for dense rows. What sparse Dask chunks hold is not known until they are computed."""
+    """Return the mean values in a sparse row, or None if dense. For Dask it is a guess."""
     if isinstance(rows, LazyRows):
         return rows.values_per_row
     if isinstance(getattr(rows, "_meta", rows), np.ndarray):
@@ -124,7 +124,7 @@ def is_sparse(rows: Any) -> bool:
 
 
 def gather(column: Rows, places: Array) -> Array:
-    """column[places], reading only the stored chunks that hold them, one at a time."""
+    """Return `column[places]`, reading only the stored chunks that hold them, one at a time."""
     if not isinstance(column, LazyRows):
         return np.asarray(column[places])
     step, values = column.stored_chunk[0], np.empty(places.shape, column.dtype)
@@ -137,7 +137,7 @@ def gather(column: Rows, places: Array) -> Array:
 
 
 def spans(length: int, step: int, start: int = 0) -> Iterator[slice]:
-    """Consecutive slices of at most `step` that cover `start` to `length`."""
+    """Yield consecutive slices of at most `step` that cover `start` to `length`."""
     return (slice(at, min(at + step, length)) for at in range(start, length, step))
 
 
@@ -147,19 +147,19 @@ def aligned_spans(length: int, step: int, offset: int) -> Iterator[slice]:
 
 
 def exact_float(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
-    """The narrower of float32 and float64 that holds every value of these types."""
+    """Return the narrower of float32 and float64 that holds every value of these types."""
     fits = all(np.can_cast(dtype, np.float32) for dtype in dtypes)
     return np.dtype(np.float32 if fits else np.float64)
 
 
 def working_type(*dtypes: np.dtype[Any], sparse: bool = False) -> np.dtype[Any]:
-    """The type in which compiled loops take rows of these types."""
+    """Return the type in which compiled loops take rows of these types."""
     in_bytes = not sparse and all(np.can_cast(dtype, np.uint8) for dtype in dtypes)
     return np.dtype(np.uint8) if in_bytes else exact_float(*dtypes)
 
 
 def can_be_inexact(dtype: np.dtype[Any]) -> bool:
-    """Whether this type has values that float64 cannot hold: 64-bit integers and long doubles."""
+    """Return whether this is a 64-bit integer or a long double, which float64 may not hold."""
     return (dtype.kind in "iu" and dtype.itemsize == 8) or (
         dtype.kind == "f" and dtype.itemsize > 8
     )

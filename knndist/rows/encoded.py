@@ -20,13 +20,16 @@ _READ_CELLS, _ENCODED_CELLS = 1 << 21, 1 << 19
 
 @dataclass(frozen=True, kw_only=True)
 class EncodedRows(MappedRows):
-    """The checks see the rows as stored, so that a refusal names the user's own column."""
+    """Rows with checks and a chain of encoding steps.
+
+    The checks see the rows as stored, so that a refusal names the user's own column.
+    """
 
     name: str
     checks: tuple[Check, ...] = ()
     first_row: int = 0
     widest: float = 1
-    """The most cells that a row has on its way."""
+    """The most cells that a row has after any step."""
 
     @classmethod
     def of(cls, rows: LazyRows, name: str, *checks: Check) -> Self:
@@ -36,7 +39,7 @@ class EncodedRows(MappedRows):
         )  # fmt: skip
 
     def then(self, step: Step, dtype: Any, width: int, *, sparse: bool = False) -> Self:
-        """`sparse`: the step leaves sparse rows sparse."""
+        """Add a step. `sparse` says that it leaves sparse rows sparse."""
         values = self.values_per_row if sparse else None
         return replace(
             self,
@@ -49,7 +52,7 @@ class EncodedRows(MappedRows):
 
     @property
     def stored_chunk(self) -> tuple[int, ...]:
-        """No more bytes than the source's, however much the rows grow: plans go by it."""
+        """The source's chunk, shortened to the same bytes, since memory is planned by it."""
         height, width = super().stored_chunk
         growth = _row_bytes(self) / _row_bytes(self.source)
         return max(1, int(height / max(growth, 1))), width

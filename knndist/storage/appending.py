@@ -33,7 +33,7 @@ _MOST_TEXTS = 1 << 14
 
 
 class GrowingArray:
-    """Takes its type and chunks from its first rows, and is rewritten if later ones need others."""
+    """An array whose first rows set its type and chunks. Later rows may cause a rewrite."""
 
     def __init__(self, group: Group, name: str) -> None:
         self._group, self._name = group, name
@@ -105,7 +105,7 @@ class GrowingArray:
 
 
 class GrowingSparse:
-    """AnnData's CSR layout. It is as wide as its widest rows."""
+    """A sparse matrix in AnnData's CSR layout, which grows as wide as its widest rows."""
 
     def __init__(self, group: Group, name: str) -> None:
         self._group = group.create_group(name, attributes={MARK: {"format": FORMAT}})
@@ -170,13 +170,13 @@ def _converted(values: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def _copy(source: Rows, target: StoredArray) -> None:
-    """Tile by tile, so that rows of any width pass through little memory."""
+    """Copy tile by tile, so that rows of any width pass through little memory."""
     for tile in tiles(target.window, _tile(source, target)):
         target[tile].write(_converted(np.asarray(load(source[tile])), target.dtype))
 
 
 def _tile(source: Rows, target: StoredArray) -> tuple[int, ...]:
-    """Whole chunks of the target that, memory allowing, cover a chunk of the source."""
+    """Return a shape of whole target chunks that covers a source chunk, if memory allows."""
     theirs = source.stored_chunk if isinstance(source, LazyRows) else (1,) * source.ndim
     height, *widths = (
         ours * math.ceil(size / ours)

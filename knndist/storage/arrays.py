@@ -1,6 +1,7 @@
 """Zarr arrays as lazy rows, and the checksummed arrays that knndist writes."""
 
 import math
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -9,15 +10,15 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 import zarr
+from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, Store
+from zarr.buffer.cpu import NDBuffer
 from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.core.buffer import Buffer, BufferPrototype
-from zarr.core.buffer.cpu import NDBuffer
-from zarr.storage import StorePath, WrapperStore
+from zarr.storage import LocalStore, StorePath, WrapperStore
 
 from knndist.errors import DamageError, InputError, KnndistError
 from knndist.rows.blocks import Array, spans
-from knndist.storage import files
+from knndist.storage import files, versions
 from knndist.storage.views import Window, Windowed, as_slice, tiles
 from knndist.storage.zarr_store import ZarrStore
 
@@ -25,21 +26,21 @@ FORMAT = 1
 """The version of every layout that knndist writes."""
 
 MARK = "knndist"
-"""The attribute that tells our groups and arrays from a user's."""
+"""The attribute that marks the groups and arrays that knndist wrote."""
 
 CHUNK_BYTES = 4 << 20
 DECODED_BYTES = 8 << 20
-"""Of stored chunks, the most that one read works on at once, unless a single one is larger."""
+"""The most that one read decodes at once, unless a single stored chunk is larger."""
 
 SHORT_TEXT_BYTES = 32
-"""What a text is taken to need, unless it is known to be longer."""
+"""The assumed size of a text, unless it is known to be longer."""
 
 Group = zarr.Group
 ZarrArray = zarr.Array[Any]
 
 
-class _EveryChunk(WrapperStore[Store]):
-    """Zarr reads a missing chunk as zeros. We write every chunk, so in ours that is damage."""
+class _StrictStore(WrapperStore[Store]):
+    """Raises an error for a missing chunk, which Zarr would read as the fill value."""
 
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
@@ -73,15 +74,19 @@ class StoredArray(Windowed):
         return f"{self.array.store}/{self.array.path}".removeprefix("file://").rstrip("/")
 
     def __dask_tokenize__(self) -> object:
-        return self.url, id(self.array), [(axis.start, axis.stop) for axis in self.window]
+        """Return a token that changes when the array's files do. This lists them."""
+        store, window = self.array.store, [(axis.start, axis.stop) for axis in self.window]
+        if not isinstance(store, ZarrStore | LocalStore) or versions.is_http(self.url):
+            return uuid.uuid4().hex
+        return self.url, window, versions.version(versions.list_files(self.url))
 
     def read(self) -> Array:
         try:
             return self._decode(self.window)
         except (MemoryError, KnndistError):
             raise
-        except Exception:  # each codec fails in its own way
-            self._name_the_bad_chunk()
+        except Exception:  # Each codec has exceptions of its own.
+            self._report_damaged_chunk()
             raise
 
     def write(self, values: Array) -> None:
@@ -90,7 +95,7 @@ class StoredArray(Windowed):
         keeping_zeros[_slices(self.window)] = values
 
     def is_intact(self) -> bool:
-        """A chunk is written in one step and with a checksum: if it reads, it is done."""
+        """Return whether every chunk of the window exists and passes its checksum."""
         try:
             self.read()
         except DamageError:
@@ -98,13 +103,13 @@ class StoredArray(Windowed):
         return True
 
     def has_chunks(self) -> bool:
-        """Whether any of our own array was written."""
+        """Return whether any chunk of this array, which knndist created, has been written."""
         return bool(files.contents(f"{self.url}/c"))
 
     def _decode(self, window: Window) -> Array:
         array = self.array
-        if MARK in array.attrs:
-            strict = StorePath(_EveryChunk(array.store), array.path)
+        if MARK in array.attrs:  # knndist writes every chunk, so a missing one is damage.
+            strict = StorePath(_StrictStore(array.store), array.path)
             array = zarr.Array(zarr.AsyncArray(array.metadata, strict))
         parts = list(tiles(window, _tile(array.chunks, window, self.dtype.itemsize)))
         if len(parts) < 2:
@@ -115,7 +120,8 @@ class StoredArray(Windowed):
             array.get_basic_selection(_slices(within), out=NDBuffer.from_numpy_array(values[tile]))
         return values
 
-    def _name_the_bad_chunk(self) -> None:
+    def _report_damaged_chunk(self) -> None:
+        """Raise DamageError for the first chunk of the window that is missing or corrupt."""
         sizes = self.array.chunks
         touched = (
             range(axis.start // size, math.ceil(axis.stop / size))
@@ -141,7 +147,7 @@ class StoredArray(Windowed):
 
 
 def _tile(chunk: tuple[int, ...], window: Window, itemsize: int) -> list[int]:
-    """Whole chunks, as many as may be decoded at once. Zarr would take ten, of any size."""
+    """Return the shape to decode at once. Left alone, Zarr decodes ten chunks of any size."""
     room, sizes = max(1, DECODED_BYTES // (math.prod(chunk) * itemsize)), list[int]()
     if room >= 10:
         return [max(1, axis.stop) for axis in window]
@@ -157,7 +163,7 @@ def _slices(window: Window) -> tuple[slice, ...]:
 
 
 def open_node(url: str, *, writable: bool = False) -> Group | ZarrArray | None:
-    """The Zarr group or array at `url`, if there is one."""
+    """Return the Zarr group or array at `url`, or None if there is none."""
     store = ZarrStore.at(url, read_only=not writable)
     try:
         node = zarr.open(store, mode="r+" if writable else "r")
@@ -173,7 +179,7 @@ def open_node(url: str, *, writable: bool = False) -> Group | ZarrArray | None:
 
 
 def reopen(url: str, *names: str) -> tuple[Group, list[StoredArray]] | None:
-    """One of our own groups and these arrays in it, to write on; None if any is missing or torn."""
+    """Open a knndist group and these arrays for writing. Return None if any is missing or torn."""
     try:
         group = zarr.open_group(ZarrStore.at(url), mode="r+", zarr_format=3)
         opened = partial(zarr.open_array, group.store, mode="r+", zarr_format=3)
@@ -194,18 +200,18 @@ class _Attributed(Protocol):
 
 
 def own_metadata(node: _Attributed) -> dict[str, Any]:
-    """What knndist recorded on a group or array; nothing if it is a user's."""
-    facts = node.attrs.get(MARK)
-    return dict(facts) if isinstance(facts, Mapping) else {}
+    """Return what knndist recorded on a group or array. It is empty for a user's own."""
+    metadata = node.attrs.get(MARK)
+    return dict(metadata) if isinstance(metadata, Mapping) else {}
 
 
-def record_metadata(node: Group | ZarrArray, **facts: Any) -> None:
-    node.attrs[MARK] = own_metadata(node) | facts
+def record_metadata(node: Group | ZarrArray, **metadata: Any) -> None:
+    node.attrs[MARK] = own_metadata(node) | metadata
 
 
-def create_group(url: str, **facts: Any) -> Group:
-    """The caller clears the place first, as it knows what in it is ours."""
-    return zarr.create_group(ZarrStore.at(url), attributes={MARK: {"format": FORMAT, **facts}})
+def create_group(url: str, **metadata: Any) -> Group:
+    """Create a marked group. The caller must first remove whatever knndist wrote at `url`."""
+    return zarr.create_group(ZarrStore.at(url), attributes={MARK: {"format": FORMAT, **metadata}})
 
 
 def create_array(
@@ -217,8 +223,8 @@ def create_array(
     chunks: tuple[int, ...] | None = None,
     fill_value: Any = None,
 ) -> StoredArray:
-    """Checksummed, because flipped bits pass through zstd unnoticed. `str` is the text type."""
-    packing = [ZstdCodec(level=1)] if dtype is str else []  # numbers are left raw, for speed
+    """Create an array with a checksum on each chunk. For text, `dtype` is `str`."""
+    compression = [ZstdCodec(level=1)] if dtype is str else []  # Numbers are left raw, for speed.
     array = group.create_array(
         name,
         shape=shape,
@@ -226,7 +232,7 @@ def create_array(
         chunks=chunks
         or fitting_chunks(shape, SHORT_TEXT_BYTES if dtype is str else np.dtype(dtype).itemsize),
         fill_value=fill_value,
-        compressors=[*packing, Crc32cCodec()],
+        compressors=[*compression, Crc32cCodec()],
         attributes={MARK: {"format": FORMAT}},
         overwrite=True,
     )
@@ -234,7 +240,7 @@ def create_array(
 
 
 def fitting_chunks(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    """About CHUNK_BYTES each: whole rows, unless they are so wide that few would fit."""
+    """Return a chunk shape of about CHUNK_BYTES, of whole rows unless few of them would fit."""
     cells = CHUNK_BYTES // itemsize
     widths = tuple(max(1, min(width, cells // 64)) for width in shape[1:])
     return (max(1, min(shape[0], cells // math.prod(widths))), *widths)

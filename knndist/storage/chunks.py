@@ -7,9 +7,9 @@ from itertools import product
 
 import numpy as np
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
+from zarr.buffer import default_buffer_prototype
 from zarr.codecs import BytesCodec, Crc32cCodec, ShardingCodec
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import collect_aiterator, sync
+from zarr.core.sync import collect_aiterator, sync  # These are the only private names in use.
 from zarr.storage import LocalStore
 
 from knndist.errors import DamageError, InputError

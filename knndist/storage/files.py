@@ -29,42 +29,42 @@ _VERSION_KEYS = ("ETag", "etag", "mtime", "Last-Modified")
 class FencingToken(NamedTuple):
     """The right to change a run's folder or a store, which lasts while the file at `url` does.
 
-    A writer makes a draft, checks its permit, and renames the draft. A process that takes over
-    removes the old permit, and then the drafts. So no late write lands, however long it has slept.
+    A writer makes a temporary file, checks its token, and renames the file. A process that takes
+    over removes the old token, and then the temporary files. So a late write can never land.
     """
 
     folder: str
     url: str
-    drafts: str
+    staging: str
 
     def check(self) -> None:
         if not exists(self.url):
             raise KnndistError(f"{self.folder} was taken over by another run, so this one stops.")
 
 
-held_permit: ContextVar[FencingToken | None] = ContextVar("held_permit", default=None)
+_held_token: ContextVar[FencingToken | None] = ContextVar("_held_token", default=None)
 
 
 @contextmanager
-def permitted(folder: str, records: str, holder: str) -> Iterator[None]:
-    """Revoke every earlier permit for `folder`, and hold a new one, which is kept in `records`."""
-    permits, drafts = f"{records}/permits", f"{records}/drafts"
-    touch(f"{permits}/{holder}")
-    for earlier in contents(permits).keys() - {holder}:
-        remove(f"{permits}/{earlier}")
-    remove(drafts)
-    token = held_permit.set(FencingToken(folder, f"{permits}/{holder}", drafts))
+def fenced(folder: str, records: str, holder: str) -> Iterator[None]:
+    """Revoke every earlier token for `folder`, and hold a new one, which is kept in `records`."""
+    tokens, staging = f"{records}/tokens", f"{records}/staging"
+    touch(f"{tokens}/{holder}")
+    for earlier in contents(tokens).keys() - {holder}:
+        remove(f"{tokens}/{earlier}")
+    remove(staging)
+    token = _held_token.set(FencingToken(folder, f"{tokens}/{holder}", staging))
     try:
         yield
     finally:
-        held_permit.reset(token)
+        _held_token.reset(token)
 
 
 def fencing_token_for(url: str) -> FencingToken | None:
-    """Return the held permit if it covers `url`. A handle carries it to write from a task."""
-    permit = held_permit.get()
-    covered = (f"{permit.folder}/", f"{permit.folder}{PARTIAL}/") if permit else ()
-    return permit if f"{url}/".startswith(covered) else None
+    """Return the held token if it covers `url`. A handle carries it to write from a task."""
+    token = _held_token.get()
+    covered = (f"{token.folder}/", f"{token.folder}{PARTIAL}/") if token else ()
+    return token if f"{url}/".startswith(covered) else None
 
 
 def absolute(url: str) -> str:
@@ -107,22 +107,22 @@ def make_folder(url: str) -> None:
 
 @contextmanager
 def writing(
-    url: str, permit: FencingToken | None = None, *, flush: bool = True
+    url: str, token: FencingToken | None = None, *, flush: bool = True
 ) -> Iterator[IO[bytes]]:
     """Readers see the old content or the new, never a part; with `flush`, even after a crash."""
     url, name = absolute(url), f"{uuid.uuid4().hex}{PARTIAL}"
-    permit = permit or fencing_token_for(url)
-    draft = f"{permit.drafts}/{name}" if permit else f"{url}.{name}"
+    token = token or fencing_token_for(url)
+    temporary = f"{token.staging}/{name}" if token else f"{url}.{name}"
     try:
-        with _new_file(draft, flush=flush) as file:
+        with _new_file(temporary, flush=flush) as file:
             yield file
-        if permit:
-            permit.check()
-        _rename(draft, url)
+        if token:
+            token.check()
+        _rename(temporary, url)
     except BaseException as error:
-        if is_local(draft):  # elsewhere it is left to the next run, as the store may be down
+        if is_local(temporary):  # elsewhere it is left to the next run, as the store may be down
             with suppress(OSError):
-                Path(draft).unlink()
+                Path(temporary).unlink()
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise KnndistError(f"{url} cannot be written: {error.strerror}. Make room.") from None
         raise
@@ -157,9 +157,9 @@ def _rename(old: str, new: str) -> None:
 
 
 def write(
-    url: str, content: bytes | memoryview, permit: FencingToken | None = None, *, flush: bool = True
+    url: str, content: bytes | memoryview, token: FencingToken | None = None, *, flush: bool = True
 ) -> None:
-    with writing(url, permit, flush=flush) as file:
+    with writing(url, token, flush=flush) as file:
         file.write(content)
 
 
@@ -169,16 +169,16 @@ def touch(url: str) -> None:
     filesystem.pipe_file(path, b"")
 
 
-def remove(url: str, permit: FencingToken | None = None) -> None:
+def remove(url: str, token: FencingToken | None = None) -> None:
     """Remove a file, or a folder with all that is in it. The path is never taken for a pattern."""
-    permit = permit or fencing_token_for(url)
+    token = token or fencing_token_for(url)
     filesystem, path = locate(url)
     with suppress(FileNotFoundError):
-        if permit and is_local(url) and os.path.lexists(path):
-            _move_with_permit(path, None, permit)
+        if token and is_local(url) and os.path.lexists(path):
+            _move_with_token(path, None, token)
             return
-        if permit:
-            permit.check()
+        if token:
+            token.check()
         if is_local(url) or not glob.has_magic(path):
             filesystem.rm(path, recursive=True)
             return
@@ -186,17 +186,17 @@ def remove(url: str, permit: FencingToken | None = None) -> None:
             filesystem.rm_file(f"{path}/{name}".rstrip("/"))
 
 
-def _move_with_permit(old: str, new: str | None, permit: FencingToken) -> None:
-    """Move or remove a local path by way of the drafts, so that a takeover makes the move fail."""
-    draft = Path(permit.drafts, uuid.uuid4().hex)
-    draft.mkdir(parents=True)
+def _move_with_token(old: str, new: str | None, token: FencingToken) -> None:
+    """Move or remove a local path by way of the staging, so that a takeover makes the move fail."""
+    temporary = Path(token.staging, uuid.uuid4().hex)
+    temporary.mkdir(parents=True)
     try:
-        permit.check()
-        Path(old).rename(draft / "moved")
+        token.check()
+        Path(old).rename(temporary / "moved")
         if new:
-            (draft / "moved").rename(new)
+            (temporary / "moved").rename(new)
     except OSError as error:
-        permit.check()
+        token.check()
         if error.errno not in (errno.EXDEV, errno.EBUSY):
             raise
         # A mount point lies in between, so no rename is possible.
@@ -205,7 +205,7 @@ def _move_with_permit(old: str, new: str | None, permit: FencingToken) -> None:
         else:
             locate(old)[0].rm(old, recursive=True)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)
 
 
 def remove_store(url: str) -> None:
@@ -221,16 +221,16 @@ def remove_store(url: str) -> None:
 def move_store(old: str, new: str) -> None:
     """Where there is no renaming a folder, the group's own metadata is copied last."""
     (filesystem, source), target = locate(old), locate(new)[1]
-    permit = fencing_token_for(new)
+    token = fencing_token_for(new)
     if is_local(old):
-        if permit:
-            _move_with_permit(source, target, permit)
+        if token:
+            _move_with_token(source, target, token)
         else:
             filesystem.mv(source, target)
         return
     for name in sorted(contents(old), key=lambda name: name == "zarr.json"):
-        if permit:
-            permit.check()
+        if token:
+            token.check()
         filesystem.cp_file(f"{source}/{name}", f"{target}/{name}")
     remove(old)
 

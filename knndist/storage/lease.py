@@ -1,7 +1,7 @@
 """One process at a time holds a folder, by a file that it keeps renewing.
 
-A contender writes its own file, then looks for others, and backs out if one is alive. That needs
-no atomic operation, so it holds on object stores too.
+A process writes its own file, then looks for others, and removes its file again if another holder
+is alive. That needs no atomic operation, so it works on object stores too.
 """
 
 import logging
@@ -26,33 +26,33 @@ from knndist.storage import files
 log = logging.getLogger(__name__)
 
 RENEW_SECONDS, EXPIRY_SECONDS = 10, 60
-_PARTING_SECONDS = 5
+_RELEASE_SECONDS = 5
 _TRIES = 3
-"""Two that start together both back out. After a random pause, one is first."""
+"""Two processes that start together both withdraw. After a random pause, one is first."""
 
 _TIME_KEYS = ("mtime", "LastModified", "last_modified", "created")
 
 
 class Holder(NamedTuple):
-    """It is all in the file's name, so that a lease is never half written."""
+    """The process that holds a lease. The file's name stores it, so it is never half written."""
 
     host: str
-    space: str
-    """Containers may share a host name without seeing each other's processes."""
+    namespace: str
+    """The PID namespace, since containers may share a host name but not their processes."""
 
     pid: str
     started: str
-    """Process numbers are used again."""
+    """When the process started, since process numbers are used again."""
 
     nonce: str
 
     @classmethod
     def me(cls) -> Self:
-        space = 0
+        namespace = 0
         with suppress(OSError):
-            space = Path("/proc/self/ns/pid").stat().st_ino
-        facts = space, os.getpid(), round(_started(psutil.Process())), uuid.uuid4().hex[:8]
-        return cls(socket.gethostname(), *map(str, facts))
+            namespace = Path("/proc/self/ns/pid").stat().st_ino
+        fields = namespace, os.getpid(), round(_started(psutil.Process())), uuid.uuid4().hex[:8]
+        return cls(socket.gethostname(), *map(str, fields))
 
     def __str__(self) -> str:
         return f"process {self.pid} on {self.host}"
@@ -65,7 +65,7 @@ class Holder(NamedTuple):
         return self[:2] == self.me()[:2]
 
     def has_died(self) -> bool:
-        """Known only on its own host."""
+        """Return whether the process is known to be gone, which only its own host can tell."""
         if not self.is_here():
             return False
         try:
@@ -77,29 +77,29 @@ class Holder(NamedTuple):
 
 
 def holders(folder: str) -> dict[Holder, float]:
-    """Who has a lease in this folder, and when each renewed it, by the store's clock."""
+    """Return each holder of a lease in this folder, and its last renewal by the store's clock."""
     return {
-        Holder(*name.split("+")): _modified(facts)
-        for name, facts in files.contents(folder).items()
+        Holder(*name.split("+")): _modified(info)
+        for name, info in files.contents(folder).items()
         if name.count("+") == len(Holder._fields) - 1
     }
 
 
 @contextmanager
 def lease(folder: str, name: str) -> Iterator[Holder]:
-    """`name` is what a refusal calls the thing that is held."""
+    """Hold the lease that is kept in `folder`. A refusal calls the leased thing `name`."""
     me, released = _acquire(folder, name), threading.Event()
-    keeper = threading.Thread(target=_keep, args=(f"{folder}/{me.file}", released), daemon=True)
-    keeper.start()
+    renewer = threading.Thread(target=_renew, args=(f"{folder}/{me.file}", released), daemon=True)
+    renewer.start()
     try:
         yield me
     finally:
         released.set()
-        keeper.join(_PARTING_SECONDS)  # if the store is down, the lease is left to run out
+        renewer.join(_RELEASE_SECONDS)  # If the store is down, the lease is left to expire.
 
 
 def _acquire(folder: str, name: str) -> Holder:
-    """A holder on another host may be dead, so it is watched until it renews or runs out."""
+    """Take the lease. A holder on another host is watched until it renews or expires."""
     before: dict[Holder, float] = {}
     for attempt in count():
         if not (rivals := _contend(folder, me := Holder.me())):
@@ -128,9 +128,9 @@ def _contend(folder: str, me: Holder) -> dict[Holder, float]:
     return rivals
 
 
-def _keep(url: str, released: threading.Event) -> None:
+def _renew(url: str, released: threading.Event) -> None:
     while not released.wait(RENEW_SECONDS):
-        with suppress(OSError, KnndistError):  # the next try comes well before it runs out
+        with suppress(OSError, KnndistError):  # The next try comes well before it expires.
             if files.exists(url):
                 files.touch(url)
     with suppress(OSError, KnndistError):
@@ -138,10 +138,10 @@ def _keep(url: str, released: threading.Event) -> None:
 
 
 def _started(process: psutil.Process) -> float:
-    """Since the boot, which setting the clock does not change."""
+    """Return the seconds from boot to the start of a process, which no clock change affects."""
     return process.create_time() - psutil.boot_time()
 
 
-def _modified(facts: dict[str, Any]) -> float:
-    moment = next(facts[key] for key in _TIME_KEYS if facts.get(key))
+def _modified(info: dict[str, Any]) -> float:
+    moment = next(info[key] for key in _TIME_KEYS if info.get(key))
     return moment.timestamp() if isinstance(moment, datetime) else float(moment)

@@ -1,14 +1,14 @@
-"""The file system behind a path or URL. A remote one is waited for when it fails to answer."""
+"""The file system behind a path or URL. Calls to a remote one are retried when they fail."""
 
 import errno
+import io
 import logging
 import time
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import fsspec
-from fsspec.implementations.local import LocalFileSystem
 
 from knndist.errors import InputError, KnndistError, redacted
 
@@ -16,38 +16,38 @@ T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
-PATIENCE_SECONDS = 180
+RETRY_SECONDS = 180
 
-_WITH_BUCKETS = ("s3", "s3a", "gs", "gcs", "az", "abfs")
-_ANSWERS = (
+_PROTOCOLS_WITH_BUCKETS = ("s3", "s3a", "gs", "gcs", "az", "abfs")
+_PERMANENT_ERRORS = (
     *(FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError),
     *(ValueError, TypeError, NotImplementedError, MemoryError),
 )
-"""Asking again would change nothing."""
 
 
 def locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """Return the file system that serves a path or URL, and the path within it."""
     if "://" not in url or url.startswith("file://"):
-        return LocalFileSystem(), LocalFileSystem._strip_protocol(url)
+        return fsspec.filesystem("file"), fsspec.core.strip_protocol(url)
     protocol, _, rest = url.partition("://")
     bucket = rest.partition("/")[0]
-    options: dict[str, Any] = {"use_listings_cache": False}  # other processes write there too
+    options: dict[str, Any] = {"use_listings_cache": False}  # Other processes write there too.
     if protocol.startswith("s3"):
         if "@" in bucket:
-            raise secret_in(url)
-        options["max_concurrency"] = 1  # or every read first asks for the size
+            raise credentials_in_url(url)
+        options["max_concurrency"] = 1  # Otherwise every read first asks for the size.
     try:
         filesystem, path = fsspec.core.url_to_fs(url, **options)
     except (ImportError, ValueError) as error:
         lacks_s3fs = protocol.startswith("s3") and isinstance(error, ImportError)
         cause = "s3fs is missing. Install knndist with its extra, [s3]" if lacks_s3fs else error
         raise InputError(f"{redacted(url)} cannot be opened: {cause}.") from None
-    if protocol in _WITH_BUCKETS:
-        _find_bucket(filesystem, f"{protocol}://{bucket}")
-    return _Patient(filesystem, redacted(url)), path
+    if protocol in _PROTOCOLS_WITH_BUCKETS:
+        _check_bucket(filesystem, f"{protocol}://{bucket}")
+    return RetryingFileSystem(filesystem, redacted(url)), path
 
 
-def secret_in(url: str) -> InputError:
+def credentials_in_url(url: str) -> InputError:
     return InputError(
         f"{redacted(url)} is given with credentials, which would travel with every task. "
         "Put them in the environment instead."
@@ -55,53 +55,78 @@ def secret_in(url: str) -> InputError:
 
 
 @cache
-def _find_bucket(filesystem: fsspec.AbstractFileSystem, url: str) -> None:
-    """Otherwise a misspelled one would pass for a missing file, or be created."""
+def _check_bucket(filesystem: fsspec.AbstractFileSystem, url: str) -> None:
+    """Refuse a misspelled bucket, which would look like a missing file, or even be created."""
     try:
-        _Patient(filesystem, url).info(url)
+        RetryingFileSystem(filesystem, url).info(url)
     except FileNotFoundError:
         raise InputError(f"there is no bucket {url}. Check its name, or create it.") from None
     except InputError:
-        pass  # credentials may reach only a part of it
+        pass  # The credentials may reach only a part of the bucket.
 
 
-class _Patient:
-    """Stands for a file system, and repeats each call that fails in passing."""
+class RetryingFileSystem:
+    """Wraps a file system, and repeats each call that fails for a reason that may pass."""
 
     def __init__(self, filesystem: fsspec.AbstractFileSystem, name: str) -> None:
         self._filesystem, self._name = filesystem, name
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._filesystem, name)
-        return partial(self._insist, member) if callable(member) else member
+        return partial(self.retry, member) if callable(member) else member
 
-    def open(self, *arguments: Any, **options: Any) -> Any:
-        file = self._insist(self._filesystem.open, *arguments, **options)
-        if blocks := getattr(file, "cache", None):
-            blocks.fetcher = partial(self._insist, blocks.fetcher)
-        return file
+    def open(self, path: str, mode: str = "rb", **options: Any) -> IO[bytes]:
+        """Open a file for reading. Its reads are retried too, unless it is a one-way stream."""
+        file: IO[bytes] = self.retry(self._filesystem.open, path, mode, **options)
+        if not isinstance(file, fsspec.spec.AbstractBufferedFile) or not file.size:
+            return file
+        return io.BufferedReader(_RetryingFile(file, self), 1 << 16)
 
-    def _insist(self, call: Callable[..., T], *arguments: Any, **options: Any) -> T:
-        deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.25
+    def retry(self, call: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        deadline, pause = time.monotonic() + RETRY_SECONDS, 0.25
         while True:
             try:
                 return call(*arguments, **options)
-            except Exception as error:  # each library has its own kinds
-                if isinstance(error, _ANSWERS) or getattr(error, "errno", 0) == errno.EINVAL:
-                    raise
-                cause = redacted(str(error) or type(error).__name__).rstrip(".")
+            except Exception as error:  # Each library has exceptions of its own.
+                cause = redacted(str(error) or type(error).__name__).splitlines()[0].rstrip(".")
                 if _is_refusal(error):
                     raise InputError(
                         f"{self._name}: access is refused ({cause}). Check the credentials in the "
                         "environment, here and on the workers."
                     ) from None
+                is_invalid = getattr(error, "errno", 0) == errno.EINVAL
+                if is_invalid or isinstance(error, _PERMANENT_ERRORS):
+                    raise
                 if time.monotonic() >= deadline:
                     raise KnndistError(
-                        f"{self._name} has failed to answer for {PATIENCE_SECONDS} s ({cause})."
+                        f"{self._name} has failed to answer for {RETRY_SECONDS} s ({cause})."
                     ) from None
                 log.warning("%s fails to answer (%s). Trying again.", self._name, cause)
             time.sleep(pause)
             pause = min(2 * pause, 15)
+
+
+class _RetryingFile(io.RawIOBase):
+    """Retries the reads of an fsspec file, whose position stays as it was when a read fails."""
+
+    def __init__(self, file: Any, filesystem: RetryingFileSystem) -> None:
+        self._file, self._filesystem = file, filesystem
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return int(self._file.seek(offset, whence))
+
+    def readinto(self, buffer: Any) -> int:
+        return int(self._filesystem.retry(self._file.readinto, buffer))
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
 
 
 def _is_refusal(error: Exception) -> bool:

@@ -1,4 +1,4 @@
-"""A run's folder: which files in it are ours, and what is known about its search."""
+"""A run's folder: which files in it knndist wrote, and what its searches depend on."""
 
 import json
 from collections.abc import Iterator
@@ -13,8 +13,8 @@ JOB, NEIGHBORS, METRICS = "job.toml", "neighbors.zarr", "metrics.json"
 PREDICTIONS = "predictions.zarr"
 TABLES = {"csv": "predictions.csv", "parquet": "predictions.parquet"}
 REPORT = "report.html"
-_VERDICTS = (METRICS, REPORT, PREDICTIONS, *TABLES.values())
-OUTPUTS = (JOB, NEIGHBORS, *_VERDICTS)
+_RESULTS = (METRICS, REPORT, PREDICTIONS, *TABLES.values())
+OUTPUTS = (JOB, NEIGHBORS, *_RESULTS)
 WORK = "knndist-work"
 
 LEDGER_FORMAT = 2
@@ -22,7 +22,7 @@ LEDGER_FORMAT = 2
 
 
 class RunFolder:
-    """Holds a ledger of the names that knndist wrote here. It touches no others."""
+    """A folder with a ledger, run.json, of the names that knndist wrote. No others are touched."""
 
     def __init__(self, name: str) -> None:
         self.name, self.url = name, files.absolute(name)
@@ -32,7 +32,7 @@ class RunFolder:
 
     @contextmanager
     def held(self) -> Iterator[Self]:
-        """Within it, whatever this run or its tasks write here needs the run's permit."""
+        """Hold the folder's lease. Meanwhile every write here, also by a task, is fenced."""
         try:
             files.make_folder(self.leases)
         except OSError as error:
@@ -41,20 +41,22 @@ class RunFolder:
             ) from None
         with (
             lease(self.leases, self.name) as holder,
-            files.permitted(self.url, self.work, holder.nonce),
+            files.fenced(self.url, self.work, holder.nonce),
         ):
             self._ledger = self._read_ledger()
             yield self
 
     def recall(self, key: str) -> Any:
+        """Return an entry of the ledger, or None."""
         return self._ledger.get(key)
 
-    def note(self, **facts: Any) -> None:
-        self._ledger |= facts
+    def note(self, **entries: Any) -> None:
+        """Store entries in the ledger."""
+        self._ledger |= entries
         files.write(f"{self.work}/run.json", json.dumps(self._ledger, indent=1).encode())
 
     def claim(self, *names: str) -> None:
-        """Make these names ours, before anything is written under them."""
+        """Record that knndist writes these names. A file of the user's under one is refused."""
         new = [name for name in names if name not in self._ledger["owned"]]
         for name in new:
             if files.contents(self.place(name)):
@@ -69,11 +71,11 @@ class RunFolder:
         return f"{self.url}/{name}"
 
     def remove_results(self, claims: list[str]) -> None:
-        """metrics.json goes first and is written last, so it stands only beside a whole result."""
-        for name in _VERDICTS:
+        """Remove an earlier result, metrics.json first, and give up its names except `claims`."""
+        for name in _RESULTS:
             if name in self._ledger["owned"]:
                 files.remove_store(self.place(name))
-        self.note(owned=[n for n in self._ledger["owned"] if n in claims or n not in _VERDICTS])
+        self.note(owned=[n for n in self._ledger["owned"] if n in claims or n not in _RESULTS])
 
     def _read_ledger(self) -> dict[str, Any]:
         url = f"{self.work}/run.json"

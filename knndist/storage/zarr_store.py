@@ -1,41 +1,41 @@
-"""Zarr on top of our own file operations, so that it shares their retries and their permit."""
+"""Zarr on top of our own file operations, so that it shares their retries and fencing."""
 
 from asyncio import to_thread
 from collections.abc import AsyncIterator, Iterable
 from typing import Self
 from urllib.parse import urlsplit
 
+from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
-from zarr.core.buffer import Buffer, BufferPrototype
 
 from knndist.config.job import is_local
 from knndist.storage import files
-from knndist.storage.remote import secret_in
+from knndist.storage.remote import credentials_in_url
 
 _Ranges = Iterable[tuple[str, ByteRequest | None]]
 _Buffers = list[Buffer | None]
 
 
 class ZarrStore(Store):
-    """It travels with tasks as a URL. Each process finds credentials in its own environment."""
+    """A store that is pickled as its URL. Each process finds credentials in its environment."""
 
     supports_writes = supports_deletes = supports_listing = True
 
     def __init__(
-        self, url: str, permit: files.FencingToken | None, *, read_only: bool = False
+        self, url: str, token: files.FencingToken | None, *, read_only: bool = False
     ) -> None:
         super().__init__(read_only=read_only)
-        self._url, self._permit = url, permit
+        self._url, self._token = url, token
 
     @classmethod
     def at(cls, url: str, *, read_only: bool = False) -> Self:
         url = files.absolute(url)
         if not is_local(url) and urlsplit(url).password:
-            raise secret_in(url)
+            raise credentials_in_url(url)
         return cls(url, files.fencing_token_for(url), read_only=read_only)
 
     def with_read_only(self, read_only: bool = False) -> Self:
-        return type(self)(self._url, self._permit, read_only=read_only)
+        return type(self)(self._url, self._token, read_only=read_only)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ZarrStore) and self._url == other._url
@@ -56,14 +56,14 @@ class ZarrStore(Store):
         return await to_thread(files.exists, self._place(key))
 
     async def set(self, key: str, value: Buffer) -> None:
-        """A chunk that a crash has torn fails its checksum. Metadata has none, so it is flushed."""
+        """Write a file. Only metadata is flushed, since a torn chunk fails its checksum."""
         self._check_writable()
         content, flush = value.as_numpy_array().data, key.endswith("zarr.json")
-        await to_thread(files.write, self._place(key), content, self._permit, flush=flush)
+        await to_thread(files.write, self._place(key), content, self._token, flush=flush)
 
     async def delete(self, key: str) -> None:
         self._check_writable()
-        await to_thread(files.remove, self._place(key), self._permit)
+        await to_thread(files.remove, self._place(key), self._token)
 
     async def delete_dir(self, prefix: str) -> None:
         await self.delete(prefix)

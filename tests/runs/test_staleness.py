@@ -236,7 +236,7 @@ def test_an_ingest_that_wakes_after_a_takeover_changes_nothing(monkeypatch, exis
 
 def test_a_removal_that_sleeps_after_its_check_removes_nothing(monkeypatch):
     with RunFolder("run").held() as folder:
-        permit = files.fencing_token_for(folder.url)
+        token = files.fencing_token_for(folder.url)
 
     check = files.FencingToken.check
 
@@ -249,5 +249,5 @@ def test_a_removal_that_sleeps_after_its_check_removes_nothing(monkeypatch):
     Path("run/result").write_text("old")
     monkeypatch.setattr(files.FencingToken, "check", check_and_be_replaced)
     with pytest.raises(knndist.KnndistError, match="taken over"):
-        files.remove(folder.place("result"), permit)
+        files.remove(folder.place("result"), token)
     assert Path("run/result").read_text() == "new"

@@ -64,7 +64,7 @@ def test_a_holder_elsewhere_that_renews_is_named(tmp_path, monkeypatch):
 
 def test_a_write_that_sleeps_between_its_check_and_its_rename_does_not_land(tmp_path, monkeypatch):
     with RunFolder(str(tmp_path)).held() as folder:
-        permit = files.fencing_token_for(folder.place("result"))
+        token = files.fencing_token_for(folder.place("result"))
 
     def check_and_be_replaced(self):
         monkeypatch.undo()
@@ -74,5 +74,5 @@ def test_a_write_that_sleeps_between_its_check_and_its_rename_does_not_land(tmp_
 
     monkeypatch.setattr(files.FencingToken, "check", check_and_be_replaced)
     with pytest.raises(FileNotFoundError):
-        files.write(folder.place("result"), b"old", permit)
+        files.write(folder.place("result"), b"old", token)
     assert (tmp_path / "result").read_bytes() == b"new"

@@ -111,11 +111,11 @@ def test_a_task_carries_no_credentials_even_from_fsspecs_own_settings(bucket, mo
 
 def test_one_run_holds_a_folder_and_the_last_one_cannot_write(bucket):
     with RunFolder(f"{BUCKET}/held").held() as folder:
-        permit = files.fencing_token_for(folder.place("file"))
+        token = files.fencing_token_for(folder.place("file"))
         with pytest.raises(knndist.InputError, match=f"in use by process {os.getpid()}"):
             classify(BUCKET, f"{BUCKET}/held")
     with RunFolder(f"{BUCKET}/held").held(), pytest.raises(KnndistError, match="taken over"):
-        files.write(folder.place("file"), b"late", permit)
+        files.write(folder.place("file"), b"late", token)
     assert not files.exists(folder.place("file"))
 
 
