@@ -17,7 +17,13 @@ from scipy.special import expit
 from knndist.analysis.compare.expansions import Polynomial
 from knndist.analysis.compare.fitting import PILOT_ROWS
 from knndist.analysis.compare.logistic import INTERCEPT_PRECISION, fit
-from knndist.analysis.compare.models import BLOCK_ROWS, Design, InMemoryRows, column_moments, fitted
+from knndist.analysis.compare.models import (
+    BLOCK_ROWS,
+    Design,
+    InMemoryRows,
+    column_moments,
+    fit_expansion,
+)
 from knndist.analysis.labeled_rows import StreamedRows
 from knndist.cluster.runner import Runner
 from knndist.rows.blocks import spans
@@ -45,7 +51,7 @@ def ours(rows, labels):
     with closing(Runner()) as runner:
         everything = StreamedRows(rows, labels, 1, runner)
         expansion = Polynomial.of("quadratic", column_moments(everything))
-        pilot = fitted(
+        pilot = fit_expansion(
             expansion, InMemoryRows(rows[:PILOT_ROWS].read(), labels[:PILOT_ROWS].read() == 1)
         )
         design = Design.of(expansion, everything)

@@ -1,8 +1,8 @@
-"""Sums over labeled rows that stay where they are stored."""
+"""Sums over the labeled rows of a stored set, which tasks read block by block."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from operator import add
 from typing import TypeVar
 
@@ -12,51 +12,47 @@ from knndist.analysis.compare.models import InMemoryRows, Part
 from knndist.cluster.runner import Runner
 from knndist.data.labels.targets import has_label
 from knndist.kernels.blas import one_thread
-from knndist.rows.blocks import Rows, load, spans
+from knndist.rows.blocks import Array, Block, Rows
 from knndist.rows.encoded import rows_within_cells
+from knndist.rows.reduction import reduce_blocks
 
 T = TypeVar("T")
 
 READ_CELLS = 1 << 22
 TASK_ROWS = (1 << 13, 1 << 16)
-"""The least and the most. With READ_CELLS, they fix the order of every sum."""
+"""The limits on a task's rows. With READ_CELLS, they fix the order of every sum."""
 
 
 @dataclass(frozen=True)
 class StreamedRows:
-    """Blocks and their order follow from the shape alone, so no chunking changes a bit."""
-
     rows: Rows
     labels: Rows
     positive: int | None
-    """A part is told which rows have this label; or, with None, the labels themselves."""
+    """If it is given, each part gets flags for the rows of this class, in place of the labels."""
 
     runner: Runner
 
     def total(self, part: Part[T], combine: Callable[[T, T], T] = add) -> T:
-        """Rows without a label are passed over. At least one must have one."""
-        height = int(np.clip(4 * rows_within_cells(READ_CELLS, self.rows), *TASK_ROWS))
-        shares = ((self.rows[at], self.labels[at]) for at in spans(self.rows.shape[0], height))
-        add_up = partial(_share_total, part, combine, self.positive)
-        totals = self.runner.map("add-up", add_up, shares)
-        return reduce(combine, (total for total in totals if total is not None))
+        """Combine `part` over the labeled rows, of which there must be at least one."""
+        block_rows = rows_within_cells(READ_CELLS, self.rows)
+        return reduce_blocks(
+            partial(self.runner.map, "add-up"),
+            partial(_block_total, part, combine, self.positive),
+            combine,
+            [self.rows, self.labels],
+            block_rows=block_rows,
+            task_rows=int(np.clip(4 * block_rows, *TASK_ROWS)),
+        )
 
 
-def _share_total(
-    part: Part[T], combine: Callable[[T, T], T], positive: int | None, share: tuple[Rows, Rows]
+def _block_total(
+    part: Part[T], combine: Callable[[T, T], T], positive: int | None, block: Block, labels: Array
 ) -> T | None:
+    known = has_label(labels)
+    if not known.any():
+        return None
+    if not known.all():
+        block, labels = block[known], labels[known]
     with one_thread():
-        totals = (examples.total(part, combine) for examples in _reads(*share, positive))
-        first = next(totals, None)
-        return None if first is None else reduce(combine, totals, first)
-
-
-def _reads(rows: Rows, labels: Rows, positive: int | None) -> Iterator[InMemoryRows]:
-    codes = load(labels)
-    for span in spans(len(codes), rows_within_cells(READ_CELLS, rows)):
-        if (known := has_label(codes[span])).any():
-            block, said = load(rows[span]), codes[span][known]
-            yield InMemoryRows(
-                block if known.all() else block[known],
-                said if positive is None else said == positive,
-            )
+        labeled = InMemoryRows(block, labels if positive is None else labels == positive)
+        return labeled.total(part, combine)

@@ -133,7 +133,8 @@ def compare(**flags: Any) -> None:
         from knndist.analysis.compare.command import compare_models
         from knndist.cli.comparison import compare_summary
 
-        show(compare_models(job, runner, overwrite=flags["overwrite"]), compare_summary)
+        result = compare_models(job, runner, overwrite=flags["overwrite"])
+        show(result.as_json(), lambda *_: compare_summary(result, job))
 
 
 @main.command()
@@ -154,7 +155,8 @@ def diagnose(**flags: Any) -> None:
         from knndist.analysis.diagnose.command import diagnose_data
         from knndist.cli.diagnosis import diagnose_summary
 
-        show(diagnose_data(job, runner, overwrite=flags["overwrite"]), diagnose_summary)
+        result = diagnose_data(job, runner, overwrite=flags["overwrite"])
+        show(result.as_json(), lambda *_: diagnose_summary(result, job))
 
 
 @main.command()

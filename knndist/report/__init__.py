@@ -1,1 +1,1 @@
-"""Plots and the HTML page, from plain data."""
+"""knndist report: a run's results as one HTML page, with its plots."""

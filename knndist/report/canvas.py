@@ -1,4 +1,4 @@
-"""What all plots share: their size, their colors, and their way into the page."""
+"""The size and style that all plots share, and their conversion to inline SVG."""
 
 import io
 import re
@@ -17,14 +17,14 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from knndist.report.text import short
 from knndist.rows.blocks import Array
 
-Facts = dict[str, Any]
-"""A stored result, or a part of one."""
+Json = dict[str, Any]
+"""An object read from a JSON file, such as metrics.json."""
 
 BLUE, ORANGE, GREEN, GREY, INK = "#0072b2", "#d55e00", "#009e73", "#7b8590", "#1c2733"
-"""The first three are Okabe and Ito's, which color-blind readers can tell apart."""
+"""The first three come from the Okabe–Ito palette, which suits color-blind readers."""
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 340, 58, 14, 16, 42
-"""In points. A phone is about this wide, so it shows the letters at their full size."""
+"""Sizes in points. A phone is about this wide, so it shows the text at its full size."""
 
 _STYLE = {
     "svg.fonttype": "none",
@@ -52,23 +52,23 @@ _STYLE = {
 
 
 class Key(NamedTuple):
-    """An entry of a legend. The page sets it below the plot, where it can wrap."""
+    """The page puts the legend below the plot, in HTML, so that it can wrap."""
 
     name: str
     color: str
     mark: str = "line"
-    """A class in the style sheet."""
+    """The CSS class that draws its symbol."""
 
 
 class Plot(NamedTuple):
     title: str
     svg: Markup
-    keys: Sequence[Key]
+    legend: Sequence[Key]
 
 
 @contextmanager
 def drawing() -> Iterator[None]:
-    """Sets the user's matplotlibrc aside. The browser draws the letters, with its own fonts."""
+    """Ignore the user's matplotlibrc, and missing glyphs, since the browser draws the text."""
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
@@ -83,8 +83,8 @@ def chart(x: str, y: str, height: int = 260) -> Axes:
     return axes
 
 
-def column(table: Sequence[Facts], key: str) -> Array:
-    """None becomes NaN, which leaves a gap in a line."""
+def column(table: Sequence[Json], key: str) -> Array:
+    """Return one field of every row. None becomes NaN, which leaves a gap in a line."""
     return np.array([row[key] for row in table], float)
 
 
@@ -93,8 +93,8 @@ def from_zero(axes: Axes) -> None:
     axes.set_ylim(0, 1.15 * highest if highest > 0 else 0.01)
 
 
-def in_percent(*sides: Any) -> None:
-    for axis in sides:
+def in_percent(*axes: Any) -> None:
+    for axis in axes:
         axis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}"))
 
 
@@ -103,13 +103,13 @@ def in_whole_numbers(axis: Any) -> None:
 
 
 def ring(axes: Axes, x: float | None, y: float | None) -> None:
-    """Marks the setting that the run used."""
+    """Draw a ring around the setting that the run used."""
     look: dict[str, Any] = {"color": ORANGE, "mfc": "none", "mew": 2, "ms": 11}
     axes.plot(*np.array([x, y], float), "o", clip_on=False, zorder=5, **look)
 
 
 def finished(axes: Axes, title: str, *keys: Key) -> Plot:
-    """Matplotlib has escaped the text. Its groups' ids would repeat from plot to plot."""
+    """Return the plot as inline SVG, without the group ids that would repeat within a page."""
     file = io.StringIO()
     axes.figure.savefig(  # type: ignore[union-attr]
         file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
@@ -117,4 +117,4 @@ def finished(axes: Axes, title: str, *keys: Key) -> Plot:
     box, body = re.findall(r'<svg [^>]*viewBox="([^"]*)"[^>]*>(.*)', file.getvalue(), re.DOTALL)[0]
     body = re.sub(r'(?<=<g) id="[^"]*"|(?<=>)\n *', "", body)
     opening = Markup('<svg viewBox="{}" role="img" aria-label="{}">').format(box, short(title, 200))
-    return Plot(title, opening + Markup(body), keys)
+    return Plot(title, opening + Markup(body), keys)  # Matplotlib has escaped the text.

@@ -1,39 +1,37 @@
-"""From what a run's folder holds to report.html, without a pass over the rows."""
+"""Writes report.html from the results in a run's folder, without a pass over the rows."""
 
 import json
 import platform
 from importlib.metadata import version
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
-from knndist.analysis.study import COMPARISON, DIAGNOSIS, inner_run
+from knndist.analysis.folder import inner_run
+from knndist.analysis.results import AnalysisResult, Comparison, Diagnosis
 from knndist.errors import InputError, redacted
 from knndist.evaluation.example_file import EXAMPLES_FILE
 from knndist.evaluation.region_sample import SAMPLE_FILE, RegionSample, windows
+from knndist.report.canvas import Json
 from knndist.report.page import Content, render
 from knndist.report.region_plots import Regions
-from knndist.report.regions import feature_places, regions_of
+from knndist.report.regions import feature_indices, regions_of
 from knndist.rows.blocks import Array
 from knndist.runs import reuse
 from knndist.storage import files, format1
 from knndist.storage.arrays import FORMAT
-from knndist.storage.artifacts import (
-    Dependencies,
-    Dependency,
-)
+from knndist.storage.artifacts import Dependencies, Dependency
 from knndist.storage.run_folder import JOB, METRICS, REPORT, RunFolder
 
-Facts = dict[str, Any]
+A = TypeVar("A", bound=AnalysisResult)
 
-_STUDIES = {COMPARISON: "compare", DIAGNOSIS: "diagnose"}
 _SETTINGS = (Dependency.METRIC, Dependency.SCALE, Dependency.WEIGHTING, Dependency.PROJECTION)
 _PACKAGES = ("knndist", "numpy", "dask", "zarr", "numba", "matplotlib")
-_MOST_DISTANCES = 1 << 20
+_MAX_DISTANCES = 1 << 20
 
 
 def write_report(folder: str, features: tuple[str, str] | None) -> str:
-    """Returns the line to print."""
+    """Write the page, and return the line to print."""
     run = RunFolder(folder)
     _refuse_empty(run)
     with run.held():
@@ -60,7 +58,9 @@ def _refuse_empty(run: RunFolder) -> None:
 
 
 def _results(run: RunFolder) -> list[str]:
-    ours = (name for name in (METRICS, *_STUDIES) if name in run.recall("owned"))
+    ours = (
+        name for name in (METRICS, Comparison.file, Diagnosis.file) if name in run.recall("owned")
+    )
     return [name for name in ours if files.exists(run.place(name))]
 
 
@@ -69,60 +69,72 @@ def _content(run: RunFolder, features: tuple[str, str] | None) -> Content:
     notices = []
     if METRICS not in results and JOB in run.recall("owned"):
         notices.append("The run in this folder has not finished, so it is left out.")
-    first, *others = results
-    for name in others:
-        if change := _difference(_subject(run, results[first]), _subject(run, results[name])):
-            del results[name]
-            notices.append(
-                f"{name} is left out: it is stale, as its {change} is not that of {first}. "
-                f"Run knndist {_STUDIES[name]} again."
-            )
-        elif change := _difference(_settings(run, results[first]), _settings(run, results[name])):
-            notices.append(
-                f"{name} was made with another {change} than {first}, so their figures differ. "
-                f"Run knndist {_STUDIES[name]} again to bring them in line."
-            )
     metrics = results.get(METRICS)
-    has_voted = metrics is not None and "task" in metrics
+    comparison = _current_analysis(Comparison, run, results, notices)
+    diagnosis = _current_analysis(Diagnosis, run, results, notices)
+    votes = metrics if metrics and "task" in metrics else None
     return Content(
         name=run.url.rpartition("/")[2],
         job=(files.read(run.place(JOB)) or b"").decode() if metrics else "",
         versions={name: version(name) for name in _PACKAGES}
         | {"Python": platform.python_version()},
         metrics=metrics,
-        exhibits=_read(f"{run.work}/{EXAMPLES_FILE}") if has_voted else None,
-        distances=_distances(run) if metrics and not has_voted else None,
-        comparison=results.get(COMPARISON),
-        diagnosis=results.get(DIAGNOSIS),
-        regions=_regions(run, results, features, notices),
+        examples=_read(f"{run.work}/{EXAMPLES_FILE}") if votes else None,
+        distances=_distances(run) if metrics and not votes else None,
+        comparison=comparison,
+        diagnosis=diagnosis,
+        regions=_regions(run, votes, comparison, features, notices),
         notices=notices,
     )
 
 
-def _read(url: str) -> Facts:
+def _read(url: str) -> Json:
     try:
-        facts: Facts = json.loads(files.read(url) or "")
+        stored: Json = json.loads(files.read(url) or "")
     except ValueError:
         raise InputError(f"{url} is missing or damaged. Run the job again.") from None
-    if facts.get("format", FORMAT) > FORMAT:
+    if stored.get("format", FORMAT) > FORMAT:
         raise InputError(f"{url} was written by a later knndist. Upgrade knndist.")
-    return facts
+    return stored
 
 
-def _sources(run: RunFolder, result: Facts) -> Dependencies:
+def _current_analysis(
+    kind: type[A], run: RunFolder, results: dict[str, Json], notices: list[str]
+) -> A | None:
+    """Return this analysis, unless it is missing or is about other data than the first result."""
+    if kind.file not in results:
+        return None
+    first, stored = next(iter(results)), results[kind.file]
+    both = results[first], stored
+    subjects = [_subject(run, result, with_test=kind is not Diagnosis) for result in both]
+    if change := _difference(*subjects):
+        notices.append(
+            f"{kind.file} is left out: it is stale, as its {change} is not that of {first}. "
+            f"Run knndist {kind.command} again."
+        )
+        return None
+    if change := _difference(*(_settings(run, result) for result in both)):
+        notices.append(
+            f"{kind.file} was made with another {change} than {first}, so their figures differ. "
+            f"Run knndist {kind.command} again to bring them in line."
+        )
+    try:
+        return kind.model_validate(stored)
+    except ValueError:
+        raise InputError(f"{kind.file} is damaged. Run knndist {kind.command} again.") from None
+
+
+def _sources(run: RunFolder, result: Json) -> Dependencies:
     return format1.dependencies(result.get("sources") or run.recall("search"))
 
 
-def _settings(run: RunFolder, result: Facts) -> Facts:
-    return {
-        key.description or key: value
-        for key, value in _sources(run, result).items()
-        if key in _SETTINGS
-    }
+def _settings(run: RunFolder, result: Json) -> Json:
+    sources = _sources(run, result)
+    return {key.description or key: sources[key] for key in _SETTINGS if key in sources}
 
 
-def _subject(run: RunFolder, result: Facts) -> Facts:
-    """What a result is about, by the names that a notice uses. A diagnosis reads no test set."""
+def _subject(run: RunFolder, result: Json, *, with_test: bool) -> Json:
+    """Return what identifies a result's data, under the names that a notice uses."""
     sources, train = _sources(run, result), result["input"]["train"]
     subject = {
         "training set": sources[Dependency.TRAIN],
@@ -133,14 +145,14 @@ def _subject(run: RunFolder, result: Facts) -> Facts:
             sources.get(Dependency.FEATURE_COLUMNS),
         ],
     }
-    if "advice" not in result:
-        subject["test set"] = sources[Dependency.TEST]
+    if with_test:
+        subject["test set"] = sources.get(Dependency.TEST)
     for name, digest in result.get("label_digests", {}).items():
         subject[f"labeling of the {'training' if name == 'train' else name} set"] = digest
     return subject
 
 
-def _difference(one: Facts, other: Facts) -> str | None:
+def _difference(one: Json, other: Json) -> str | None:
     return next((key for key in one if key in other and one[key] != other[key]), None)
 
 
@@ -149,19 +161,22 @@ def _distances(run: RunFolder) -> Array | None:
     if store is None:
         return None
     cuts = windows(store.distances.shape[0], seed=0)
-    most = max(1, _MOST_DISTANCES // store.k // len(cuts))
+    most = max(1, _MAX_DISTANCES // store.k // len(cuts))
     return np.vstack([store.distances[cut][:most].read() for cut in cuts])
 
 
 def _regions(
-    run: RunFolder, results: dict[str, Facts], asked: tuple[str, str] | None, notices: list[str]
+    run: RunFolder,
+    votes: Json | None,
+    comparison: Comparison | None,
+    asked: tuple[str, str] | None,
+    notices: list[str],
 ) -> Regions | None:
-    """Those that were asked for are drawn or refused; the others may be left out."""
-    if "task" in results.get(METRICS, {}):
-        voted, metrics = run, results[METRICS]
-    elif COMPARISON in results:
-        voted = RunFolder(inner_run(run))
-        metrics = results[COMPARISON] | results[COMPARISON]["models"][-1]
+    """Compute the decision regions. A failure is an error only if the user asked for them."""
+    if votes:
+        voted, summary, k = run, votes["input"], votes["k"]
+    elif comparison:
+        voted, summary, k = inner_run(run), comparison.input, comparison.models[-1].k
     elif asked:
         raise InputError(
             f"decision regions need classified rows, and {run.name} has none. "
@@ -169,13 +184,13 @@ def _regions(
         )
     else:
         return None
-    if not asked and metrics["input"]["train"]["columns"] != {"number": 2}:
+    if not asked and summary["train"]["columns"] != {"number": 2}:
         return None
     try:
         sample = RegionSample(**_read(f"{voted.work}/{SAMPLE_FILE}"))
         dataset = sample.dataset(voted)
-        places = feature_places(dataset, asked) if asked else [0, 1]
-        return regions_of(sample, dataset, places, metrics["k"])
+        indices = feature_indices(dataset, asked) if asked else [0, 1]
+        return regions_of(sample, dataset, indices, k)
     except (InputError, OSError) as error:
         if asked:
             raise

@@ -12,7 +12,7 @@ from knndist.errors import pluralize
 from knndist.report.canvas import ORANGE, Key, Plot, chart, finished, in_whole_numbers
 from knndist.rows.blocks import Array
 
-MOST_TABULATED, MOST_PAIRS, EXCERPT_CLASSES, MOST_BLOCKS = 20, 8, 10, 50
+MAX_TABULATED, MAX_PAIRS, EXCERPT_CLASSES, MAX_BLOCKS = 20, 8, 10, 50
 
 _FEW, _MANY = "#fbdcc4", "#6e2a00"
 
@@ -20,10 +20,10 @@ _FEW, _MANY = "#fbdcc4", "#6e2a00"
 class Cell(NamedTuple):
     rows: int
     share: float
-    """Of the true class."""
+    """Its share of the true class."""
 
     depth: float
-    """Of its color, from 0 to 1. Among many cells, mistakes have a scale of their own."""
+    """The depth of its color, from 0 to 1. With over two classes, mistakes have their own scale."""
 
 
 class Pair(NamedTuple):
@@ -44,33 +44,33 @@ class Confusion:
 
     @property
     def is_whole(self) -> bool:
-        return len(self.names) <= MOST_TABULATED
+        return len(self.names) <= MAX_TABULATED
 
     def pairs(self) -> list[Pair]:
         return [
             Pair(self.names[true], self.names[predicted], *self._cell(true, predicted, 1)[:2])
-            for true, predicted in self._commonest_mistakes(MOST_PAIRS)
+            for true, predicted in self._commonest_mistakes(MAX_PAIRS)
         ]
 
     def table(self) -> list[tuple[str, list[Cell]]]:
-        """Of many classes, only those in the commonest mistakes, pair by pair."""
-        places = list(range(len(self.names)))
+        """Return the rows of the matrix. Of many classes, keep those that are most confused."""
+        indices = list(range(len(self.names)))
         if not self.is_whole:
             pairs = self._commonest_mistakes(EXCERPT_CLASSES**2)
-            places = list(dict.fromkeys(place for pair in pairs for place in pair))[
+            indices = list(dict.fromkeys(place for pair in pairs for place in pair))[
                 :EXCERPT_CLASSES
             ]
-        worst = max((self.counts[a, b] for a in places for b in places if a != b), default=1)
-        return [(self.names[a], [self._cell(a, b, worst) for b in places]) for a in places]
+        worst = max((self.counts[a, b] for a in indices for b in indices if a != b), default=1)
+        return [(self.names[a], [self._cell(a, b, worst) for b in indices]) for a in indices]
 
     def map(self) -> Plot:
-        """Every mistake, with neighboring classes pooled until a cell is large enough to see."""
+        """Plot every mistake, pooling adjacent classes until a cell is large enough to see."""
         size = len(self.names)
-        step = math.ceil(size / MOST_BLOCKS)
+        step = math.ceil(size / MAX_BLOCKS)
         starts = np.arange(0, size, step)
         pooled = np.add.reduceat(np.add.reduceat(self.counts, starts, 0), starts, 1)
         pooled -= np.diag(np.add.reduceat(self.counts.diagonal(), starts))
-        axes = chart("Predicted class, by its place", "True class, by its place", height=326)
+        axes = chart("Predicted class, by position", "True class, by position", height=326)
         edges, most = 0.5 + np.r_[starts, size], int(pooled.max())
         shades = LinearSegmentedColormap.from_list("mistakes", [_FEW, ORANGE, _MANY])
         axes.pcolormesh(
@@ -83,8 +83,9 @@ class Confusion:
         for axis in (axes.xaxis, axes.yaxis):
             in_whole_numbers(axis)
         keys = [Key(pluralize(1, "mistake"), _FEW, "square")]
-        keys += [Key(pluralize(most, "mistake"), _MANY, "square")] * (most > 1)
-        blocks = f", in blocks of {step} × {step} classes" * (step > 1)
+        if most > 1:
+            keys.append(Key(pluralize(most, "mistake"), _MANY, "square"))
+        blocks = f", in blocks of {step} × {step} classes" if step > 1 else ""
         return finished(axes, f"All mistakes{blocks}", *keys)
 
     def _cell(self, true: int, predicted: int, worst: int) -> Cell:

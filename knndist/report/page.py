@@ -1,12 +1,13 @@
-"""The page: one file with no script, which asks the network for nothing."""
+"""Renders the page: one file that has no script and makes no network request."""
 
 from dataclasses import dataclass, field
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from knndist.analysis.results import Comparison, Diagnosis
 from knndist.errors import pluralize
 from knndist.report import model_plots, run_plots, text
-from knndist.report.canvas import Facts, drawing
+from knndist.report.canvas import Json, drawing
 from knndist.report.confusion import Confusion
 from knndist.report.region_plots import Regions
 from knndist.rows.blocks import Array
@@ -18,16 +19,16 @@ class Content:
 
     name: str
     job: str
-    """As TOML."""
+    """The job file, as TOML."""
 
     versions: dict[str, str]
-    metrics: Facts | None = None
-    exhibits: Facts | None = None
+    metrics: Json | None = None
+    examples: Json | None = None
     distances: Array | None = None
-    """Of a search: from a sample of rows to each of their neighbors."""
+    """After a search, the distances from a sample of rows to their neighbors."""
 
-    comparison: Facts | None = None
-    diagnosis: Facts | None = None
+    comparison: Comparison | None = None
+    diagnosis: Diagnosis | None = None
     regions: Regions | None = None
     notices: list[str] = field(default_factory=list)
     """What was left out, and why."""
@@ -45,11 +46,11 @@ def render(content: Content) -> str:
     filters = pluralize, text.fixed, text.has_long_word, text.number, text.percent, text.short
     pages.filters |= {function.__name__: function for function in filters}
     pages.globals |= {"run_plots": run_plots, "model_plots": model_plots, "Confusion": Confusion}
-    pages.globals |= {"zip": zip, "contents": []}  # each section enters itself in the contents
+    pages.globals |= {"zip": zip, "contents": []}  # Each section adds itself to the contents.
     with drawing():
         return pages.get_template("page.html").render(vars(content))
 
 
 def _shown(value: object) -> object:
-    """Markup, a subclass of str, is the page's own."""
+    """Clean every plain string. Markup, a subclass of str, comes from the templates themselves."""
     return text.shown(value) if type(value) is str else value

@@ -1,4 +1,4 @@
-"""Each model's decision regions, over the rows that it was fitted on."""
+"""Plots each model's decision regions, with the rows that it was fitted on."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from knndist.report.model_plots import title_of
 from knndist.report.text import number
 from knndist.rows.blocks import Array
 
-_LOOKS = (
+_STYLES = (
     (BLUE, "o", "circle"),
     (ORANGE, "^", "triangle"),
     (GREEN, "s", "square"),
     (INK, "D", "diamond"),
 )
-MOST_CLASSES = len(_LOOKS)
+MAX_CLASSES = len(_STYLES)
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,10 @@ class Regions:
     points: Array
     labels: Array
     classes: list[str] | None
-    """None in a regression."""
+    """The class names, or None in a regression."""
 
     scores: dict[str, Array]
-    """For each model, y × x × classes, of which the highest wins; or y × x × 1 predictions."""
+    """Each model's scores on the grid, y × x × classes. A regression has one column of values."""
 
     k: int
     scaled: bool
@@ -42,26 +42,19 @@ class Regions:
             axes = chart(self.features[0], self.features[1], height=300)
             axes.grid(False)
             keys = self._classes(axes, scores) if self.classes else self._targets(axes, scores)
-            yield finished(axes, title_of({"name": name, "k": self.k}), *keys)
+            yield finished(axes, title_of(name, self.k), *keys)
 
     def _classes(self, axes: Axes, scores: Array) -> list[Key]:
         keys = []
-        for place, (name, look) in enumerate(zip(self.classes or (), _LOOKS, strict=False)):
+        for place, (name, look) in enumerate(zip(self.classes or (), _STYLES, strict=False)):
             color, marker, mark = look
             lead = scores[..., place] - np.delete(scores, place, axis=-1).max(axis=-1)
             axes.contourf(*self.axes, lead, [0, np.inf], colors=color, alpha=0.15, zorder=-3)
             if lead.min() < 0 < lead.max():
                 axes.contour(*self.axes, lead, [0], colors=INK, linewidths=0.7, zorder=-1)
             own = self.points[self.labels == place]
-            axes.plot(
-                *own.T,
-                marker,
-                color=color,
-                ms=4 + (marker == "^"),
-                mec="white",
-                mew=0.3,
-                zorder=-2,
-            )
+            size = 5 if marker == "^" else 4
+            axes.plot(*own.T, marker, color=color, ms=size, mec="white", mew=0.3, zorder=-2)
             keys.append(Key(name, color, mark))
         axes.set_rasterization_zorder(0)
         return keys

@@ -1,4 +1,4 @@
-"""Each model refitted on two features of a sample, and asked about every point of their plane."""
+"""Computes decision regions: each model is refitted on two features, and evaluated on a grid."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,26 +7,27 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from knndist.analysis.compare.models import predictors
+from knndist.config.job import Vote
 from knndist.data.datasets import Dataset
 from knndist.data.schema import find_column
 from knndist.errors import InputError, quoted_list
 from knndist.evaluation.region_sample import RegionSample
 from knndist.report.model_plots import column_title
-from knndist.report.region_plots import MOST_CLASSES, Regions
+from knndist.report.region_plots import MAX_CLASSES, Regions
 from knndist.rows.blocks import Array
-from knndist.voting.votes import class_votes
+from knndist.voting.votes import DecisionRule, classify
 
 _GRID, _MARGIN = 120, 0.05
 
 Scorer = Callable[[Array], Array]
-"""From points to a score for each class, of which the highest wins; or to one prediction each."""
+"""Maps points to a score for each class, of which the highest wins, or to predicted values."""
 
 
-def feature_places(dataset: Dataset, asked: tuple[str, str]) -> list[int]:
-    """A number counts the columns of the file, as it does in --label."""
+def feature_indices(dataset: Dataset, asked: tuple[str, str]) -> list[int]:
+    """Return the indices of two features. A number counts the file's columns, as in --label."""
     schema, names = dataset.schema, dataset.feature_names
     heading = (schema.kind == "table" and schema.heading) or names
-    places = []
+    indices = []
     for feature in asked:
         found = find_column(feature, heading)
         if found is None or heading[found] not in names:
@@ -34,18 +35,18 @@ def feature_places(dataset: Dataset, asked: tuple[str, str]) -> list[int]:
                 f"--features names {feature!r}, but the features are {quoted_list(names)}. "
                 "Give two of those."
             )
-        places.append(names.index(heading[found]))
-        if places[-1] in schema.categories:
+        indices.append(names.index(heading[found]))
+        if indices[-1] in schema.categories:
             raise InputError(
                 f"--features names {feature!r}, a category. Give two that are numbers."
             )
-    if places[0] == places[1]:
+    if indices[0] == indices[1]:
         raise InputError(f"--features names {asked[0]!r} twice. Give two different features.")
-    return places
+    return indices
 
 
-def regions_of(sample: RegionSample, dataset: Dataset, places: list[int], k: int) -> Regions:
-    points = np.stack([sample.column(dataset, place) for place in places], axis=1)
+def regions_of(sample: RegionSample, dataset: Dataset, indices: list[int], k: int) -> Regions:
+    points = np.stack([sample.column(dataset, place) for place in indices], axis=1)
     known = np.isfinite(points).all(axis=1)
     points, labels = points[known], np.array(sample.labels)[known]
     if len(set(labels)) < 2:
@@ -63,7 +64,7 @@ def regions_of(sample: RegionSample, dataset: Dataset, places: list[int], k: int
     x, y = np.linspace(points.min(axis=0) - margins, points.max(axis=0) + margins, _GRID).T
     grid = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
     return Regions(
-        features=[column_title(dataset.feature_names[place]) for place in places],
+        features=[column_title(dataset.feature_names[place]) for place in indices],
         axes=(x, y),
         points=points,
         labels=labels,
@@ -76,16 +77,16 @@ def regions_of(sample: RegionSample, dataset: Dataset, places: list[int], k: int
 
 
 def _few_classes(names: list[str], positive: int | None, labels: Array) -> tuple[list[str], Array]:
-    """Those in the sample, with the positive one last; or of many, the commonest and the rest."""
+    """Recode to the sample's classes, positive last. Many become the commonest and the rest."""
     present = sorted(set(labels.tolist()), key=lambda place: (place == positive, place))
-    if len(present) <= MOST_CLASSES:
+    if len(present) <= MAX_CLASSES:
         return [names[place] for place in present], np.array(list(map(present.index, labels)))
     commonest = np.bincount(labels).argmax()
     return [f"not {names[commonest]}", names[commonest]], (labels == commonest).astype(int)
 
 
 def _logistic(points: Array, labels: Array, seed: int) -> dict[str, Scorer]:
-    """Each class against the rest. Of two, one fit serves both."""
+    """Fit each class against the rest. With two classes, one fit serves both."""
     count = int(labels.max()) + 1
     fits = [predictors(points, labels == place, seed) for place in range(count == 2, count)]
 
@@ -102,10 +103,11 @@ def _nearest(points: Array, labels: Array, k: int, *, scaled: bool, voting: bool
     tree = KDTree(points / unit)
 
     def scores(grid: Array) -> Array:
-        said = labels[tree.query(grid / unit, range(1, k + 1))[1]]
+        distances, rows = tree.query(grid / unit, range(1, k + 1))
         if not voting:
-            return np.asarray(said.mean(axis=1))
-        weights = 1 + 0.5 ** np.arange(4, k + 4)  # too little to matter, except in a tie
-        return class_votes(said, np.broadcast_to(weights, said.shape), labels.max() + 1)
+            return np.asarray(labels[rows].mean(axis=1))
+        rule = DecisionRule(labels.max() + 1)
+        vote = classify(labels[rows], np.ones(rows.shape), distances, rule, Vote())
+        return np.eye(rule.classes)[vote.predicted]
 
     return scores

@@ -1,4 +1,4 @@
-"""Numbers and users' names as the page shows them."""
+"""Formats numbers, and names from users' files, for display."""
 
 import math
 import re
@@ -12,15 +12,17 @@ _SPACE = "\N{NARROW NO-BREAK SPACE}"
 _UNSHOWABLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
-"""Control characters, those that reverse the text after them, and what is not Unicode."""
+"""Control characters, characters that change the text's direction, and invalid code points."""
 
 
 def shown(text: str) -> str:
+    """Remove secrets from URLs, and escape the characters that cannot be shown."""
     return _UNSHOWABLE.sub(lambda found: ascii(found[0])[1:-1], redacted(text))
 
 
 def short(text: str, columns: int = 40) -> str:
-    """Cut in the middle, as names differ at either end. A secret goes first, while it is whole."""
+    """Shorten text by cutting out its middle, since names tend to differ at their ends."""
+    # Secrets are removed first, because a cut one would no longer be recognized.
     text = shown(text).replace("\n", " ")
     if fitting(text, columns) == len(text):
         return text
@@ -29,12 +31,12 @@ def short(text: str, columns: int = 40) -> str:
 
 
 def width(text: str) -> int:
-    """How many columns the text takes. An East Asian letter takes two."""
+    """Return how many columns the text takes. An East Asian letter takes two."""
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
 
 
 def fitting(text: str, columns: int) -> int:
-    """How many of the text's first letters fit in so many columns."""
+    """Return how many of the text's first letters fit in this many columns."""
     return sum(end <= columns for end in accumulate(map(width, text[:columns])))
 
 
@@ -44,7 +46,7 @@ def has_long_word(text: str) -> bool:
 
 
 def percent(share: float | None, digits: int = 2) -> str:
-    """With more digits where nearly all, or nearly none, would read as it."""
+    """Format a share, with more digits if it would otherwise round to 0 or 100 %."""
     if share is None:
         return NOTHING
     margin = 100 * min(abs(share), abs(1 - share))

@@ -8,7 +8,7 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.linear_model import LogisticRegression
 
 import knndist
-from knndist.analysis import labeled_rows as examples
+from knndist.analysis import labeled_rows
 from knndist.analysis.compare import fitting
 from knndist.analysis.compare.command import compare_models
 from knndist.cli.comparison import compare_summary
@@ -19,9 +19,10 @@ from tests.support.studies import ring, store, studied
 
 def compared(*arguments, **options):
     result, job = studied(compare_models, *arguments, **options)
+    stored = result.as_json()
     return (
-        result,
-        {model["name"]: model for model in result["models"]},
+        stored,
+        {model["name"]: model for model in stored["models"]},
         compare_summary(result, job),
     )
 
@@ -44,8 +45,8 @@ def test_pendigits(public_data, tmp_path):
 
 def test_streamed_fits_agree_with_scikit_learn_under_any_chunking(tmp_path, monkeypatch):
     monkeypatch.setattr(fitting, "PILOT_ROWS", 100)
-    monkeypatch.setattr(fitting, "MOST_KERNEL_VALUES", 0)
-    monkeypatch.setattr(examples, "TASK_ROWS", (500, 500))
+    monkeypatch.setattr(fitting, "MAX_KERNEL_VALUES", 0)
+    monkeypatch.setattr(labeled_rows, "TASK_ROWS", (500, 500))
     x, y = ring(1500)
     y[500:1000] = y[::7] = np.nan
     one, other = (
@@ -167,3 +168,17 @@ def test_a_user_s_own_file_of_that_name_is_kept(tmp_path):
     with pytest.raises(InputError, match="in the way"):
         compared(store(tmp_path / "x.zarr", *ring(30)), tmp_path)
     assert (tmp_path / "compare.json").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("larger", "errors"), [("ham", 2), ("spam", 1)])
+def test_k_nn_is_scored_on_the_texts_on_which_it_abstains(tmp_path, larger, errors):
+    known = [("cheap pills now", "spam"), ("lunch meeting today", "ham")]
+    train = [*known * 10, *[pair for pair in known if pair[1] == larger] * 5]
+    test = [*known, ("zebra", "spam"), ("yak", "spam"), ("gnu", "ham")]
+    for name, rows in (("train.csv", train), ("test.csv", test)):
+        pd.DataFrame(rows, columns=["text", "label"]).to_csv(tmp_path / name, index=False)
+    result, models, summary = compared(
+        tmp_path / "train.csv", tmp_path / "run", "input.text=text", test=tmp_path / "test.csv"
+    )
+    assert (result["test_rows"], models["knn"]["test_errors"]) == (5, errors)
+    assert "answers the larger class for 3 test rows" in summary

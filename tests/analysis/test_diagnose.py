@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist, pdist
 
 import knndist
-from knndist.analysis.diagnose import command as diagnose
+from knndist.analysis.diagnose import command
 from knndist.cli.diagnosis import diagnose_summary
 from knndist.errors import InputError
 from tests.support.studies import ring, store, studied
@@ -14,12 +14,12 @@ from tests.support.studies import ring, store, studied
 
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
-    monkeypatch.setattr(diagnose, "SAMPLE_ROWS", (20, 200))
+    monkeypatch.setattr(command, "SAMPLE_ROWS", (20, 200))
 
 
 def diagnosed(*arguments):
-    result, job = studied(diagnose.diagnose_data, *arguments)
-    return result, " ".join(diagnose_summary(result, job).split())
+    result, job = studied(command.diagnose_data, *arguments)
+    return result.as_json(), " ".join(diagnose_summary(result, job).split())
 
 
 def nearest(x, k):
@@ -122,9 +122,19 @@ def test_equal_rows_without_labels(tmp_path):
     assert "The rows are all alike" in summary
 
 
-@pytest.mark.parametrize("command", ["classify", "search"])
-def test_a_bad_cell_is_named_by_its_place_in_the_file(tmp_path, command):
+@pytest.mark.parametrize("verb", ["classify", "search"])
+def test_a_bad_cell_is_named_by_its_place_in_the_file(tmp_path, verb):
     x, y = ring(900)
     x[700:, 1] = np.inf
     with pytest.raises(InputError, match="row 700, column 1"):
-        diagnosed(store(tmp_path / "x.zarr", x, y), tmp_path / "run", f"command={command}")
+        diagnosed(store(tmp_path / "x.zarr", x, y), tmp_path / "run", f"command={verb}")
+
+
+def test_texts_that_share_no_word_do_not_vote(tmp_path):
+    texts = ["cheap pills"] * 2 + ["lunch meeting"] * 10 + ["project report"] * 10
+    table = pd.DataFrame({"text": texts, "label": ["spam"] * 2 + ["ham"] * 20})
+    table.to_csv(tmp_path / "x.csv", index=False)
+    result, _ = diagnosed(
+        tmp_path / "x.csv", tmp_path / "run", "input.text=text", "text.min_count=1"
+    )
+    assert result["curse"]["error_rate"] == 0

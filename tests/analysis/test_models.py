@@ -11,17 +11,18 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from knndist.analysis.compare import logistic
-from knndist.analysis.compare.expansions import POLYNOMIALS, Gaussian, Polynomial, coefficients
+from knndist.analysis.compare.expansions import POLYNOMIALS, Gaussian, Polynomial
 from knndist.analysis.compare.models import (
     NAMES,
     Design,
     InMemoryRows,
-    chosen,
+    choose_model,
     column_moments,
-    fitted,
-    fitted_models,
+    count_coefficients,
+    fit_expansion,
+    fit_in_memory,
     predictors,
-    refitted,
+    refit,
 )
 
 
@@ -44,7 +45,7 @@ def noisy(seed, rows=300, width=3):
 
 
 def models_of(examples, names=NAMES):
-    return fitted_models(names, lambda: examples, column_moments(examples), seed=0)
+    return fit_in_memory(names, lambda: examples, column_moments(examples), seed=0)
 
 
 @given(
@@ -56,7 +57,7 @@ def models_of(examples, names=NAMES):
 def test_weights_and_evidence_are_those_of_scikit_learn_s_fit(name, width, alpha, seed):
     examples = noisy(seed, width=width)
     design = Design.of(Polynomial.of(name, column_moments(examples)), examples)
-    start = np.zeros(coefficients(name, width, 300))
+    start = np.zeros(count_coefficients(name, width, 300))
     found = logistic.fit(partial(design.sums, examples), start, alpha)
 
     # The intercept has another prior than the weights, which a column of another size gives it.
@@ -97,7 +98,7 @@ def test_a_line_ellipses_and_a_checkerboard_each_get_their_model(name):
     x = np.random.default_rng(1).uniform(-1, 1, (300, 2))
     examples = InMemoryRows(x, SHAPES[name](*x.T))
     models = models_of(examples)
-    assert chosen(models) == name
+    assert choose_model(models) == name
     assert examples.total(models[name].errors) <= 6
 
 
@@ -148,7 +149,7 @@ def test_constant_columns_and_squares_of_flags_add_nothing():
     alone = models_of(InMemoryRows(flags, positive), ["linear"])["linear"]
     models = models_of(InMemoryRows(np.c_[flags, np.full(200, 0.1)], positive), POLYNOMIALS)
     assert models["squares"].fit.log_evidence == pytest.approx(alone.fit.log_evidence)
-    assert chosen(models) == "linear"
+    assert choose_model(models) == "linear"
 
 
 def test_equal_rows_give_the_class_rate():
@@ -160,7 +161,7 @@ def test_equal_rows_give_the_class_rate():
 def test_a_start_from_a_sample_changes_no_weight():
     examples = noisy(0, rows=5000)
     expansion = Polynomial.of("quadratic", column_moments(examples))
-    pilot = fitted(expansion, InMemoryRows(examples.rows[:40], examples.positive[:40]))
-    direct, started = fitted(expansion, examples).fit, refitted(pilot, examples).fit
+    pilot = fit_expansion(expansion, InMemoryRows(examples.rows[:40], examples.positive[:40]))
+    direct, started = fit_expansion(expansion, examples).fit, refit(pilot, examples).fit
     assert started.alpha == direct.alpha
     np.testing.assert_allclose(started.weights, direct.weights, atol=1e-6)

@@ -158,7 +158,7 @@ def test_studies_stand_alone_join_a_run_and_go_stale(tmp_path):
     comparison = study(compare_models, job)
     page = Page(job.out, ("a", "b"))
     assert list(page.sections) == ["top", "models", "regions", "job"]
-    assert comparison["verdict"][0] in page.sections["top"]
+    assert comparison.verdict[0] in page.sections["top"]
 
     (tmp_path / "aside").rename(Path(job.out, "diagnose.json"))
     assert {"confusion", "models", "advice"} <= reported(job).sections.keys()

@@ -154,7 +154,7 @@ def test_a_diagnosis_allows_for_members_in_the_test_set_that_it_does_not_read(ru
     table.assign(label="p.").to_csv("test.csv")
     job = knndist.Job(train="train.csv", test="test.csv", out="run", input={"classes": {"p": "p."}})
     with closing(Runner()) as runner:
-        assert diagnose_data(job, runner)["input"].keys() & {"train", "test"} == {"train"}
+        assert diagnose_data(job, runner).input.keys() & {"train", "test"} == {"train"}
 
 
 def test_groups_that_were_named_at_ingest_are_left_out(run, table, cli):
@@ -216,7 +216,7 @@ def test_a_pipe_is_refused(cli):
 def test_a_diagnosis_names_a_column_that_swamps_the_rest_and_the_report_its_scaling(run, table):
     table.assign(income=np.random.default_rng(1).normal(3e4, 1e4, 120)).to_csv("train.csv")
     with closing(Runner()) as runner:
-        advice = diagnose_data(knndist.Job(train="train.csv", out="run"), runner)["advice"]
+        advice = diagnose_data(knndist.Job(train="train.csv", out="run"), runner).advice
     assert any("'income' has 100% of the variance" in sentence for sentence in advice)
     run()
     assert "another" not in write_report("run", None)

@@ -1,18 +1,21 @@
-"""k-NN with its best k beside four logistic models, and the Bayesian choice among those."""
+"""Compares k-NN, at its best k, with four logistic models, and chooses among those by evidence."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from knndist.analysis.compare.expansions import LANDMARKS, Gaussian, coefficients
-from knndist.analysis.compare.fitting import Fitted, fit_models
-from knndist.analysis.compare.models import MARGIN, LogisticModel, chosen
+from knndist.analysis.compare.expansions import Gaussian
+from knndist.analysis.compare.fitting import fit_models
+from knndist.analysis.compare.models import LogisticModel, choose_model, count_coefficients
+from knndist.analysis.compare.verdict import TRADE_OFF_KEYS, notes, verdict
+from knndist.analysis.folder import AnalysisFolder, open_analysis
 from knndist.analysis.labeled_rows import StreamedRows
-from knndist.analysis.study import COMPARISON, Result, Study, studying
+from knndist.analysis.results import Comparison, ModelScore, Weights
 from knndist.cluster.runner import Runner
 from knndist.config.job import Job, Output, Vote
+from knndist.data.labels.classes import Classes
 from knndist.errors import InputError, quoted_list
 from knndist.features.embeddings import Table
 from knndist.features.learning import Learner
@@ -21,123 +24,120 @@ from knndist.runs import reuse
 from knndist.runs.inputs import Inputs
 from knndist.runs.projecting import projected, projector_of
 from knndist.runs.stages import run_job
-from knndist.storage.artifacts import (
-    Dependencies,
-)
-
-_SIDED = ("threshold", "class_weight", "abstain_below", "abstain_beyond")
-"""Settings of the vote that trade errors for something else."""
-
-_BOUNDARIES = {
-    "linear": "a flat boundary",
-    "squares": "a curved boundary, such as an upright ellipse",
-    "quadratic": "a curved boundary that may be tilted",
-    "kernel": "a smooth boundary of any shape",
-}
+from knndist.storage.artifacts import Dependencies
 
 
-def compare_models(job: Job, runner: Runner, *, overwrite: bool = False) -> Result:
-    """Returns what it wrote to compare.json."""
+class _ErrorCounts(NamedTuple):
+    errors: list[int]
+    """The errors of each logistic model."""
+
+    negatives: int
+    positives: int
+
+
+def compare_models(job: Job, runner: Runner, *, overwrite: bool = False) -> Comparison:
+    """Fit and score every model, and write the result to compare.json."""
     if job.vote.task == "regression":
         raise InputError('compare is for classes, but vote.task is "regression". Use run.')
-    with studying(job, COMPARISON, runner) as study:
-        voting = _for_fewest_errors(job, study.inner_run)
-        inputs = study.read(voting, overwrite=overwrite)
-        classes = _two_classes(inputs)
-        knn = run_job(voting, runner, overwrite=overwrite)
+    with open_analysis(job, Comparison, runner) as folder:
+        knn_job = _majority_vote_job(job, folder.inner_run.url)
+        inputs = folder.read(knn_job, overwrite=overwrite)
+        labels, classes = inputs.labels, inputs.labels.classes
+        assert classes is not None
+        names = _negative_and_positive(classes, inputs.train.name)
+        knn_metrics = run_job(knn_job, runner, overwrite=overwrite)
         with runner.observer.stage("fit"):
-            plain, origin = _features(inputs, study)
-            fitted = fit_models(plain, origin, study)
-            models = [*_logistic_entries(fitted.models, plain, study), _knn_entry(knn)]
-        choice, columns = chosen(fitted.models), plain.features.train.shape[1]
-        test_rows = None if knn["leave_one_out"] else knn.get("scored")
-        findings = {
-            "chosen": choice,
-            "models": models,
-            "left_out": [
-                {
-                    "name": name,
-                    "coefficients": coefficients(name, columns, LANDMARKS),
-                    "reason": why,
-                }
-                for name, why in fitted.left_out.items()
-            ],
-            "classes": classes,
-            "columns": columns,
-            "train_rows": inputs.labels.usable,
-            "test_rows": test_rows,
-            "verdict": list(_verdict(choice, {model["name"]: model for model in models})),
-            "notes": list(_notes(job, inputs, fitted, models[-1])),
-        }
-        return study.publish(inputs, findings)
+            plain, origin = _logistic_inputs(inputs, folder)
+            fitted = fit_models(plain, origin, folder)
+            count = partial(_count_errors, [*fitted.models.values()], classes, runner)
+            train = count(plain.features.train, labels.train)
+            test = count(plain.features.test, labels.test)
+        assert train is not None
+        columns, name_of = plain.features.train.shape[1], _column_namer(plain, folder)
+        scores = [
+            ModelScore(
+                name=name,
+                coefficients=count_coefficients(name, columns, labels.usable),
+                log_evidence=model.fit.log_evidence,
+                train_errors=train.errors[at],
+                test_errors=test.errors[at] if test else None,
+                train_scored=labels.usable,
+                alpha=model.fit.alpha,
+                **_describe_terms(model, name_of),
+            )
+            for at, (name, model) in enumerate(fitted.models.items())
+        ]
+        scores.append(_knn_score(knn_metrics, classes, test))
+        chosen = choose_model(fitted.models)
+        return folder.save(
+            Comparison,
+            inputs,
+            chosen=chosen,
+            models=scores,
+            left_out=fitted.skipped,
+            classes=names,
+            columns=columns,
+            train_rows=labels.usable,
+            test_rows=test.negatives + test.positives if test else None,
+            verdict=list(verdict(chosen, scores)),
+            notes=list(notes(job, labels, fitted, scores[-1], knn_metrics["abstained"])),
+        )
 
 
-def _for_fewest_errors(job: Job, out: str) -> Job:
-    """The models are set against each other by their errors, so each goes with the majority."""
+def _majority_vote_job(job: Job, out: str) -> Job:
+    """Return the k-NN job. Models are compared by their errors, so it takes the majority."""
     changes = {
         "out": out,
         "command": "classify",
         "search": job.search.model_copy(update={"k": "auto"}),
-        "vote": job.vote.model_copy(update={key: getattr(Vote(), key) for key in _SIDED}),
+        "vote": job.vote.model_copy(update={key: getattr(Vote(), key) for key in TRADE_OFF_KEYS}),
         "output": Output(predictions="none"),
     }
     return job.model_copy(update=changes)
 
 
-def _two_classes(inputs: Inputs) -> list[str]:
-    """The negative one and the positive one."""
-    classes, source = inputs.labels.classes, inputs.train.name
-    assert classes is not None
-    held = [name for name, size in zip(classes.names, classes.sizes, strict=True) if size]
-    if len(held) < 2:
-        raise InputError(f"{source} has only the class {held[0]!r}. Give rows of two classes.")
+def _negative_and_positive(classes: Classes, source: str) -> tuple[str, str]:
+    present = [name for name, size in zip(classes.names, classes.sizes, strict=True) if size]
+    if len(present) < 2:
+        raise InputError(f"{source} has only the class {present[0]!r}. Give rows of two classes.")
     if classes.positive is None or classes.negative is None:
         raise InputError(
-            f"compare sets one class against the rest, but {source} has {len(held):,} classes "
-            f"({quoted_list(held)}). Name one in vote.positive."
+            f"compare sets one class against the rest, but {source} has {len(present):,} classes "
+            f"({quoted_list(present)}). Name one in vote.positive."
         )
-    return [classes.names[classes.negative], classes.names[classes.positive]]
+    return classes.names[classes.negative], classes.names[classes.positive]
 
 
-def _features(inputs: Inputs, study: Study) -> tuple[Inputs, Dependencies]:
-    """What the logistic models see, and its digest. k-NN has written the projection, if any."""
-    plain = study.as_numbers(inputs)
+def _logistic_inputs(inputs: Inputs, folder: AnalysisFolder) -> tuple[Inputs, Dependencies]:
+    """Return the features that the logistic models see, and what they depend on."""
+    plain = folder.as_euclidean(inputs)
     origin = reuse.of_features(plain)
     if projector := projector_of(plain):
-        plain, _ = projected(plain, projector, origin, study.work, study.runner)
+        plain, _ = projected(plain, projector, origin, folder.inner_run.work, folder.runner)
     return plain, origin
 
 
-def _logistic_entries(
-    models: dict[str, LogisticModel], inputs: Inputs, study: Study
-) -> Iterator[Result]:
-    features, labels, name_of = inputs.features, inputs.labels, _column_namer(inputs, study)
-
-    def errors(rows: LazyRows | None, truth: LazyRows | None) -> list[int] | list[None]:
-        if rows is None or truth is None or labels.classes is None or not models:
-            return [None] * len(models)
-        examples = StreamedRows(rows, truth, labels.classes.positive, study.runner)
-        return [int(count) for count in examples.total(partial(_errors, [*models.values()]))]
-
-    counts = errors(features.train, labels.train), errors(features.test, labels.test)
-    for (name, model), train_errors, test_errors in zip(models.items(), *counts, strict=True):
-        yield {
-            "name": name,
-            "coefficients": coefficients(name, features.train.shape[1], labels.usable),
-            "log_evidence": model.fit.log_evidence,
-            "train_errors": train_errors,
-            "test_errors": test_errors,
-            "train_scored": labels.usable,
-            "alpha": model.fit.alpha,
-            **_particulars(model, name_of),
-        }
+def _count_errors(
+    models: list[LogisticModel],
+    classes: Classes,
+    runner: Runner,
+    rows: LazyRows | None,
+    labels: LazyRows | None,
+) -> _ErrorCounts | None:
+    if rows is None or labels is None:
+        return None
+    streamed = StreamedRows(rows, labels, classes.positive, runner)
+    *errors, negatives, positives = streamed.total(partial(_block_errors, models)).tolist()
+    return _ErrorCounts(errors, negatives, positives)
 
 
-def _errors(models: list[LogisticModel], block: Block, positive: Array) -> Array:
-    return np.array([model.errors(block, positive) for model in models])
+def _block_errors(models: list[LogisticModel], block: Block, positive: Array) -> Array:
+    errors = [model.errors(block, positive) for model in models]
+    return np.array([*errors, *np.bincount(positive, minlength=2)])
 
 
-def _particulars(model: LogisticModel, name_of: Callable[[int], str]) -> Result:
+def _describe_terms(model: LogisticModel, name_of: Callable[[int], str]) -> dict[str, Any]:
+    """Return the fields of ModelScore that only this kind of model has."""
     expansion = model.design.expansion
     if isinstance(expansion, Gaussian):
         return {"landmarks": expansion.landmarks.shape[0], "bandwidth": expansion.bandwidth}
@@ -147,13 +147,13 @@ def _particulars(model: LogisticModel, name_of: Callable[[int], str]) -> Result:
         return f"{name_of(factors[0])}²" if is_square else " × ".join(map(name_of, factors))
 
     intercept, *weights = model.fit.weights.tolist()
-    pairs = sorted(zip(expansion.factors(), weights, strict=True), key=lambda pair: -abs(pair[1]))
-    terms = [[term(factors), weight] for factors, weight in pairs]
-    return {"weights": {"intercept": intercept, "terms": terms}}
+    terms = zip(map(term, expansion.factors()), weights, strict=True)
+    largest_first = sorted(terms, key=lambda pair: -abs(pair[1]))
+    return {"weights": Weights(intercept=intercept, terms=largest_first)}
 
 
-def _column_namer(inputs: Inputs, study: Study) -> Callable[[int], str]:
-    schema, learner = inputs.train.schema, Learner(inputs.job, inputs.train, *study.learning)
+def _column_namer(inputs: Inputs, folder: AnalysisFolder) -> Callable[[int], str]:
+    schema, learner = inputs.train.schema, Learner(inputs.job, inputs.train, *folder.learning)
     if inputs.job.projection:
         return lambda at: f"projected {at + 1}"
     if schema.kind == "words":
@@ -168,61 +168,24 @@ def _column_namer(inputs: Inputs, study: Study) -> Callable[[int], str]:
     return names.__getitem__
 
 
-def _knn_entry(metrics: Result) -> Result:
-    tuning = metrics["tuning"]
-    best, is_tested = tuning["by_k"][metrics["k"] - 1], not metrics["leave_one_out"]
-    return {
-        "name": "knn",
-        "coefficients": None,
-        "log_evidence": None,
-        "train_errors": best["errors"],
-        "test_errors": metrics["fp"] + metrics["fn"] if is_tested and "fp" in metrics else None,
-        "train_scored": sum(best[cell] for cell in ("tp", "fn", "fp", "tn")),
-        "k": metrics["k"],
-        "metric": metrics["metric"],
-    }
-
-
-def _verdict(choice: str | None, models: dict[str, Result]) -> Iterator[str]:
-    if choice is None:
-        yield "No logistic model could be fitted, so there is no choice to make."
-        return
-    if len(models) == 2:
-        yield f"Of the logistic models, only {choice} could be fitted."
-    else:
-        yield (
-            f"The evidence chooses {choice}, the simplest model within {MARGIN} nats of the best: "
-            f"{_BOUNDARIES[choice]}."
-        )
-    ours, theirs = models["knn"]["test_errors"], models[choice]["test_errors"]
-    if ours is None:
-        return
-    if abs(ours - theirs) <= 2 * math.sqrt(ours + theirs):
-        outcome = "too close to call"
-    else:
-        outcome = f"{'k-NN' if ours < theirs else choice} does better"
-    yield f"The test errors are {ours:,} for k-NN and {theirs:,} for {choice}: {outcome}."
-    best = min(models.values(), key=lambda model: model["test_errors"])
-    if best["test_errors"] < min(ours, theirs):
-        yield f"The fewest are those of {best['name']}, with {best['test_errors']:,}."
-
-
-def _notes(job: Job, inputs: Inputs, fitted: Fitted, knn: Result) -> Iterator[str]:
-    rows = inputs.labels.usable
-    sampled = f", on {knn['train_scored']:,} of the rows" * (knn["train_scored"] < rows)
-    yield (
-        f"k-NN's training errors are leave-one-out{sampled}. Those of the logistic models are on "
-        "the rows that they were fitted to, which flatters them."
+def _knn_score(
+    metrics: Mapping[str, Any], classes: Classes, test: _ErrorCounts | None
+) -> ModelScore:
+    """Score k-NN on every labeled test row. Where it abstained, it answers the larger class."""
+    test_errors = None
+    if test:
+        if 2 * classes.sizes[classes.positive or 0] > sum(classes.sizes):
+            test_errors = metrics.get("fn", 0) + test.negatives - metrics.get("tn", 0)
+        else:
+            test_errors = metrics.get("fp", 0) + test.positives - metrics.get("tp", 0)
+    best = metrics["tuning"]["by_k"][metrics["k"] - 1]
+    return ModelScore(
+        name="knn",
+        coefficients=None,
+        log_evidence=None,
+        train_errors=best["errors"],
+        test_errors=test_errors,
+        train_scored=sum(best[cell] for cell in ("tp", "fn", "fp", "tn")),
+        k=metrics["k"],
+        metric=metrics["metric"],
     )
-    if knn["test_errors"] is None:
-        yield "To set k-NN fairly against the logistic models, give a test set with labels."
-    if unused := [
-        f"vote.{key}" for key in _SIDED if getattr(job.vote, key) != getattr(Vote(), key)
-    ]:
-        yield f"Every model answers the more probable class, without {' or '.join(unused)}."
-    if job.keys_set("search.k") and job.search.k != "auto":
-        yield f"k-NN's k is chosen by leave-one-out, so k = {job.search.k} is not used."
-    if inputs.labels.weights is not None:
-        yield "Row weights count in k-NN's votes only."
-    if "kernel" in fitted.models and fitted.pilot_rows < rows:
-        yield f"The kernel's bandwidth was chosen on a sample of {fitted.pilot_rows:,} rows."

@@ -1,6 +1,6 @@
-"""From a block of rows to the terms that a logistic model is linear in.
+"""Expands a block of rows into the terms in which a logistic model is linear.
 
-Terms come as rows and the data's rows as columns, so that each term is one contiguous vector.
+The result is terms × rows, so that each term is one contiguous vector.
 """
 
 from dataclasses import dataclass
@@ -17,15 +17,9 @@ POLYNOMIALS = ("linear", "squares", "quadratic")
 KERNEL = "kernel"
 LANDMARKS = 300
 BANDWIDTHS = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4)
-"""As multiples of the median distance between landmarks."""
+"""The kernel bandwidths to try, as multiples of the median distance between landmarks."""
 
 _ROUNDING = 1e-10
-
-
-def coefficients(name: str, columns: int, rows: int) -> int:
-    """With the intercept, and with the terms that the data makes idle, whose weights are 0."""
-    terms = (columns, 2 * columns, columns * (columns + 3) // 2, min(rows, LANDMARKS))
-    return 1 + terms[(*POLYNOMIALS, KERNEL).index(name)]
 
 
 @dataclass(frozen=True)
@@ -33,12 +27,12 @@ class Polynomial:
     """The standardized columns, then their squares, then their products in pairs."""
 
     columns: Array
-    """The places of those that vary."""
+    """The indices of the columns that are not constant."""
 
     mean: Array
     scale: Array
     squared: Array
-    """Places in `columns`. The square of a two-valued column would only repeat the column."""
+    """Indices into `columns`. A two-valued column is not squared, as that would repeat it."""
 
     crossed: bool
 
@@ -54,7 +48,7 @@ class Polynomial:
         return width + len(self.squared) + self.crossed * width * (width - 1) // 2
 
     def factors(self) -> list[tuple[int, ...]]:
-        """For each term, the columns whose product it is."""
+        """Return, for each term, the columns whose product it is."""
         places = self.columns.tolist()
         pairs = [(a, b) for at, a in enumerate(places) if self.crossed for b in places[at + 1 :]]
         return [(a,) for a in places] + [(places[at],) * 2 for at in self.squared] + pairs
@@ -73,27 +67,27 @@ class Polynomial:
 
 @dataclass(frozen=True)
 class Gaussian:
-    """Nyström's terms k(x, L) U Λ^−½, whose inner products stand for the Gaussian kernel."""
+    """The Nyström terms k(x, L) U Λ^−½, whose inner products approximate the Gaussian kernel."""
 
     mean: Array
     scale: Array
     landmarks: Block
-    """Standardized. Sparse ones are not centered, which would fill them and change no distance."""
+    """Standardized rows. Sparse ones are not centered, as that would make them dense."""
 
     bandwidth: float
     whitening: Array
 
     @classmethod
-    def of(cls, landmarks: Block, moments: Moments, breadth: float) -> Self | None:
-        """`breadth` is one of BANDWIDTHS. None if the landmarks are all at one place."""
+    def of(cls, landmarks: Block, moments: Moments, multiple: float) -> Self | None:
+        """Return None if all landmarks are equal. `multiple` is one of BANDWIDTHS."""
         mean, scale = moments.mean, unit_scale(moments)
         points = _standardized(landmarks, mean, scale, like=landmarks)
         squares = _squared_distances(points, points)
         apart = squares[squares > _ROUNDING * _squared_lengths(points).max()]
         if not apart.size:
             return None
-        bandwidth = breadth * float(np.median(np.sqrt(apart)))
-        values, vectors = np.linalg.eigh(_bell(squares, bandwidth))
+        bandwidth = multiple * float(np.median(np.sqrt(apart)))
+        values, vectors = np.linalg.eigh(_gaussian(squares, bandwidth))
         kept = values > _ROUNDING * values[-1]
         return cls(mean, scale, points, bandwidth, (vectors[:, kept] / np.sqrt(values[kept])).T)
 
@@ -102,7 +96,7 @@ class Gaussian:
 
     def write(self, block: Block, out: Array) -> None:
         points = _standardized(block, self.mean, self.scale, like=self.landmarks)
-        kernel = _bell(_squared_distances(self.landmarks, points), self.bandwidth)
+        kernel = _gaussian(_squared_distances(self.landmarks, points), self.bandwidth)
         np.matmul(self.whitening, kernel, out=out)
 
 
@@ -110,13 +104,16 @@ Expansion = Polynomial | Gaussian
 
 
 def unit_scale(moments: Moments, noise: float = 0) -> Array:
-    """What gives each column the variance 1; or 0 for one that varies by `noise` at most."""
+    """Return 1 / deviation for each column, or 0 if the deviation is at most `noise`."""
     varies = moments.deviation > noise
     return np.divide(1, moments.deviation, out=np.zeros(len(varies)), where=varies)
 
 
 def _has_three_values(moments: Moments) -> Array:
-    """A variance reaches (high − mean)(mean − low) only if every value is at one of the ends."""
+    """Flag the columns with more than two values.
+
+    The variance equals (high − mean)(mean − low) only if every value is the low or the high.
+    """
     scale = unit_scale(moments)
     above, below = (moments.high - moments.mean) * scale, (moments.mean - moments.low) * scale
     flags: Array = above * below > 1 + 1e-6
@@ -142,7 +139,7 @@ def _squared_distances(left: Block, right: Block) -> Array:
     return squares
 
 
-def _bell(squares: Array, bandwidth: float) -> Array:
-    """In place. The floor keeps clear of subnormal numbers, which are slow."""
+def _gaussian(squares: Array, bandwidth: float) -> Array:
+    """Apply the kernel in place. Clipping the exponent avoids slow subnormal numbers."""
     squares *= -0.5 / bandwidth**2
     return np.asarray(np.exp(squares.clip(-100, 0, out=squares), out=squares))

@@ -1,4 +1,4 @@
-"""The logistic models of a job: fitted to a sample in memory, and then to all rows, streamed."""
+"""Fits the logistic models to a pilot sample in memory, and then to all rows in passes."""
 
 import logging
 import math
@@ -7,17 +7,19 @@ from functools import partial
 
 import numpy as np
 
-from knndist.analysis.compare.expansions import KERNEL, LANDMARKS, coefficients
+from knndist.analysis.compare.expansions import KERNEL, LANDMARKS
 from knndist.analysis.compare.models import (
     NAMES,
     InMemoryRows,
     LogisticModel,
     column_moments,
-    fitted_models,
-    refitted,
+    count_coefficients,
+    fit_in_memory,
+    refit,
 )
+from knndist.analysis.folder import AnalysisFolder
 from knndist.analysis.labeled_rows import StreamedRows
-from knndist.analysis.study import Study
+from knndist.analysis.results import SkippedModel
 from knndist.rows.blocks import Array, LazyRows, MappedRows, gather, load
 from knndist.rows.encoded import cells_per_row
 from knndist.rows.sampling import sample_numbers
@@ -25,71 +27,76 @@ from knndist.runs.inputs import Inputs
 
 log = logging.getLogger(__name__)
 
-MOST_COEFFICIENTS = 4096
-"""The Hessian has their square, and a task holds a few of those."""
+MAX_COEFFICIENTS = 4096
+"""A task holds a few Hessians, each of which has this number squared of entries."""
 
-MOST_KERNEL_VALUES = 16_384
-"""In one row. Every task holds the landmarks."""
+MAX_KERNEL_VALUES = 16_384
+"""The most values in a row for the kernel model, whose landmarks every task holds."""
 
 PILOT_ROWS, PILOT_CELLS = 20_000, 1 << 24
-"""The most that is fitted in memory."""
+"""The largest sample that is fitted in memory."""
 
 _RARE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedModels:
     models: dict[str, LogisticModel]
-    left_out: dict[str, str]
-    """The reason, for each model that is missing."""
-
+    skipped: list[SkippedModel]
     pilot_rows: int
 
 
-def fit_models(inputs: Inputs, origin: object, study: Study) -> Fitted:
-    """`origin` changes when the features do."""
-    rows, labels, runner = inputs.features.train, inputs.labels, study.runner
+def fit_models(inputs: Inputs, origin: object, folder: AnalysisFolder) -> FittedModels:
+    """Fit every model that the rows are narrow enough for. `origin` identifies the features."""
+    rows, labels, runner = inputs.features.train, inputs.labels, folder.runner
     assert labels.train is not None
     assert labels.classes is not None
     positive = labels.classes.positive
-    left_out = {name: why for name in NAMES if (why := _too_wide(name, rows))}
-    names = [name for name in NAMES if name not in left_out]
+    skipped = [_skipped(name, rows, why) for name in NAMES if (why := _too_wide(name, rows))]
+    names = [name for name in NAMES if not _too_wide(name, rows)]
     if not names:
-        return Fitted({}, left_out, 0)
+        return FittedModels({}, skipped, 0)
 
-    terms = max(coefficients(name, rows.shape[1], labels.usable) for name in names)
+    terms = max(count_coefficients(name, rows.shape[1], labels.usable) for name in names)
     size = min(PILOT_ROWS, int(PILOT_CELLS / max(terms, cells_per_row(rows))))
     numbers, shift = _pilot(inputs, max(size, LANDMARKS))
-    sample = study.sample("pilot", rows, numbers, origin)
-    held = partial(_held, sample, gather(labels.train, numbers) == positive)
+    sample = folder.sample("pilot", rows, numbers, origin)
+    load_sample = partial(_load_sample, sample, gather(labels.train, numbers) == positive)
     everything = StreamedRows(rows, labels.train, positive, runner)
-    moments, each = column_moments(everything), partial(runner.map, "fit")
-    models = fitted_models(names, held, moments, inputs.job.search.seed, each)
+    moments, map_tasks = column_moments(everything), partial(runner.map, "fit")
+    models = fit_in_memory(names, load_sample, moments, inputs.job.search.seed, map_tasks)
     if len(numbers) < labels.usable:
-        models = _refitted(models, everything, shift)
+        models = _refit_all(models, everything, shift)
     if KERNEL in names and KERNEL not in models:
-        left_out[KERNEL] = "Its landmarks are all the same row. Give features that vary."
-    return Fitted(models, left_out, len(numbers))
+        reason = "Its landmarks are all the same row. Give features that vary."
+        skipped.append(_skipped(KERNEL, rows, reason))
+    return FittedModels(models, skipped, len(numbers))
+
+
+def _skipped(name: str, rows: LazyRows, reason: str) -> SkippedModel:
+    coefficients = count_coefficients(name, rows.shape[1], LANDMARKS)
+    return SkippedModel(name=name, coefficients=coefficients, reason=reason)
 
 
 def _too_wide(name: str, rows: LazyRows) -> str | None:
+    """Return the reason, if the rows are too wide for this model."""
     width = rows.shape[1]
     if name == KERNEL:
-        if cells_per_row(rows) <= MOST_KERNEL_VALUES:
+        if cells_per_row(rows) <= MAX_KERNEL_VALUES:
             return None
         fault = f"A row has {cells_per_row(rows):,.0f} values, and the limit is"
-        limit = widest = MOST_KERNEL_VALUES
+        limit = widest = MAX_KERNEL_VALUES
     else:
-        count, limit = coefficients(name, width, 0), MOST_COEFFICIENTS
+        count, limit = count_coefficients(name, width, 0), MAX_COEFFICIENTS
         if count <= limit:
             return None
         fault = f"On {width:,} columns it has {count:,} coefficients, and the limit is"
-        widest = max(d for d in range(limit) if coefficients(name, d, 0) <= limit)
+        widest = max(d for d in range(limit) if count_coefficients(name, d, 0) <= limit)
     return f"{fault} {limit:,}. Set projection.dimensions to {widest:,} or less."
 
 
 def _pilot(inputs: Inputs, size: int) -> tuple[Array, float]:
-    """A sample in which neither class is very rare, and how much higher the true log odds are."""
+    """Return a sample in which neither class is very rare, and the true log odds less its own."""
     labels, seed = inputs.labels, inputs.job.search.seed
     assert labels.train is not None
     assert labels.classes is not None
@@ -105,17 +112,17 @@ def _pilot(inputs: Inputs, size: int) -> tuple[Array, float]:
     return np.sort(np.concatenate(list(picks.values()))), shift
 
 
-def _held(rows: LazyRows, positive: Array) -> InMemoryRows:
+def _load_sample(rows: LazyRows, positive: Array) -> InMemoryRows:
     return InMemoryRows(load(rows), positive)
 
 
-def _refitted(
+def _refit_all(
     pilots: dict[str, LogisticModel], everything: StreamedRows, shift: float
 ) -> dict[str, LogisticModel]:
-    """Two names share a model where the wider expansion adds no term."""
+    """Refit each model once. Two names share a model if the wider expansion adds no term."""
     done: dict[int, LogisticModel] = {}
     for name, pilot in pilots.items():
         if id(pilot) not in done:
             log.info("Fitting the %s model to all rows", name)
-            done[id(pilot)] = refitted(pilot, everything, shift)
+            done[id(pilot)] = refit(pilot, everything, shift)
     return {name: done[id(pilot)] for name, pilot in pilots.items()}

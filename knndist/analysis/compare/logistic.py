@@ -1,6 +1,6 @@
 """Bayesian logistic regression: Newton's method, and the evidence by Laplace's approximation.
 
-Nothing here sees the rows. It asks for sums over them, which may come from memory or a cluster.
+This module uses only sums over the rows, which may be computed in memory or on a cluster.
 """
 
 from collections.abc import Callable
@@ -21,11 +21,11 @@ PATIENCE = 10
 """A sweep ends once the log evidence is this far below its best."""
 
 _ROUGH, _CLOSE = 1e-2, 1e-6
-"""For gᵀH⁻¹g, twice the fall in J that another step would bring: in a sweep, and at its end."""
+"""Tolerances for the Newton decrement gᵀH⁻¹g, during a sweep over α and for the final fit."""
 
-_MOST_STEPS = 500
-_SURE = 100
-"""Beyond this |f| a row's share is far below rounding, and subnormal numbers are slow."""
+_MAX_STEPS = 500
+_MAX_MARGIN = 100
+"""Larger margins are clipped: they add less than rounding, and would give slow subnormals."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,11 @@ class Sums:
         """`terms` is Φᵀ: the intercept's row of ones, and then a row for each term."""
         sign = np.where(positive, 1.0, -1.0)
         margin = sign * (weights @ terms)
-        odds = np.exp(-np.minimum(np.abs(margin), _SURE))  # of the less likely class
+        # These are the odds of the less likely class.
+        odds = np.exp(-np.minimum(np.abs(margin), _MAX_MARGIN))
         missed = np.where(margin > 0, odds, 1) / (1 + odds)
-        weighted = terms * (np.sqrt(odds) / (1 + odds))  # √(p (1 − p)): the product is symmetric
+        # Weighting both factors by √(p (1 − p)) makes the product symmetric.
+        weighted = terms * (np.sqrt(odds) / (1 + odds))
         loss = np.sum(np.log1p(odds) + np.maximum(-margin, 0))
         return cls(float(loss), terms @ (-sign * missed), weighted @ weighted.T)
 
@@ -54,31 +56,31 @@ class Sums:
 
 
 SumsAt = Callable[[Array], Sums]
-"""One pass over the rows, at these weights."""
+"""Makes one pass over the rows, at the given weights."""
 
 
 class Fit(NamedTuple):
     alpha: float
     weights: Array
-    """The intercept first."""
+    """The intercept, and then a weight for each term."""
 
     log_evidence: float
 
 
 class _Point(NamedTuple):
-    """Weights, and the sums there. Those do not depend on the prior, so they serve for any α."""
+    """Weights with their sums. The sums do not depend on the prior, so they hold for any α."""
 
     weights: Array
     sums: Sums
 
 
 def fit(sums_at: SumsAt, start: Array, alpha: float) -> Fit:
-    """The most probable weights under one prior."""
+    """Return the most probable weights under one prior."""
     return _newton(sums_at, _Point(start, sums_at(start)), alpha, _CLOSE)[0]
 
 
 def best_fit(sums_at: SumsAt, start: Array, alpha: float = ALPHAS[0]) -> Fit:
-    """Sweep down from `alpha` for the most evidence; and then up, if that brought nothing."""
+    """Return the fit with the most evidence. Try values below `alpha` first, and then above."""
     at = ALPHAS.index(alpha)
     best, point = _sweep(sums_at, _Point(start, sums_at(start)), ALPHAS[at:])
     if at and best.alpha == alpha:
@@ -99,7 +101,7 @@ def _sweep(sums_at: SumsAt, point: _Point, alphas: tuple[float, ...]) -> tuple[F
 
 
 def _extrapolated(fits: list[Fit]) -> Array | None:
-    """Weights move smoothly with log α, and on separable rows further than Newton's step goes."""
+    """Guess the next weights from the last two fits, since they change smoothly with log α."""
     return 2 * fits[-1].weights - fits[-2].weights if len(fits) > 1 else None
 
 
@@ -109,17 +111,17 @@ def _newton(
     prior = np.r_[INTERCEPT_PRECISION, np.full(len(point.weights) - 1, alpha)]
     if guess is not None:
         point = min(point, _Point(guess, sums_at(guess)), key=lambda at: _objective(at, prior))
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         weights, sums = point
         gradient, root = sums.gradient + prior * weights, _cholesky(sums.hessian, prior)
         half = solve_triangular(root, gradient, lower=True, check_finite=False)
         step = solve_triangular(root, half, trans="T", lower=True, check_finite=False)
-        objective, promise = _objective(point, prior), float(half @ half)
-        if promise < max(tolerance, 1e-12 * objective):
-            least = objective - promise / 2
+        objective, decrement = _objective(point, prior), float(half @ half)
+        if decrement < max(tolerance, 1e-12 * objective):
+            least = objective - decrement / 2
             evidence = -least + np.log(prior).sum() / 2 - np.log(root.diagonal()).sum()
             return Fit(alpha, weights - step, float(evidence)), point
-        point = _backtrack(sums_at, point, step, prior, promise)
+        point = _backtrack(sums_at, point, step, prior, decrement)
     raise KnndistError(f"the logistic fit did not converge at α = {alpha:g}.")
 
 
@@ -128,17 +130,19 @@ def _objective(point: _Point, prior: Array) -> float:
 
 
 def _cholesky(hessian: Array, prior: Array) -> Array:
-    """With collinear terms and a weak prior, rounding alone could make H indefinite."""
+    """Factor H. Its diagonal is raised a little, or rounding could make it indefinite."""
     whole = hessian.copy()
     np.fill_diagonal(whole, hessian.diagonal() * (1 + len(prior) * 2.0**-48) + prior)
     return np.linalg.cholesky(whole)
 
 
-def _backtrack(sums_at: SumsAt, start: _Point, step: Array, prior: Array, promise: float) -> _Point:
-    """Shorten the step until J falls by a fair part of what its slope promises."""
+def _backtrack(
+    sums_at: SumsAt, start: _Point, step: Array, prior: Array, decrement: float
+) -> _Point:
+    """Shorten the step until it meets the Armijo condition."""
     for share in 0.25 ** np.arange(40):
         weights = start.weights - share * step
         tried = _Point(weights, sums_at(weights))
-        if _objective(tried, prior) <= _objective(start, prior) - 1e-4 * share * promise:
+        if _objective(tried, prior) <= _objective(start, prior) - 1e-4 * share * decrement:
             return tried
     raise KnndistError("the logistic fit found no step that improves it.")

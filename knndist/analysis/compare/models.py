@@ -1,4 +1,4 @@
-"""The four logistic models: each an expansion with its weights, and the choice among them."""
+"""The four logistic models, each an expansion with its weights, and the choice among them."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -27,43 +27,47 @@ from knndist.rows.blocks import Array, Block, spans
 T = TypeVar("T")
 
 NAMES = (*POLYNOMIALS, KERNEL)
-"""The simplest first."""
+"""The models, from the simplest to the most flexible."""
 
 MARGIN = 2
 """A simpler model is chosen if its log evidence is within this of the best."""
 
 BLOCK_ROWS = 2048
-"""Expanded at once. It is fixed, so that the chunking cannot change the rounding."""
+"""The rows that are expanded at once. It is fixed, so that chunking cannot change the rounding."""
 
 _NOISE = 1e-9
-"""A product of standardized columns that varies by less is a constant, rounded."""
+"""A product of standardized columns with a smaller deviation is treated as constant."""
 
 Part = Callable[[Block, Array], T]
-"""Of a block of rows, and of which of them are positive."""
+"""Computes a partial result from a block of rows and their labels."""
+
+
+def count_coefficients(name: str, columns: int, rows: int) -> int:
+    """Count a model's coefficients, including the intercept and those of constant terms."""
+    terms = (columns, 2 * columns, columns * (columns + 3) // 2, min(rows, LANDMARKS))
+    return 1 + terms[NAMES.index(name)]
 
 
 class LabeledRows(Protocol):
-    """Labeled rows, wherever they are."""
+    """Labeled rows, in memory or in a store, over which a sum can be taken."""
 
     def total(self, part: Part[T], combine: Callable[[T, T], T] = add) -> T: ...
 
 
 @dataclass(frozen=True)
 class InMemoryRows:
-    """Examples in memory."""
-
     rows: Block
-    positive: Array
+    labels: Array
 
     def blocks(self) -> Iterator[tuple[Block, Array]]:
-        return ((self.rows[at], self.positive[at]) for at in spans(len(self.positive), BLOCK_ROWS))
+        return ((self.rows[at], self.labels[at]) for at in spans(len(self.labels), BLOCK_ROWS))
 
     def total(self, part: Part[T], combine: Callable[[T, T], T] = add) -> T:
         return reduce(combine, (part(*block) for block in self.blocks()))
 
 
-def column_moments(examples: LabeledRows) -> Moments:
-    return examples.total(lambda block, _: moments_of(block), combine_moments)
+def column_moments(labeled: LabeledRows) -> Moments:
+    return labeled.total(lambda block, _: moments_of(block), combine_moments)
 
 
 @dataclass(frozen=True)
@@ -75,16 +79,16 @@ class Design:
     scale: Array
 
     @classmethod
-    def of(cls, expansion: Expansion, examples: LabeledRows) -> Self:
+    def of(cls, expansion: Expansion, labeled: LabeledRows) -> Self:
         raw = cls(expansion, np.zeros(len(expansion)), np.ones(len(expansion)))
-        moments = examples.total(
+        moments = labeled.total(
             lambda block, _: moments_of(raw.terms(block)[1:].T), combine_moments
         )
         scale = unit_scale(moments, _NOISE) if isinstance(expansion, Polynomial) else raw.scale
         return cls(expansion, moments.mean, scale)
 
     def terms(self, block: Block) -> Array:
-        """Φᵀ."""
+        """Return Φᵀ: a row of ones, and then a row for each term."""
         terms = np.empty((1 + len(self.expansion), block.shape[0]))
         terms[0] = 1
         self.expansion.write(block, terms[1:])
@@ -92,8 +96,8 @@ class Design:
         terms[1:] *= self.scale[:, None]
         return terms
 
-    def sums(self, examples: LabeledRows, weights: Array) -> Sums:
-        return examples.total(lambda block, positive: Sums.of(weights, self.terms(block), positive))
+    def sums(self, labeled: LabeledRows, weights: Array) -> Sums:
+        return labeled.total(lambda block, positive: Sums.of(weights, self.terms(block), positive))
 
 
 class LogisticModel(NamedTuple):
@@ -112,11 +116,11 @@ class LogisticModel(NamedTuple):
         return int(np.count_nonzero((self.log_odds(block) > 0) != positive))
 
 
-def fitted(expansion: Expansion, examples: InMemoryRows) -> LogisticModel:
-    """The rows are expanded once, and kept for every step."""
+def fit_expansion(expansion: Expansion, labeled: InMemoryRows) -> LogisticModel:
+    """Fit one model, expanding the rows once and keeping them for every step."""
     with one_thread():
-        design = Design.of(expansion, examples)
-        blocks = [(design.terms(block), positive) for block, positive in examples.blocks()]
+        design = Design.of(expansion, labeled)
+        blocks = [(design.terms(block), positive) for block, positive in labeled.blocks()]
 
         def sums_at(weights: Array) -> Sums:
             return reduce(add, (Sums.of(weights, *block) for block in blocks))
@@ -124,30 +128,34 @@ def fitted(expansion: Expansion, examples: InMemoryRows) -> LogisticModel:
         return LogisticModel(design, best_fit(sums_at, np.zeros(1 + len(expansion))))
 
 
-def refitted(pilot: LogisticModel, examples: LabeledRows, shift: float = 0) -> LogisticModel:
-    """On all rows, from a sample's fit. `shift` is what their log odds exceed the sample's by."""
-    design = Design.of(pilot.design.expansion, examples)
+def refit(pilot: LogisticModel, labeled: LabeledRows, shift: float = 0) -> LogisticModel:
+    """Fit all rows, starting from a sample's fit. Their log odds are higher by `shift`."""
+    design = Design.of(pilot.design.expansion, labeled)
     start = pilot.fit.weights.copy()
     start[0] += shift + (start[1:] * design.scale) @ (design.mean - pilot.design.mean)
-    return LogisticModel(design, best_fit(partial(design.sums, examples), start, pilot.fit.alpha))
+    return LogisticModel(design, best_fit(partial(design.sums, labeled), start, pilot.fit.alpha))
 
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
-def fitted_models(
+def fit_in_memory(
     names: Collection[str],
     sample: Callable[[], InMemoryRows],
     moments: Moments,
     seed: int,
-    each: Mapper = map,
+    map_tasks: Mapper = map,
 ) -> dict[str, LogisticModel]:
-    """The best fit of each name. `each` may call `sample` elsewhere, for several fits at once."""
+    """Return the best fit of each named model. Each task calls `sample` to load the rows."""
     polynomials = {name: Polynomial.of(name, moments) for name in names if name != KERNEL}
-    distinct = {len(found): found for found in polynomials.values()}  # each includes the one before
-    recipes: list[Polynomial | float] = [*reversed(distinct.values())]  # the slowest first
-    recipes += BANDWIDTHS * (KERNEL in names)
-    fits = list(each(partial(_candidate, sample, moments, seed), recipes))
+    # Each polynomial includes the terms of the one before, so two of one size are equal.
+    distinct = {len(found): found for found in polynomials.values()}
+    candidates: list[Polynomial | float] = [
+        *reversed(distinct.values())
+    ]  # The slowest starts first.
+    if KERNEL in names:
+        candidates += BANDWIDTHS
+    fits = list(map_tasks(partial(_fit_candidate, sample, moments, seed), candidates))
     by_size = dict(zip(reversed(distinct), fits, strict=False))
     models = {name: by_size[len(found)] for name, found in polynomials.items()}
     if kernels := list(filter(None, fits[len(distinct) :])):
@@ -155,25 +163,27 @@ def fitted_models(
     return models
 
 
-def _candidate(
-    sample: Callable[[], InMemoryRows], moments: Moments, seed: int, recipe: Polynomial | float
+def _fit_candidate(
+    sample: Callable[[], InMemoryRows], moments: Moments, seed: int, candidate: Polynomial | float
 ) -> LogisticModel | None:
-    examples = sample()
-    if isinstance(recipe, Polynomial):
-        return fitted(recipe, examples)
-    places = np.random.default_rng(seed).permutation(len(examples.positive))[:LANDMARKS]
+    """Fit a polynomial, or the kernel model with this bandwidth."""
+    labeled = sample()
+    if isinstance(candidate, Polynomial):
+        return fit_expansion(candidate, labeled)
+    places = np.random.default_rng(seed).permutation(len(labeled.labels))[:LANDMARKS]
     with one_thread():
-        kernel = Gaussian.of(examples.rows[places], moments, recipe)
-    return None if kernel is None else fitted(kernel, examples)
+        kernel = Gaussian.of(labeled.rows[places], moments, candidate)
+    return None if kernel is None else fit_expansion(kernel, labeled)
 
 
-def chosen(models: Mapping[str, LogisticModel]) -> str | None:
+def choose_model(models: Mapping[str, LogisticModel]) -> str | None:
+    """Return the simplest model whose log evidence is within MARGIN of the best."""
     evidence = {name: models[name].fit.log_evidence for name in NAMES if name in models}
     return next((n for n in evidence if evidence[n] >= max(evidence.values()) - MARGIN), None)
 
 
 def predictors(x: Array, positive: Array, seed: int = 0) -> dict[str, Callable[[Array], Array]]:
-    """For a few rows in memory: from each model, the probability that a new row is positive."""
-    examples = InMemoryRows(x, positive)
-    models = fitted_models(NAMES, lambda: examples, column_moments(examples), seed)
+    """Fit every model in memory, and return its function from rows to P(positive)."""
+    labeled = InMemoryRows(x, positive)
+    models = fit_in_memory(NAMES, lambda: labeled, column_moments(labeled), seed)
     return {name: model.probability for name, model in models.items()}
