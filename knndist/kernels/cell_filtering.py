@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 
 from knndist.kernels.dots import GROUP, PANEL
-from knndist.kernels.filtering import BASE, FACTOR, LIMIT, SLOPE, Hits, new_hits, test_tile
+from knndist.kernels.filtering import BASE, FACTOR, LIMIT, SLOPE, Hits, scaled_products, test_tile
 from knndist.kernels.jit import compiled, inlined
 from knndist.kernels.numba_internals import trailing_zeros
 from knndist.kernels.vectors import (
@@ -18,6 +18,7 @@ from knndist.kernels.vectors import (
     Value,
     concatenate,
     ir_function,
+    multiply_add,
     splat,
 )
 from knndist.rows.blocks import Array
@@ -124,38 +125,96 @@ def _gather(queries: PackedQueries, members: Array, codes: Array, coefficients: 
 
 
 @inlined
-def _threshold(estimates: Array, count: int, wanted: int) -> float:
-    """Return a value that `wanted` of the estimates, or a few more, do not exceed."""
-    low, high, guess = 0.0, np.inf, estimates[0] * 0.5 + 2.0**-40
-    for _ in range(_MOST_BISECTIONS):
-        within = 0
-        for start in range(0, count, PANEL):
-            within += _count_bits(_between(estimates, start, PANEL, -np.inf, guess))
-        if wanted <= within <= wanted + wanted // 8:
-            return float(guess)
-        low, high = (guess, high) if within < wanted else (low, guess)
-        guess = min(4 * guess, (low + high) / 2)
-    return high
+def _next_group(visits: Visits, visit: int, cell: int) -> tuple[int, int]:
+    """Return the cell of this visit, which is `cell` or later, and where its group ends."""
+    while visits.starts[cell + 1] <= visit:
+        cell += 1
+    return cell, min(visit + GROUP, visits.starts[cell + 1])
 
 
 @inlined
-def _keep_seeds(
-    hits: Hits, count: int, slot: int, norm: float, factor: float, bases: Array, seeds: int
+def _append_pairs(bits: np.uint64, query: int, rows: Array, pairs: Array, found: int) -> int:
+    """Append a pair for each of a panel's `rows` whose bit is set, and return the new count."""
+    while bits:
+        row = rows[trailing_zeros(bits)]
+        bits &= bits - np.uint64(1)
+        pairs[0, np.uint64(found)], pairs[1, np.uint64(found)] = query, row
+        found += row != PADDING
+    return found
+
+
+@ir_function(types.void)
+def _estimate_tile(
+    builder: ir.IRBuilder,
+    operands: Any,
+    panel: Value,
+    coefficients: ArrayPointer,
+    row_terms: ArrayPointer,
+    estimates: ArrayPointer,
+    start: Value,
 ) -> None:
-    """Narrow one query's hits to the `seeds` rows whose estimated distances are least."""
-    estimates, filled = hits.estimates, 0
-    for hit in range(count):
-        if hits.positions[hit] & (PANEL - 1) == slot:
-            products, base = hits.products[hit], bases[hits.positions[hit] - slot :]
-            target = estimates[filled:]
-            for lane in range(PANEL):
-                target[lane] = products[lane] * factor + (base[lane] + np.float32(norm))
-            filled += PANEL
-    threshold, filled = _threshold(estimates, filled, seeds) if filled else 0.0, 0
-    for hit in range(count):
-        if hits.positions[hit] & (PANEL - 1) == slot:
-            hits.candidates[hit] &= _between(estimates, filled, PANEL, -np.inf, threshold)
-            filled += PANEL
+    """Write each query's squared distances to a panel's rows, less its own squared norm."""
+    dots = operands.dots(builder, I64(0), panel)
+    row_terms += builder.mul(panel, I64(PANEL))
+    for query in range(GROUP):
+        factor = (coefficients.ending_in(4)[query] + FACTOR).broadcast(WIDE)
+        for lane in range(0, PANEL, WIDE):
+            product = scaled_products(builder, dots[query], row_terms, lane)
+            base = (row_terms[BASE] + lane).load(WIDE)
+            (estimates[query] + start + lane).store(multiply_add(builder, product, factor, base))
+
+
+@inlined
+def _seed_radius(estimates: Array, norm: float, wanted: int, guess: float) -> float:
+    """Return a squared distance that `wanted` of the estimates, or a few more, do not exceed."""
+    low, high = 0.0, np.inf
+    for _ in range(_MOST_BISECTIONS):
+        within, limit = np.int32(0), np.float32(guess - norm)
+        for at in range(len(estimates)):
+            within = np.int32(within + (estimates[at] <= limit))
+        if wanted <= within <= wanted + wanted // 8:
+            return guess
+        low, high = (guess, high) if within < wanted else (low, guess)
+        guess = min(1.5 * guess + 2.0**-40, (low + high) / 2) if low else 0.6 * guess
+    return high
+
+
+@compiled
+def seed_cells(
+    operands: Any,
+    packed: PackedRows,
+    queries: PackedQueries,
+    visits: Visits,
+    visit: int,
+    pairs: Array,
+    most: int,
+    seeds: int,
+) -> tuple[int, int]:
+    """As `filter_cells`, but give each query the `seeds` rows whose estimated distances are least.
+
+    Each query must visit only its home cell. A later visit to that cell leaves the seeds out.
+    """
+    estimates = np.empty((GROUP, queries.seeded.shape[1] * PANEL), np.float32)
+    coefficients, cell, found = np.zeros((GROUP, 4), np.float32), 0, 0
+    while visit < len(visits.queries) and found <= most:
+        cell, stop = _next_group(visits, visit, cell)
+        members, visit = visits.queries[visit:stop], stop
+        _gather(queries, members, operands.queries, coefficients)
+        first, panels = packed.first_panels[cell], packed.first_panels[cell + 1]
+        panels -= first
+        for at in range(panels):
+            _estimate_tile(
+                operands, first + at, coefficients, packed.row_terms, estimates, at * PANEL
+            )
+        for slot, query in enumerate(members):
+            own, norm = estimates[slot, : panels * PANEL], queries.norms[query]
+            guess = 0.7 * abs(min(own[0], own[1], own[2], own[3]) + norm)
+            limit = _seed_radius(own, norm, seeds, guess) - norm
+            for at in range(panels):
+                queries.seeded[query, at] = bits = _between(own, at * PANEL, PANEL, -np.inf, limit)
+                rows = packed.rows[(first + at) * PANEL :]
+                found = _append_pairs(bits, queries.numbers[query], rows, pairs, found)
+    return visit, found
 
 
 @compiled
@@ -165,42 +224,31 @@ def filter_cells(
     queries: PackedQueries,
     visits: Visits,
     visit: int,
-    seeds: int,
     pairs: Array,
     most: int,
 ) -> tuple[int, int]:
     """Make the visits from `visit` on, until `pairs` holds over `most` candidates.
 
     Return the next visit and the number of candidates. `operands` holds the rows' codes, and room
-    for one group of queries. With `seeds`, each query visits its home cell and gets about that many
-    candidates, the nearest by the estimate. A later visit to that cell leaves those out.
+    for one group of queries.
     """
-    hits, coefficients = new_hits(queries.seeded.shape[1]), np.zeros((GROUP, 4), np.float32)
-    cell, found = 0, 0
+    capacity = GROUP * queries.seeded.shape[1]
+    hits = Hits(np.empty(capacity, np.uint64), np.empty(capacity, np.int64), None)
+    coefficients, cell, found = np.zeros((GROUP, 4), np.float32), 0, 0
     while visit < len(visits.queries) and found <= most:
-        while visits.starts[cell + 1] <= visit:
-            cell += 1
-        members = visits.queries[visit : min(visit + GROUP, visits.starts[cell + 1])]
+        cell, stop = _next_group(visits, visit, cell)
+        members, visit = visits.queries[visit:stop], stop
         _gather(queries, members, operands.queries, coefficients)
         first, count = packed.first_panels[cell], 0
         for panel in range(first, packed.first_panels[cell + 1]):
             count = test_tile(operands, 0, panel, coefficients, packed.row_terms, hits, count)
-        for slot in range(len(members) if seeds else 0):
-            norm, factor = queries.norms[members[slot]], coefficients[slot, FACTOR]
-            _keep_seeds(hits, count, slot, norm, factor, packed.row_terms[BASE], seeds)
         for hit in range(count):
             bits, slot = hits.candidates[hit], hits.positions[hit] & (PANEL - 1)
-            if slot >= len(members):
-                continue
-            query, start = members[slot], hits.positions[hit] - slot
-            if seeds:
-                queries.seeded[query, start // PANEL - first] = bits
-            elif queries.homes[query] == cell:
-                bits &= ~queries.seeded[query, start // PANEL - first]
-            while bits:
-                row = packed.rows[start + np.int64(trailing_zeros(bits))]
-                bits &= bits - np.uint64(1)
-                pairs[0, found], pairs[1, found] = queries.numbers[query], row
-                found += row != PADDING
-        visit += len(members)
+            if slot < len(members):
+                query, start = members[slot], hits.positions[hit] - slot
+                if queries.homes[query] == cell:
+                    bits &= ~queries.seeded[query, start // PANEL - first]
+                found = _append_pairs(
+                    bits, queries.numbers[query], packed.rows[start:], pairs, found
+                )
     return visit, found

@@ -35,13 +35,22 @@ FACTOR, SLOPE, LIMIT, LIKELY_LIMIT = range(4)
 
 
 class Hits(NamedTuple):
-    """For each query and panel with a candidate: the products, a bit mask, and the position."""
+    """For each query and panel with a candidate: a bit mask, the position, and the products."""
 
-    products: Any
     candidates: Any
     positions: Any
-    estimates: Any
-    """Room for one query's estimated distances."""
+    products: Any
+    """None if they are not wanted."""
+
+
+def scaled_products(
+    builder: ir.IRBuilder, dots: ArrayPointer, row_terms: ArrayPointer, lane: int
+) -> Value:
+    """Return SCALE_x · dot for one query and the WIDE rows from `lane` on."""
+    product = (dots + lane).load(WIDE)
+    if dots.element != F32:
+        product = builder.sitofp(product, ir.VectorType(F32, WIDE))
+    return builder.fmul(product, (row_terms[SCALE] + lane).load(WIDE))
 
 
 @ir_function(types.int64)
@@ -59,42 +68,26 @@ def test_tile(
 
     A miss is written too, and later overwritten, which avoids a branch.
     """
-    dots, row_terms = (
-        operands.dots(builder, group, panel),
-        row_terms + builder.mul(panel, I64(PANEL)),
-    )
+    dots, first = operands.dots(builder, group, panel), builder.mul(panel, I64(PANEL))
+    row_terms, coefficients = row_terms + first, coefficients.ending_in(4)
     for query in range(GROUP):
         factor, slope, limit = (
-            (coefficients.ending_in(4)[query] + at).broadcast(WIDE) for at in (FACTOR, SLOPE, LIMIT)
+            (coefficients[query] + at).broadcast(WIDE) for at in (FACTOR, SLOPE, LIMIT)
         )
         flags = []
         for lane in range(0, PANEL, WIDE):
-            product = (dots[query] + lane).load(WIDE)
-            if dots.element != F32:
-                product = builder.sitofp(product, ir.VectorType(F32, WIDE))
-            scale, base, error = (
-                (row_terms[term] + lane).load(WIDE) for term in (SCALE, BASE, ERROR)
-            )
-            product = builder.fmul(product, scale)
-            (hits.products.ending_in(PANEL)[count] + lane).store(product)
+            product = scaled_products(builder, dots[query], row_terms, lane)
+            base, error = ((row_terms[term] + lane).load(WIDE) for term in (BASE, ERROR))
             base = multiply_add(builder, error, slope, base)
             margin = multiply_add(builder, product, factor, base)
             flags.append(builder.fcmp_unordered("<=", margin, limit))
+            if isinstance(hits.products, ArrayPointer):
+                (hits.products.ending_in(PANEL)[count] + lane).store(product)
         kept = builder.bitcast(concatenate(builder, flags), I64)
         hits.candidates[count].store(kept)
-        hits.positions[count].store(builder.add(builder.mul(panel, I64(PANEL)), I64(query)))
+        hits.positions[count].store(builder.add(first, I64(query)))
         count = builder.add(count, builder.zext(builder.icmp_unsigned("!=", kept, I64(0)), I64))
     return count
-
-
-@compiled
-def new_hits(panels: int) -> Hits:
-    """Return room for the hits of one group of queries in so many panels."""
-    count = GROUP * panels
-    spare = np.empty((count + panels + 1) * PANEL, np.float32)
-    floats = spare[-spare.ctypes.data % 64 // 4 :]
-    products, estimates = floats[: count * PANEL].reshape(count, PANEL), floats[count * PANEL :]
-    return Hits(products, np.empty(count, np.uint64), np.empty(count, np.int64), estimates)
 
 
 @compiled
@@ -116,7 +109,10 @@ def filter_candidates(
     deferred in front, since a smaller radius will rule out most of them by the end of the block.
     """
     panels, (front, back) = row_terms.shape[1] // PANEL, ends
-    hits = new_hits(panels)
+    capacity = GROUP * panels
+    spare = np.empty((capacity + 1) * PANEL, np.float32)
+    aligned = spare[-spare.ctypes.data % 64 // 4 :][: capacity * PANEL].reshape(capacity, PANEL)
+    hits = Hits(np.empty(capacity, np.uint64), np.empty(capacity, np.int64), aligned)
     while group * GROUP < len(coefficients) and back - front >= GROUP * len(rows):
         group_coefficients, count = coefficients[group * GROUP : (group + 1) * GROUP], 0
         for panel in range(panels):

@@ -58,7 +58,10 @@ def compiled_in_any_order(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
-    """Compile a helper that only other compiled functions call, and that allocates nothing."""
+    """Compile a helper that only other compiled functions call, and that allocates nothing.
+
+    It counts no references, so it must not return an array.
+    """
     return cast("Callable[P, R]", _helper(function))
 
 

@@ -1,7 +1,7 @@
 """Selects each query's k best rows, under the total order (distance, tie key).
 
-A heap would pay a chain of dependent loads for each row that enters. These lists are only appended
-to, and are truncated to their best k when they are full.
+A heap would pay a chain of dependent loads for each row that enters. Short lists are kept sorted
+instead. Long ones are only appended to, and are truncated to their best k when they are full.
 """
 
 from typing import Any, NamedTuple
@@ -23,7 +23,9 @@ UNSALTED = 0
 """The salt under which a row's tie key is its number."""
 
 _FEW = 16
-INSERTED = 16
+_AHEAD = 16
+_MOST_INSERTED = 16
+"""Up to this k, keeping a list sorted is faster than truncating it."""
 
 
 class TopKBuffers(NamedTuple):
@@ -158,9 +160,13 @@ def push(buffers: TopKBuffers, query: int, distance: float, row: int) -> None:
 @inlined
 def _insert(buffers: TopKBuffers, query: int, distance: float, row: int) -> None:
     """Insert a row into a list that is kept sorted."""
-    distances, rows, salt = buffers.distances[query], buffers.rows[query], buffers.salts[query]
+    distances, rows = buffers.distances[query], buffers.rows[query]
     at, one = np.uint64(buffers.counts[query]), np.uint64(1)
-    while at and _precedes(distance, row, distances[at - one], rows[at - one], salt):
+    while at and distance <= distances[at - one]:
+        if distance == distances[at - one]:
+            salt = buffers.salts[query]
+            if _tie_key(salt, row) > _tie_key(salt, rows[at - one]):
+                break
         distances[at], rows[at] = distances[at - one], rows[at - one]
         at -= one
     distances[at], rows[at] = distance, row
@@ -169,16 +175,28 @@ def _insert(buffers: TopKBuffers, query: int, distance: float, row: int) -> None
         buffers.max_distances[query] = distances[count - 1]
 
 
+@ir_function(types.void)
+def _prefetch_list(builder: ir.IRBuilder, buffers: TopKBuffers, query: Value) -> None:
+    query = builder.sext(query, I64)
+    for line in (buffers.distances[query], buffers.rows[query]):
+        line.prefetch()
+        (line + buffers.k).prefetch()
+    buffers.counts[query].prefetch()
+    buffers.max_distances[query].prefetch()
+
+
 @compiled
 def push_many(buffers: TopKBuffers, queries: Array, rows: Array, distances: Array) -> None:
     """Give each row to its query's list."""
-    if buffers.k > INSERTED:
+    if buffers.k > _MOST_INSERTED:
         for at in range(len(queries)):
             push(buffers, queries[at], distances[at], rows[at])
         return
     for at in range(len(queries)):
-        if distances[at] <= buffers.max_distances[queries[at]]:
-            _insert(buffers, queries[at], distances[at], rows[at])
+        _prefetch_list(buffers, queries[min(at + _AHEAD, len(queries) - 1)])
+        query = np.uint64(queries[at])
+        if distances[at] <= buffers.max_distances[query]:
+            _insert(buffers, query, distances[at], rows[at])
 
 
 @compiled

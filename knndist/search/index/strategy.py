@@ -180,7 +180,8 @@ class _Sample:
             projecting = (rows + queries) * (
                 width * (0.6 + rechecks + prefix / 28) + prefix * row_cost
             )
-            return projecting + queries * (pairs * _pair_cost(prefix) + candidates * candidate_cost)
+            filtering: float = pairs * _pair_cost(prefix) + candidates * candidate_cost
+            return float(projecting + queries * filtering)
 
         least, prefix = min((cost(prefix), prefix) for prefix in prefixes)
         if least > 0.85 * whole:

@@ -4,7 +4,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from knndist.kernels.cell_filtering import PackedQueries, Visits, filter_cells, plan_visits
+from knndist.kernels.cell_filtering import (
+    PackedQueries,
+    Visits,
+    filter_cells,
+    plan_visits,
+    seed_cells,
+)
 from knndist.kernels.dots import GROUP, PANEL
 from knndist.metrics.bounds import L2, rounding_slack
 from knndist.metrics.points import Pairs, Points
@@ -112,9 +118,8 @@ class IndexFilter:
                 current = queries._replace(
                     coefficients=packed_coefficients(coefficients_for, radii)
                 )
-                visit, found = filter_cells(
-                    operands, leaf.packed, current, visits, visit, seeds, self._pairs, most
-                )
+                arguments = operands, leaf.packed, current, visits, visit, self._pairs, most
+                visit, found = seed_cells(*arguments, seeds) if seeds else filter_cells(*arguments)
                 yield self._pairs[:, :found]
 
         visited, radii = np.full(count, _NONE), self._scaled_radii(leaf, asked)
