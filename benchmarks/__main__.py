@@ -1,6 +1,8 @@
-"""The speed table: python -m benchmarks [WORD ...]
+"""The speed table: python -m benchmarks [WORD ...] [-WORD ...]
 
-A WORD picks the parts whose names contain it, such as Gaussian, AVX2, Projection or Whole.
+A WORD picks the parts whose names contain it, and -WORD leaves them out. The parts are the table's
+rows, such as Gaussian, Fitted, Projection, "Graph of SIFT" and "Whole job from Zarr", and also AVX2
+and Tenfold.
 """
 
 import os
@@ -8,12 +10,13 @@ import subprocess
 import sys
 from statistics import geometric_mean
 
-from benchmarks import peak, projection, search, whole_job
+from benchmarks import graphs, peak, projection, search, whole_job
 from benchmarks.table import HEADING
 from benchmarks.timing import cpu_name
 from knndist.kernels.jit import cpu_features
+from knndist.runs.warm_up import compile_kernels
 
-REAL = ("Fashion-MNIST", "GloVe", "MiniLM")
+REAL = ("Fashion-MNIST", "GloVe", "MiniLM", "SIFT")
 AVX2_ALONE = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi2,+popcnt",
@@ -33,7 +36,9 @@ for case in search.CASES:
 
 
 def is_wanted(name):
-    return any(word in name for word in sys.argv[1:] or [""])
+    picked = [word for word in sys.argv[1:] if not word.startswith("-")] or [""]
+    left_out = [word[1:] for word in sys.argv[1:] if word.startswith("-")]
+    return any(word in name for word in picked) and not any(word in name for word in left_out)
 
 
 def shown(lines):
@@ -43,13 +48,17 @@ def shown(lines):
 
 
 def main():
+    compile_kernels()
     print(f"{cpu_name()}\n\n{HEADING}", flush=True)
     lines = list(shown(search.measure(case) for case in search.CASES if is_wanted(case.name)))
-    if is_wanted("AVX2") and "avx2" in cpu_features():
+    if is_wanted("AVX2") and "avx512f" in cpu_features():
         subprocess.run([sys.executable, "-c", NARROWED], env=os.environ | AVX2_ALONE, check=True)
-    for name, part in (("Projection", projection), ("Whole", whole_job)):
-        if is_wanted(name):
-            lines += shown(part.lines())
+    if is_wanted("Fitted model"):
+        lines += shown([search.fitted()])
+    if is_wanted("Projection"):
+        lines += shown(projection.lines())
+    for part in (graphs, whole_job):
+        lines += shown(part.lines(is_wanted))
 
     if len(real := [line.ratio for line in lines if line.work in REAL]) == len(REAL):
         print(f"\nReal dense data, geometric mean: {geometric_mean(real):.1f}x; target 12x.")

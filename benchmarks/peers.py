@@ -73,13 +73,19 @@ def numpy(train, test, k):
     return _in_slabs(smallest, test, 256 if len(train) > 1000 else 2048)
 
 
-def scipy_jaccard(train, test, k):
-    from scipy.spatial.distance import cdist
+def numpy_jaccard(train, test, k):
+    """Count the common columns by a float32 product."""
+    train, test = train.astype(np.float32), test.astype(np.float32)
+    sizes = train.sum(axis=1)
 
     def smallest(slab):
-        return np.partition(cdist(slab.view(bool), train.view(bool), "jaccard"), k, axis=1)[:, :k]
+        common = slab @ train.T
+        either = sizes + slab.sum(axis=1, keepdims=True)
+        either -= common
+        common /= np.negative(either, out=either)
+        return 1 + np.take_along_axis(common, np.argpartition(common, k, axis=1)[:, :k], axis=1)
 
-    return _in_slabs(smallest, test, 50)
+    return _in_slabs(smallest, test, 250)
 
 
 def kd_tree(train, test, k):
@@ -100,8 +106,23 @@ def sparse_dot_topn(train, test, k):
     return 1 - similarities
 
 
-def pynndescent(train, test, k):
-    """Approximate, and of the training rows among themselves."""
+def pynndescent(rows, n_neighbors):
+    """Return the rows that it finds for each row, which is usually the first of them."""
     from pynndescent import NNDescent
 
-    return NNDescent(train, n_neighbors=k + 1, n_jobs=CORES).neighbor_graph[1][:, 1:]
+    return NNDescent(rows, n_neighbors=n_neighbors, n_jobs=CORES).neighbor_graph[0]
+
+
+def check(distances, train, test, k, metric):
+    """Compare the first ten queries' distances with those of a float64 scan."""
+    from scipy.spatial.distance import cdist
+
+    queries = (train if test is None else test)[:10]
+    if isinstance(train, np.ndarray):
+        table = cdist(queries, train, {"manhattan": "cityblock"}.get(metric, metric))
+    else:
+        from sklearn.metrics.pairwise import cosine_distances
+
+        table = cosine_distances(queries.astype(float), train.astype(float))
+    expected = np.sort(table, axis=1)[:, test is None :][:, :k]
+    np.testing.assert_allclose(distances[:10], expected, rtol=1e-10, atol=1e-14)

@@ -35,6 +35,14 @@ def word_counts(random, rows, width, words):
     return csr_array((np.ones(rows * words, np.float32), places), shape=(rows, width))
 
 
+def numpy_product(rows, dimensions):
+    """Multiply in float32, whose bits depend on the CPU and on how the rows are cut."""
+    signs = np.random.default_rng(0).choice(
+        np.float32([-1, 0, 0, 0, 0, 1]), (rows.shape[1], dimensions)
+    )
+    return rows @ (signs * np.float32(3 / dimensions) ** 0.5)
+
+
 def lines():
     """Fit plus transform. The two draw different matrices, so only lengths can be checked."""
     from sklearn.random_projection import SparseRandomProjection
@@ -51,6 +59,11 @@ def lines():
         yield Line(
             f"Projection of {name} rows", (*rows.shape, dimensions), own, "scikit-learn", theirs, 3
         )
+        if name == "dense":
+            theirs, _ = best_of(partial(numpy_product, rows, dimensions))
+            yield Line(
+                "Projection of dense rows", (*rows.shape, dimensions), own, "NumPy", theirs, 1
+            )
 
 
 def fat(width, kind):

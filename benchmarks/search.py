@@ -10,7 +10,6 @@ from functools import partial
 
 import dask
 import numpy as np
-from scipy.spatial.distance import cdist
 
 import knndist
 from benchmarks import data, peers
@@ -88,6 +87,7 @@ CASES = [
     Case("Fashion-MNIST as float32", lambda: [rows.astype("f4") for rows in fashion()], None),
     Case("GloVe", data.glove, None),
     Case("MiniLM", data.minilm, None),
+    Case("SIFT", lambda: data.split(data.sift(), 10_000), None),
     Case("Gaussian", gaussian_128, 5),
     Case("Gaussian", partial(data.gaussian, 60_000, 6000, 768), 5),
     Case("Gaussian, k = 100", gaussian_128, 4, k=100),
@@ -100,16 +100,10 @@ CASES = [
     Case("Awkward: 100 training rows", partial(data.gaussian, 100, 300_000, 128), 1),
     *(Case("Narrow, uniform", partial(uniform, width), 2, TREE) for width in (2, 3, 8)),
     Case("Bits, Hamming", partial(bits, 2000), 2, {"FAISS": peers.faiss_binary}, metric="hamming"),
-    Case("Bits, Jaccard", partial(bits, 40), 2, {"SciPy": peers.scipy_jaccard}, metric="jaccard"),
+    Case("Bits, Jaccard", partial(bits, 2000), 3, {"NumPy": peers.numpy_jaccard}, metric="jaccard"),
     Case("Sparse TF-IDF", data.tfidf, 2, {"sparse_dot_topn": peers.sparse_dot_topn}, 10, "cosine"),
     Case("Manhattan", partial(data.gaussian, 100_000, 2000, 128), 3, L1, metric="manhattan"),
     Case("Gower, embedded", gower, 3, L1, metric="manhattan"),
-    Case(
-        "Neighbor graph of Fashion-MNIST",
-        lambda: (fashion()[0], None),
-        2,
-        {"PyNNDescent": peers.pynndescent},
-    ),
 ]
 
 
@@ -117,35 +111,24 @@ def ours(train, test, k, metric):
     return dask.compute(*knndist.kneighbors(train, test, k, metric))[0]
 
 
-def check(distances, train, test, case):
-    queries = (train if test is None else test)[:10]
-    if isinstance(train, np.ndarray):
-        table = cdist(queries, train, {"manhattan": "cityblock"}.get(case.metric, case.metric))
-    else:
-        from sklearn.metrics.pairwise import cosine_distances
-
-        table = cosine_distances(queries.astype(float), train.astype(float))
-    expected = np.sort(table, axis=1)[:, test is None :][:, : case.k]
-    np.testing.assert_allclose(distances[:10], expected, rtol=1e-10, atol=1e-14)
-
-
 def contenders(case, train, test):
-    """The peers that are within twice the quickest's time on a twentieth of the work."""
+    """The peers that are within 1.3 times the quickest's time on a twentieth of the work."""
     if len(case.rivals) == 1 or len(train) * len(test) < 10**8:
         return case.rivals
     trials = {}
     for name, run in case.rivals.items():
         run(train[:2000], test[:50], case.k)  # its imports
         trials[name] = seconds_of(partial(run, train[: len(train) // 4], test[::5], case.k))[0]
-    return {name: case.rivals[name] for name in trials if trials[name] < 2 * min(trials.values())}
+    return {name: case.rivals[name] for name in trials if trials[name] < 1.3 * min(trials.values())}
 
 
 def measure(case):
     train, test = case.sets()
+    ours(train[:2000], test[:50], case.k, case.metric)
     own, distances = best_of(partial(ours, train, test, case.k, case.metric))
-    check(distances, train, test, case)
+    peers.check(distances, train, test, case.k, case.metric)
     if train.dtype == np.uint8 and case.metric == "euclidean":  # peers are quickest in float32
-        train, test = (rows if rows is None else rows.astype("f4") for rows in (train, test))
+        train, test = train.astype(np.float32), test.astype(np.float32)
     rivals = contenders(case, train, test)
     timed = {name: best_of(partial(run, train, test, case.k)) for name, run in rivals.items()}
     fastest = min(timed, key=lambda name: timed[name][0])
@@ -153,3 +136,17 @@ def measure(case):
     same = np.isclose(theirs, distances, rtol=1e-3, atol=1e-3 * distances.mean()).all(axis=1).mean()
     sizes = train.shape[0], len(distances), train.shape[1]
     return Line(case.name, sizes, own, fastest, seconds, case.target, same)
+
+
+def fitted(train_rows=1_000_000, test_rows=10, width=128, k=10):
+    """Both sides have built what they need beforehand, and have answered one call."""
+    import faiss
+
+    train, test = data.gaussian(train_rows, test_rows, width)
+    model, index = knndist.KNeighborsTransformer(n_neighbors=k).fit(train), faiss.IndexFlatL2(width)
+    index.add(train)
+    own, (distances, _) = best_of(partial(model.kneighbors, test))
+    peers.check(distances, train, test, k, "euclidean")
+    seconds, (squares, _) = best_of(partial(index.search, test, k))
+    same = np.isclose(np.sqrt(squares), distances, rtol=1e-3).all(axis=1).mean()
+    return Line("Fitted model", (train_rows, test_rows, width), own, "FAISS", seconds, 3, same)

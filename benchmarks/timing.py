@@ -12,10 +12,13 @@ def seconds_of(run):
     return time.perf_counter() - start, result
 
 
-def best_of(run, tries=3, patience=6.0):
-    """The shortest time and the result. Slow runs get two tries, as the first may compile."""
+def best_of(run, tries=3, patience=4.0):
+    """Return the shortest time and the result. It stops trying once `patience` seconds are spent.
+
+    Whatever `run` needs must have been compiled or imported before, or be quick to.
+    """
     times = []
-    while len(times) < 2 or (len(times) < tries and sum(times) < patience) or sum(times) < 1:
+    while (len(times) < tries and sum(times) < patience) or sum(times) < 1:
         seconds, result = seconds_of(run)
         times.append(seconds)
     return min(times), result

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import zarr
 
-from benchmarks import data
+from benchmarks import data, graphs
 from benchmarks.table import Line
-from benchmarks.timing import best_of, seconds_of
+from benchmarks.timing import best_of
 
 LOAD = """
 import numpy as np, zarr
@@ -50,8 +50,7 @@ print(confusion_matrix(test[:, 0], predicted))
 def seconds(folder, *arguments):
     command = [sys.executable, *map(str, arguments)]
     run = partial(subprocess.run, command, cwd=folder, check=True, capture_output=True)
-    once = seconds_of(run)[0]
-    return once if once > 30 else min(once, best_of(run)[0] if once < 5 else seconds_of(run)[0])
+    return best_of(run)[0]
 
 
 def knndist_seconds(folder, *arguments):
@@ -78,32 +77,57 @@ def from_zarr(folder, sizes):
     return knndist_seconds(folder, "train.zarr", "test.zarr", "-k", 10)
 
 
-def lines():
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, sizes = Path(scratch), (1_000_000, 10_000, 128)
-        own, out = from_zarr(folder, sizes)
-        ours = zarr.open_array(f"{out}/predictions.zarr/predicted")[:]
-        for (name, target), script in FROM_ZARR.items():
+def gaussian_lines(folder, is_wanted):
+    sizes = 1_000_000, 10_000, 128
+    own, out = from_zarr(folder, sizes)
+    ours = zarr.open_array(f"{out}/predictions.zarr/predicted")[:]
+    for (name, target), script in FROM_ZARR.items():
+        if is_wanted("Whole job from Zarr"):
             theirs = seconds(folder, "-c", LOAD + script + VOTE)
             same = (np.load(folder / "predicted.npy") == ours).mean()
             yield Line("Whole job from Zarr", sizes, own, name, theirs, target, same)
-        for name, larger in (("training", (10**7, 10**4, 128)), ("test", (10**6, 10**5, 128))):
+    for name, larger in (("training", (10**7, 10**4, 128)), ("test", (10**6, 10**5, 128))):
+        if is_wanted("Tenfold jobs"):
             tenfold, _ = from_zarr(folder, larger)
             yield Line(
                 f"Ten times the {name} rows", larger, tenfold, "10.5 × the above", 10.5 * own, 1
             )
 
-        files = [data.public("inf442").resolve() / f"mail_{of}.csv.gz" for of in ("train", "test")]
-        own, _ = knndist_seconds(folder, *files, "--label", "first", "-k", 3)
-        theirs = seconds(folder, "-c", FROM_CSV, *files)
-        yield Line(
-            "Whole job from CSV: inf442",
-            (4000, 1000, 1899),
-            own,
-            "pandas and scikit-learn",
-            theirs,
-            1 / 1.5,
-        )
-        yield Line(
-            "`knndist --help`", (), seconds(folder, "-m", "knndist", "--help"), "limit", 0.3, 1
-        )
+
+def patches_line(folder):
+    """Classify patches by photograph, leaving one out, beside the same search in memory."""
+
+    def job(count):
+        rows, photographs = data.patches(count)
+        group = zarr.create_group(folder / "patches.zarr", overwrite=True)
+        group.create_array("X", data=rows, chunks=(65_536, rows.shape[1]))
+        group.create_array("y", data=photographs)
+        options = "-k", graphs.K, "--scale", "none", "--memory", "1GB"
+        return rows, knndist_seconds(folder, "patches.zarr", *options)[0]
+
+    (_, start_up), (rows, own) = job(100), job(3_000_000)
+    allowed = 1.5 * best_of(partial(graphs.ours, rows))[0] + start_up
+    return Line(
+        "Whole job on patches", rows.shape, own, "1.5 × in memory, and start-up", allowed, 1
+    )
+
+
+def csv_line(folder):
+    files = [data.public("inf442").resolve() / f"mail_{of}.csv.gz" for of in ("train", "test")]
+    own, _ = knndist_seconds(folder, *files, "--label", "first", "-k", 3)
+    theirs = seconds(folder, "-c", FROM_CSV, *files)
+    peer = "pandas and scikit-learn"
+    return Line("Whole job from CSV: inf442", (4000, 1000, 1899), own, peer, theirs, 1 / 1.5)
+
+
+def lines(is_wanted):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        if is_wanted("Whole job from CSV"):
+            yield csv_line(folder)
+            help_seconds = seconds(folder, "-m", "knndist", "--help")
+            yield Line("`knndist --help`", (), help_seconds, "limit", 0.3, 1)
+        if is_wanted("Whole job on patches"):
+            yield patches_line(folder)
+        if is_wanted("Whole job from Zarr") or is_wanted("Tenfold jobs"):
+            yield from gaussian_lines(folder, is_wanted)
