@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from knndist.rows.blocks import Array
+from knndist.rows.sampling import sample_numbers
 from knndist.voting.graph import VotedBlock
 
 MAX_EXAMPLES, MAX_NEIGHBORS, MAX_POINTS = 12, 5, 1000
@@ -70,8 +71,7 @@ class ExampleSelector:
     @classmethod
     def of(cls, rows: int, seed: int) -> Self:
         """Draw the sample from this many rows."""
-        drawn = np.random.default_rng(seed).choice(rows, min(rows, MAX_POINTS), replace=False)
-        return cls(np.sort(drawn))
+        return cls(sample_numbers(None, rows, MAX_POINTS, seed))
 
     def pick(self, block: VotedBlock, truth: Array | None) -> Examples:
         """Return the block's examples. `truth` holds its rows' labels, if they are known."""

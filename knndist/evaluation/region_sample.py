@@ -13,6 +13,7 @@ from knndist.data.datasets import ArraySelection, Dataset, open_dataset
 from knndist.data.ingest import open_in_place
 from knndist.data.labels.targets import Labels, has_label
 from knndist.errors import InputError, redacted
+from knndist.metrics.registry import REGISTRY
 from knndist.rows.blocks import Array, gather
 from knndist.rows.sampling import spread_runs
 from knndist.storage import files
@@ -23,8 +24,6 @@ MOST_ROWS, MOST_WINDOWS, WINDOW_ROWS = 600, 32, 1024
 
 SAMPLE_FILE = "sample.json"
 """It lies in the run's work folder."""
-
-_SCALING_METRICS = ("gower", "hvdm", "mahalanobis")
 
 
 def windows(rows: int, seed: int) -> list[slice]:
@@ -55,7 +54,7 @@ class RegionSample:
     @classmethod
     def of(cls, job: Job, train: Dataset, known: Labels) -> Self:
         """Draw the sample from the training set and its labels."""
-        classes = known.classes
+        classes, metric = known.classes, REGISTRY[job.search.metric or ""]
         assert known.train is not None
         numbers = np.r_[*windows(train.rows, job.search.seed)]
         labels = gather(known.train, numbers)
@@ -71,7 +70,7 @@ class RegionSample:
             labels=labels[kept].tolist(),
             classes=list(classes.names) if classes else None,
             positive=classes.positive if classes else None,
-            scaled=job.features.scale != "none" or job.search.metric in _SCALING_METRICS,
+            scaled=job.features.scale != "none" or metric.is_scale_free,
         )
 
     def store(self, folder: RunFolder) -> None:

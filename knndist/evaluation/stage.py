@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from knndist.cluster.runner import Runner
-from knndist.config.job import NOT_DISTANCES, Job
+from knndist.config.job import Job
 from knndist.data.datasets import Dataset
 from knndist.data.labels.classes import Classes
 from knndist.data.labels.columns import value_blocks
@@ -19,6 +19,7 @@ from knndist.evaluation.records import INLINE, to_json
 from knndist.evaluation.residuals import RegressionScores, Residuals
 from knndist.evaluation.scores import ClassificationScores
 from knndist.evaluation.tally import store_and_tally
+from knndist.metrics.registry import REGISTRY
 from knndist.rows.blocks import Array, LazyRows, load, spans
 from knndist.search.store import NeighborStore
 from knndist.storage import files
@@ -97,7 +98,7 @@ def predict_and_score(
         scores = tally.outcomes.finish()
     elif tally.outcomes and classes:
         scores = tally.outcomes.finish(classes.names)
-    copies = None if job.search.metric in NOT_DISTANCES else tally.at_distance_zero
+    copies = tally.at_distance_zero if REGISTRY[job.search.metric or ""].is_distance else None
     return Evaluation(
         job.vote.task, job.vote.weights, predicted, scores, tally.abstained, tally.tied_at_k, copies
     )

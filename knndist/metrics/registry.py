@@ -214,6 +214,9 @@ class MetricSpec:
     is_scale_free: bool = False
     """Whether it scales the columns itself, so that their units do not matter."""
 
+    disjoint_distance: float = np.inf
+    """The distance between two rows that have no nonzero column in common, if that is fixed."""
+
     allows_scaling: bool = True
     allows_sparse: bool = True
     allows_projection: bool = False
@@ -234,7 +237,7 @@ _filtered = partial(MetricSpec, filters_dense=True, filters_sparse=True)
 
 REGISTRY = {
     "euclidean": _filtered(EUCLIDEAN, aliases=("l2",), allows_projection=True),
-    "cosine": _filtered(COSINE, allows_projection=True),
+    "cosine": _filtered(COSINE, disjoint_distance=1.0, allows_projection=True),
     "correlation": MetricSpec(
         replace(COSINE, prepare=_centered_unit_rows),
         allows_sparse=False,
@@ -251,6 +254,7 @@ REGISTRY = {
     "jaccard": _filtered(
         Metric(_jaccard, _as_sets, bounds.JACCARD, filter_kind="jaccard"),
         aliases=("tanimoto",),
+        disjoint_distance=1.0,
         allows_scaling=False,
         prepared_size=2,
     ),

@@ -12,7 +12,7 @@ from knndist.data.datasets import Dataset
 from knndist.data.labels.targets import Labels
 from knndist.features.column_statistics import Moments, moments_of
 from knndist.features.encodings import Scaling
-from knndist.features.prepare import SCALE_FREE_METRICS, default_metric
+from knndist.features.prepare import default_metric
 from knndist.metrics import registry as metrics
 from knndist.rows.blocks import Array, gather, is_sparse, stack_blocks
 from knndist.rows.encoded import rows_within_cells
@@ -21,9 +21,7 @@ from knndist.rows.sampling import sample_runs, take_rows
 from knndist.search.chunk_pair import search
 from knndist.search.scan import SearchParams
 from knndist.search.top_k import NO_ROW
-from knndist.storage.artifacts import (
-    Dependency,
-)
+from knndist.storage.artifacts import Dependency
 from knndist.voting import votes
 
 TRIAL_K = 5
@@ -62,10 +60,10 @@ def choose_scale(
 
     That search's choice is kept, so that other labels or another vote do not need a new one.
     """
-    metric = job.search.metric or default_metric(job, train)
+    metric = metrics.REGISTRY[job.search.metric or default_metric(job, train)]
     if job.features.scale != "auto":
         return ScaleChoice(job.features.scale, [])
-    if train.schema.kind == "words" or metric in SCALE_FREE_METRICS:
+    if train.schema.kind == "words" or metric.encoding or not metric.allows_scaling:
         return ScaleChoice("none", [])
     trial = None if job.search.metric else _try_scaling(job, train, labels)
     if trial is None:

@@ -7,11 +7,9 @@ import numpy as np
 
 from knndist.config.job import Job, Vote
 from knndist.data.labels.targets import Labels
+from knndist.metrics.registry import REGISTRY
 from knndist.rows.blocks import Array, gather
 from knndist.voting.votes import DecisionRule, Votes, classify, regress, weigh
-
-_OVERLAP_METRICS = ("cosine", "jaccard")
-"""Under these, two texts without a word in common are at distance 1, the greatest there is."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +30,9 @@ class TextEvidence:
         """Return None if the data is not text, for which both arrays are None."""
         if wordless_training_rows is None or wordless_queries is None:
             return None
-        shows_overlap = job.search.metric in _OVERLAP_METRICS and job.projection is None
-        return cls(wordless_training_rows, wordless_queries, 1.0 if shows_overlap else np.inf)
+        is_exact = job.projection is None
+        unrelated_from = REGISTRY[job.search.metric or ""].disjoint_distance if is_exact else np.inf
+        return cls(wordless_training_rows, wordless_queries, unrelated_from)
 
     def may_vote(self, distances: Array, indices: Array, first_row: int) -> Array:
         """Flag each neighbor that has a vote, for the queries from `first_row` on."""
