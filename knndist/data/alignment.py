@@ -42,8 +42,8 @@ class Recoding:
         return cls(np.array([*keys, np.nan]), np.array([*map(mapping.get, keys), np.nan]))
 
     def __call__(self, column: Array) -> Array:
-        at = np.searchsorted(self.keys, column)
-        return np.where((self.keys[at] == column) | np.isnan(column), self.values[at], UNSEEN)
+        i = np.searchsorted(self.keys, column)
+        return np.where((self.keys[i] == column) | np.isnan(column), self.values[i], UNSEEN)
 
 
 @dataclass(frozen=True)
@@ -64,24 +64,25 @@ class Alignment:
         cls, test: Columns, train: Columns, number: Number, date_order: DateOrder | None = None
     ) -> Self:
         by_name = test.schema.headed and train.schema.headed
-        places = _by_name(test, train) if by_name else _by_place(test, train)
-        ours, theirs = train.schema, test.schema
+        places = _by_name(test, train) if by_name else _by_position(test, train)
+        in_train, in_test = train.schema, test.schema
         same_kinds = (
-            theirs.categories == ours.categories and theirs.times.keys() == ours.times.keys()
+            in_test.categories == in_train.categories
+            and in_test.times.keys() == in_train.times.keys()
         )
         if places == range(test.width) and same_kinds:
             return cls(train.width, None, {}, (), ())
         recodings, unseen = {}, []
-        for at in _not_plain_numbers(places, test, train):
-            name = (ours.names or ())[at : at + 1]
-            where = f"{test.source}, column {name[0] if name else at + 1!r}"
-            column = _Column.of(theirs, places[at], date_order)
-            codes = _codes(column, _Column.of(ours, at, date_order), number, where)
+        for i in _not_plain_numbers(places, test, train):
+            name = (in_train.names or ())[i : i + 1]
+            where = f"{test.source}, column {name[0] if name else i + 1!r}"
+            column = _Column.of(in_test, places[i], date_order)
+            codes = _codes(column, _Column.of(in_train, i, date_order), number, where)
             if codes is not None:
-                recodings[at] = Recoding.of(codes)
+                recodings[i] = Recoding.of(codes)
                 unseen += [t for code, t in enumerate(column.texts or ()) if codes[code] == UNSEEN]
         used = set(places if by_name else ())
-        left_out = [name for at, name in enumerate(test.schema.names or ()) if at not in used]
+        left_out = [name for i, name in enumerate(test.schema.names or ()) if i not in used]
         order = None if isinstance(places, range) else np.array(places)
         return cls(train.width, order, recodings, tuple(left_out * by_name), tuple(unseen))
 
@@ -94,27 +95,27 @@ class Alignment:
             block.resize(block.shape[0], self.width)
         if self.recodings:
             block = dense(block).astype(np.float64)
-            for at, recode in self.recodings.items():
-                block[:, at] = recode(block[:, at])
+            for i, recode in self.recodings.items():
+                block[:, i] = recode(block[:, i])
         return block
 
 
 def _by_name(test: Columns, train: Columns) -> Sequence[int]:
-    ours, theirs = train.schema.names or (), test.schema.names or ()
-    if ours == theirs:
+    in_train, in_test = train.schema.names or (), test.schema.names or ()
+    if in_train == in_test:
         return range(train.width)
-    place_of = {name: at for at, name in enumerate(theirs)}
-    places = [place_of.get(name, -1) for name in match_spellings(ours, theirs)]
-    if missing := [name for name, at in zip(ours, places, strict=True) if at < 0]:
+    position_of = {name: i for i, name in enumerate(in_test)}
+    places = [position_of.get(name, -1) for name in match_spellings(in_train, in_test)]
+    if missing := [name for name, i in zip(in_train, places, strict=True) if i < 0]:
         raise InputError(
             f"{test.source} lacks the training set's column{'s' * (len(missing) > 1)} "
-            f"{quoted_list(missing)}. Its own are {quoted_list(theirs)}. "
+            f"{quoted_list(missing)}. Its own are {quoted_list(in_test)}. "
             "Give both the same features."
         )
     return places
 
 
-def _by_place(test: Columns, train: Columns) -> Sequence[int]:
+def _by_position(test: Columns, train: Columns) -> Sequence[int]:
     """An svmlight file ends at the highest column that it happens to mention."""
     open_ended = test.schema.kind == "indexed" and (
         test.width < train.width or train.schema.kind == "indexed"
@@ -129,8 +130,8 @@ def _by_place(test: Columns, train: Columns) -> Sequence[int]:
 
 def _not_plain_numbers(places: Sequence[int], test: Columns, train: Columns) -> list[int]:
     """Return the training columns that hold categories or times in either set."""
-    theirs = {*test.schema.categories, *test.schema.times}
-    found = [ours for ours, at in enumerate(places) if at in theirs] if theirs else []
+    in_test = {*test.schema.categories, *test.schema.times}
+    found = [in_train for in_train, i in enumerate(places) if i in in_test] if in_test else []
     return sorted({*found, *train.schema.categories, *train.schema.times})
 
 
@@ -145,9 +146,9 @@ class _Column(NamedTuple):
     decimal: DecimalMark
 
     @classmethod
-    def of(cls, schema: Schema, at: int, date_order: DateOrder | None) -> Self:
-        order = schema.times.get(at) or date_order
-        return cls(schema.categories.get(at), at in schema.times, order, schema.decimal)
+    def of(cls, schema: Schema, i: int, date_order: DateOrder | None) -> Self:
+        order = schema.times.get(i) or date_order
+        return cls(schema.categories.get(i), i in schema.times, order, schema.decimal)
 
     def evidence(self) -> OrderEvidence:
         evidence = OrderEvidence()

@@ -23,14 +23,14 @@ from fsspec.implementations.local import LocalFileSystem
 from knndist.errors import InputError
 from knndist.storage.remote import locate
 
-MOST_GROWTH = 200
+MAX_COMPRESSION_RATIO = 200
 ALWAYS_ALLOWED = 256 * 2**20
-MOST_UNPACKED = 32 * 2**30
+MAX_UNPACKED_BYTES = 32 * 2**30
 """A file may unpack to MOST_GROWTH times its size plus ALWAYS_ALLOWED, and never to more."""
 
-LONGEST_TAR_HEADER = 2**14
+MAX_TAR_HEADER_BYTES = 2**14
 
-DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError)
+READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
 """What reading a file, perhaps a compressed one, can raise."""
 
 _TAR = re.compile(r"\.(?:tar(?:\.(?:gz|bz2|xz))?|tgz|tbz2?|txz)(?=/|$)", re.IGNORECASE)
@@ -74,8 +74,8 @@ def stored_files(source: str) -> Iterator[File]:
     else:
         base = re.split(r"[*?\[]", root)[0].rpartition("/")[0]
         found = list(filesystem.glob(root, detail=True).values())
-    for place in _walk(filesystem, found, seen=set()):
-        yield File(_path(place.removeprefix(base)), partial(_open, filesystem, place))
+    for location in _walk(filesystem, found, seen=set()):
+        yield File(_split_path(location.removeprefix(base)), partial(_open, filesystem, location))
 
 
 @contextmanager
@@ -90,12 +90,12 @@ def all_files(source: str) -> Iterator[list[File]]:
             if not is_archive(name) or name.startswith("."):
                 files.append(file)
             elif real.endswith(name):
-                files += _below(_path(source.removeprefix(real)), _members(file, scratch))
+                files += _below(_split_path(source.removeprefix(real)), _members(file, scratch))
             else:
                 members = _members(file, scratch)
                 is_wrapped = len({member.path[0] for member in members if member.path[1:]}) == 1
-                place = file.path[:-1] + (() if is_wrapped else (_TAR.sub("", name),))
-                files += (replace(member, path=place + member.path) for member in members)
+                location = file.path[:-1] + (() if is_wrapped else (_TAR.sub("", name),))
+                files += (replace(member, path=location + member.path) for member in members)
         yield sorted(files, key=lambda file: file.path)
 
 
@@ -108,10 +108,12 @@ def unpacked(file: File) -> Iterator[BinaryIO]:
         if not start.startswith(_SIGNATURES):
             yield raw
             return
-        allowed = min(raw.seek(0, io.SEEK_END) * MOST_GROWTH + ALWAYS_ALLOWED, MOST_UNPACKED)
+        allowed = min(
+            raw.seek(0, io.SEEK_END) * MAX_COMPRESSION_RATIO + ALWAYS_ALLOWED, MAX_UNPACKED_BYTES
+        )
         raw.seek(0)
         with _COMPRESSIONS[next(filter(start.startswith, _SIGNATURES))](raw) as content:
-            yield cast(BinaryIO, _Limited(content, allowed))
+            yield cast(BinaryIO, _SizeLimitedFile(content, allowed))
 
 
 def _open(filesystem: fsspec.AbstractFileSystem, path: str) -> BinaryIO:
@@ -127,22 +129,24 @@ def _walk(
     filesystem: fsspec.AbstractFileSystem, found: list[dict[str, Any]], seen: set[object]
 ) -> Iterator[str]:
     """Unlike fsspec's own walk this is lazy, and follows links, to each folder once."""
-    for facts in sorted(found, key=lambda facts: facts["name"]):
-        place = facts["name"].rstrip("/")
-        if facts["type"] == "file":
-            if place not in seen:  # S3 may list a folder as a file in itself
-                yield place
-        elif filesystem.isdir(place):
-            real = os.path.realpath(place) if _is_local(filesystem) else place
+    for info in sorted(found, key=lambda info: info["name"]):
+        location = info["name"].rstrip("/")
+        if info["type"] == "file":
+            if location not in seen:  # S3 may list a folder as a file in itself
+                yield location
+        elif filesystem.isdir(location):
+            real = os.path.realpath(location) if _is_local(filesystem) else location
             if real not in seen:
                 seen.add(real)
                 try:
-                    inside = filesystem.ls(place, detail=True)
+                    inside = filesystem.ls(location, detail=True)
                 except OSError as error:
-                    raise InputError(f"{place}: {error.strerror}. Make it readable.") from None
+                    raise InputError(f"{location}: {error.strerror}. Make it readable.") from None
                 yield from _walk(filesystem, inside, seen)
-        elif filesystem.isfile(place) or not filesystem.exists(place):  # a link, perhaps broken
-            yield place
+        elif filesystem.isfile(location) or not filesystem.exists(
+            location
+        ):  # a link, perhaps broken
+            yield location
 
 
 def _members(archive: File, scratch: IO[bytes]) -> list[File]:
@@ -151,12 +155,12 @@ def _members(archive: File, scratch: IO[bytes]) -> list[File]:
         with unpacked(archive) as content:
             shutil.copyfileobj(content, scratch, 2**20)
         scratch.seek(start)
-        with tarfile.open(fileobj=cast(BinaryIO, _Headers(scratch)), mode="r:") as tar:
+        with tarfile.open(fileobj=cast(BinaryIO, _HeaderLimitedFile(scratch)), mode="r:") as tar:
             members = tar.getmembers()
             scratch.seek(tar.offset)
         if scratch.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise EOFError("it ends early or has a damaged header")  # tarfile would just stop
-    except (*DAMAGE, tarfile.TarError, ValueError, RecursionError) as error:
+    except (*READ_ERRORS, tarfile.TarError, ValueError, RecursionError) as error:
         raise InputError(
             f"{name} cannot be read as a tar archive: {error}. "
             "Get it again, or unpack it and give the folder."
@@ -164,17 +168,17 @@ def _members(archive: File, scratch: IO[bytes]) -> list[File]:
     stored = _by_path(members)
     if sum(member.size for member in stored.values()) > scratch.tell() - start + ALWAYS_ALLOWED:
         raise InputError(f"{name} unpacks to far more than it holds. Give it as a folder.")
-    return [File(path, partial(_window, scratch, member)) for path, member in stored.items()]
+    return [File(path, partial(_open_member, scratch, member)) for path, member in stored.items()]
 
 
 def _by_path(members: list[tarfile.TarInfo]) -> dict[tuple[str, ...], tarfile.TarInfo]:
     """The files. A link stands for the member that it names, if there is one."""
-    files = {_path(member.name): member for member in members if member.isfile()}
+    files = {_split_path(member.name): member for member in members if member.isfile()}
     for link in members:
         if link.islnk() or link.issym():
             folder = posixpath.dirname(link.name) if link.issym() else ""
             target = posixpath.normpath(posixpath.join(folder, link.linkname))
-            files[_path(link.name)] = files.get(_path(target), link)
+            files[_split_path(link.name)] = files.get(_split_path(target), link)
     return {path: member for path, member in files.items() if path}
 
 
@@ -183,17 +187,17 @@ def _below(folder: tuple[str, ...], files: list[File]) -> Iterator[File]:
     return (replace(file, path=file.path[len(folder) :] or folder[-1:]) for file in inside)
 
 
-def _path(name: str) -> tuple[str, ...]:
+def _split_path(name: str) -> tuple[str, ...]:
     return tuple(part for part in name.split("/") if part not in ("", ".", ".."))
 
 
-def _window(file: IO[bytes], member: tarfile.TarInfo) -> BinaryIO:
+def _open_member(file: IO[bytes], member: tarfile.TarInfo) -> BinaryIO:
     if not member.isfile():
         raise OSError("it is a link to something outside the archive")
-    return cast(BinaryIO, _Window(file, member.offset_data, member.size))
+    return cast(BinaryIO, _FileSlice(file, member.offset_data, member.size))
 
 
-class _Window(io.RawIOBase):
+class _FileSlice(io.RawIOBase):
     """A stretch of another file."""
 
     def __init__(self, file: IO[bytes], start: int, size: int) -> None:
@@ -212,7 +216,7 @@ class _Window(io.RawIOBase):
 
 
 @dataclass
-class _Limited:
+class _SizeLimitedFile:
     file: IO[bytes]
     allowed: int
 
@@ -223,13 +227,13 @@ class _Limited:
         return data
 
 
-class _Headers:
+class _HeaderLimitedFile:
     """tarfile reads an extended header whole, whatever size it claims, and parses it slowly."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.seek, self.tell = file, file.seek, file.tell
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= LONGEST_TAR_HEADER:
-            raise OSError(f"a member's header is longer than {LONGEST_TAR_HEADER:,} bytes")
+        if not 0 <= size <= MAX_TAR_HEADER_BYTES:
+            raise OSError(f"a member's header is longer than {MAX_TAR_HEADER_BYTES:,} bytes")
         return self.file.read(size)

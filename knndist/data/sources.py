@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from knndist.data.archives import DAMAGE, file_behind, stored_files
+from knndist.data.archives import READ_ERRORS, file_behind, stored_files
 from knndist.data.lakehouse import refuse_logs, refuse_tables
 from knndist.errors import InputError, quoted_list
 from knndist.storage.remote import locate
@@ -22,7 +22,7 @@ DIGITS = "example:digits"
 _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _COMPRESSED = {*_ARROW_CODECS, ".xz", ".zip"}
 
-_BYSTANDER = re.compile(
+_NOT_DATA = re.compile(
     r"(^|/)([._]|(readme|licen[cs]e|source)(\.\w+)?$)|\.(md|names|crc)$", re.IGNORECASE
 )
 """Hidden files, marks such as _SUCCESS, and the notes that lie beside data."""
@@ -41,12 +41,12 @@ def resolved(source: str) -> str:
 
 def matches(source: str) -> list[str]:
     """The file or folder that a source names, or all that its pattern matches."""
-    place = file_behind(resolved(source))
-    filesystem, path = locate(place)
+    location = file_behind(resolved(source))
+    filesystem, path = locate(location)
     if filesystem.exists(path) or _is_unlisted_store(filesystem, path):
-        return [place]
+        return [location]
     if found := filesystem.glob(path) if re.search(r"[*?[]", path) else []:
-        return [_url(filesystem, source, name) for name in sorted(found, key=_naturally)]
+        return [_url(filesystem, source, name) for name in sorted(found, key=_natural_sort_key)]
     folder, _, name = path.rpartition("/")
     near = []
     with suppress(OSError):
@@ -69,9 +69,9 @@ def parts(source: str) -> list[str]:
         below = ["/".join(file.path) for file in stored_files(match)]
         refuse_logs(match, below)
         refuse_tables([match])
-        kept = [name for name in below if not _BYSTANDER.search(name)]
+        kept = [name for name in below if not _NOT_DATA.search(name)]
         kept = kept or [name for name in below if "/" in name]  # Maildir hides its folders
-        found += [f"{match.rstrip('/')}/{name}" for name in sorted(kept, key=_naturally)]
+        found += [f"{match.rstrip('/')}/{name}" for name in sorted(kept, key=_natural_sort_key)]
     if not found:
         raise InputError(f"{source} holds no data files. Check the path.")
     return found
@@ -87,8 +87,8 @@ def _url(filesystem: Any, source: str, path: str) -> str:
     return str(filesystem.unstrip_protocol(path)) if "://" in source else path
 
 
-def _naturally(name: str) -> list[str | int]:
-    return [int(run) if at % 2 else run for at, run in enumerate(re.split(r"(\d+)", name))]
+def _natural_sort_key(name: str) -> list[str | int]:
+    return [int(run) if i % 2 else run for i, run in enumerate(re.split(r"(\d+)", name))]
 
 
 def _suffixes(url: str) -> tuple[str, str]:
@@ -113,14 +113,14 @@ def opened(url: str) -> Iterator[IO[bytes]]:
     try:
         with ExitStack() as stack:
             file = stack.enter_context(filesystem.open(path, "rb"))
-            yield stack.enter_context(_unpacked(file, url))
-    except (*DAMAGE, zipfile.BadZipFile) as error:
+            yield stack.enter_context(_decompress(file, url))
+    except (*READ_ERRORS, zipfile.BadZipFile) as error:
         raise InputError(
             f"{url} cannot be read: {error}. Check that it is whole, and what its name says."
         ) from None
 
 
-def _unpacked(file: IO[bytes], url: str) -> Any:
+def _decompress(file: IO[bytes], url: str) -> Any:
     compression = _suffixes(url)[1]
     if compression in _ARROW_CODECS:
         import pyarrow as pa
@@ -128,7 +128,7 @@ def _unpacked(file: IO[bytes], url: str) -> Any:
         return pa.CompressedInputStream(file, _ARROW_CODECS[compression])
     if compression == ".zip":
         archive = zipfile.ZipFile(file)
-        names = [name for name in archive.namelist() if not _BYSTANDER.search(name)]
+        names = [name for name in archive.namelist() if not _NOT_DATA.search(name)]
         names = [name for name in names if not name.endswith("/")]
         if len(names) != 1:
             raise InputError(

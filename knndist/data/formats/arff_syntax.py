@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from knndist.data.formats import lines
-from knndist.data.formats.csv.records import wrong_width
+from knndist.data.formats.csv.records import wrong_width_error
 from knndist.errors import InputError
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -50,7 +50,7 @@ class Attribute:
 @contextmanager
 def opened(url: str, encoding: str | None) -> Iterator[tuple[list[Attribute], Iterator[Row]]]:
     with closing(lines.blocks(url, encoding)) as blocks:
-        texts = ((at, text.decode().strip()) for block in blocks for at, text in block.numbered())
+        texts = ((i, text.decode().strip()) for block in blocks for i, text in block.numbered())
         rows = (row for row in texts if row[1] and not row[1].startswith("%"))
         yield _attributes(rows, url), rows
 
@@ -102,7 +102,7 @@ def _values(text: str) -> list[str]:
     return values
 
 
-def values_by_place(row: Row, width: int, url: str) -> dict[int, str]:
+def values_by_position(row: Row, width: int, url: str) -> dict[int, str]:
     """A row's values by their place, whether it is written sparse or in full."""
     line, text = row
     if re.search(r",\s*\{[\d.]+\}\s*$", text[-40:]):
@@ -112,21 +112,21 @@ def values_by_place(row: Row, width: int, url: str) -> dict[int, str]:
         )
     if not text.startswith("{"):
         if len(values := _values(text)) != width:
-            raise wrong_width(url, line, len(values), width)
+            raise wrong_width_error(url, line, len(values), width)
         return dict(enumerate(values))
     pairs: dict[int, str] = {}
-    at, is_closed = 1, text[1:].lstrip().startswith("}")
+    i, is_closed = 1, text[1:].lstrip().startswith("}")
     while not is_closed:
-        found = _PAIR.match(text, at)
-        if not found and "}" not in text[at:]:
+        found = _PAIR.match(text, i)
+        if not found and "}" not in text[i:]:
             raise InputError(
                 f"{url}, line {line}: the row has no closing brace. Mend or remove it."
             )
         if not found or int(found[1]) >= width or int(found[1]) in pairs:
             raise InputError(
-                f"{url}, line {line}: {text[at:][:30]!r} is not a new index below {width:,} "
+                f"{url}, line {line}: {text[i:][:30]!r} is not a new index below {width:,} "
                 "and a value. Write {index value, index value}."
             )
         pairs[int(found[1])] = _unquoted(found[2])
-        at, is_closed = found.end(), found[3] != ","
+        i, is_closed = found.end(), found[3] != ","
     return pairs

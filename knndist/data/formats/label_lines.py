@@ -9,7 +9,12 @@ import numpy as np
 
 from knndist.data.formats import lines
 from knndist.data.formats.csv.dialect import find_separator, sample_of, usual_width
-from knndist.data.formats.csv.records import WHITESPACE, split, tidied, wrong_width
+from knndist.data.formats.csv.records import (
+    WHITESPACE,
+    normalize_blocks,
+    split_records,
+    wrong_width_error,
+)
 from knndist.data.formats.table.cells import GAPS, is_number, number
 from knndist.data.schema import is_usual_heading, normalize_name
 from knndist.errors import InputError
@@ -28,20 +33,22 @@ def label_cells(url: str, encoding: str | None = None) -> Iterator[Array]:
         if separator == WHITESPACE:  # A label may have two words.
             separator = "\t"
         width = _width(sample_of(first), separator, url)
-        for block in tidied(chain([first], blocks), separator):
+        for block in normalize_blocks(chain([first], blocks), separator):
             labels = []
-            for line, cells in split(block, separator):
+            for line, cells in split_records(block, separator):
                 if len(cells) != width:
-                    raise wrong_width(url, line, len(cells), width)
+                    raise wrong_width_error(url, line, len(cells), width)
                 labels.append(cells[-1])
             if labels:
                 yield np.array(labels, _TEXT)
 
 
-def _width(sample: lines.Lines, separator: str, url: str) -> int:
+def _width(sample: lines.LineBlock, separator: str, url: str) -> int:
     """Return 2 if the labels follow row numbers, and otherwise 1."""
     records = [
-        record for block in tidied([sample], separator) for record in split(block, separator)
+        record
+        for block in normalize_blocks([sample], separator)
+        for record in split_records(block, separator)
     ]
     width = usual_width(records) if records else 1
     if width > 2 or (width == 2 and normalize_name(records[0].cells[0]) not in ("", "id", "index")):

@@ -13,11 +13,11 @@ from knndist.data.text import charsets
 from knndist.errors import InputError
 
 BLOCK_BYTES = 2 << 20
-LONGEST_ROW = 128 << 20
+MAX_ROW_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
-class Lines:
+class LineBlock:
     text: bytes
     """Ends with a newline."""
 
@@ -28,45 +28,50 @@ class Lines:
         return enumerate(self.text.split(b"\n")[:-1], self.first)
 
 
-def blocks(url: str, encoding: str | None = None) -> Generator[Lines, None, None]:
+def blocks(url: str, encoding: str | None = None) -> Generator[LineBlock, None, None]:
     """Yield the lines of a file, some megabytes at a time. `encoding` is `input.encoding`."""
     rest, line = b"", 1
     with opened(url) as file:
-        for chunk in _as_utf8(iter(partial(file.read, BLOCK_BYTES), b""), url, encoding):
+        for chunk in _to_utf8(iter(partial(file.read, BLOCK_BYTES), b""), url, encoding):
             end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
             if end:
-                text, rest = _plain_ends(b"".join([rest, memoryview(chunk)[:end]])), chunk[end:]
-                yield Lines(text, line)
+                text, rest = (
+                    _normalize_newlines(b"".join([rest, memoryview(chunk)[:end]])),
+                    chunk[end:],
+                )
+                yield LineBlock(text, line)
                 line += count_lines(text)
-            elif len(rest := rest + chunk) > LONGEST_ROW:
+            elif len(rest := rest + chunk) > MAX_ROW_BYTES:
                 raise InputError(
-                    f"{url}, line {line}: it is longer than {LONGEST_ROW >> 20} MiB. "
+                    f"{url}, line {line}: it is longer than {MAX_ROW_BYTES >> 20} MiB. "
                     "Save rows this wide as .npy or Zarr."
                 )
     if rest := rest.rstrip(b"\x1a"):  # how DOS ends a file
-        yield Lines(_plain_ends(rest + b"\n"), line)
+        yield LineBlock(_normalize_newlines(rest + b"\n"), line)
 
 
 def count_lines(text: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))  # frees the GIL
 
 
-def _plain_ends(text: bytes) -> bytes:
+def _normalize_newlines(text: bytes) -> bytes:
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
-def _as_utf8(chunks: Iterator[bytes], url: str, named: str | None) -> Iterable[bytes]:
+def _to_utf8(chunks: Iterator[bytes], url: str, named: str | None) -> Iterable[bytes]:
     """An encoding that is not named is found where the file first leaves ASCII."""
     for chunk in chunks:
         if named or not chunk.isascii():
-            yield from _recoded(chunk + next(chunks, b""), chunks, url, named)
+            yield from _transcode(chunk + next(chunks, b""), chunks, url, named)
         elif b"\0" in chunk:
-            raise _not_text(url)
+            raise _not_text_error(url)
         else:
             yield chunk
 
 
-def _recoded(start: bytes, others: Iterator[bytes], url: str, named: str | None) -> Iterator[bytes]:
+def _transcode(
+    start: bytes, others: Iterator[bytes], url: str, named: str | None
+) -> Iterator[bytes]:
     lines = start if len(start) <= BLOCK_BYTES else start[: max(map(start.rfind, b"\r\n"))]
     encoding = charsets.encoding_of(lines + b"\n" * (-len(lines) % 4), named)  # whole code units
     decoder = codecs.getincrementaldecoder(encoding)() if encoding else charsets.UnknownCodePage()
@@ -74,7 +79,7 @@ def _recoded(start: bytes, others: Iterator[bytes], url: str, named: str | None)
         for chunk in chain([start], others, [b""]):
             text = decoder.decode(chunk, final=not chunk).replace("\ufeff", "")
             if "\0" in text:
-                raise _not_text(url)
+                raise _not_text_error(url)
             yield text.encode()
     except UnicodeError:
         raise InputError(
@@ -83,7 +88,7 @@ def _recoded(start: bytes, others: Iterator[bytes], url: str, named: str | None)
         ) from None
 
 
-def _not_text(url: str) -> InputError:
+def _not_text_error(url: str) -> InputError:
     return InputError(
         f"{url} is not text, and its name shows no other format that knndist reads. "
         "Save it as CSV in UTF-8, Parquet, .npy or Zarr, with the usual suffix."

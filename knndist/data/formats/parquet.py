@@ -12,7 +12,13 @@ from pyarrow import parquet
 from knndist.data.formats.batch import Request
 from knndist.data.formats.table.cells import EXACT_INTEGERS
 from knndist.data.formats.table.column_roles import columns_named
-from knndist.data.formats.table.sheet import ArrowPiece, Kind, Piece, Sheet, as_matrix
+from knndist.data.formats.table.table_file import (
+    ArrowRowGroup,
+    Kind,
+    RowGroup,
+    TableFile,
+    as_matrix,
+)
 from knndist.data.sources import opened
 from knndist.errors import InputError
 from knndist.rows.blocks import Array
@@ -22,31 +28,31 @@ BATCH_BYTES = 8 << 20
 
 
 @contextmanager
-def open_sheet(url: str, request: Request) -> Iterator[Sheet | None]:
+def open_table(url: str, request: Request) -> Iterator[TableFile | None]:
     with opened(url) as stream:
         try:
-            file = parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
-            yield _sheet(url, file, request) if file.metadata.num_rows else None
+            reader = parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+            yield _table_file(url, reader, request) if reader.metadata.num_rows else None
         except pa.ArrowException as error:
             raise InputError(f"{url} cannot be read as Parquet ({error}). Save it again.") from None
 
 
-def _sheet(url: str, file: parquet.ParquetFile, request: Request) -> Sheet:
-    fields = file.schema_arrow
+def _table_file(url: str, reader: parquet.ParquetFile, request: Request) -> TableFile:
+    fields = reader.schema_arrow
     settings = request.job.input
     chosen = columns_named(settings.features, fields.names) or set(fields.names)
     chosen -= columns_named(settings.ignore, fields.names)
     lists = [field.name for field in fields if _is_vector(field.type) and field.name in chosen]
-    first = next(file.iter_batches(1, columns=lists)).to_pylist()[0] if lists else {}
+    first = next(reader.iter_batches(1, columns=lists)).to_pylist()[0] if lists else {}
     vectors = {name: [f"{name}[{i}]" for i in range(len(first[name] or ()))] for name in lists}
     names: list[str] = []
-    declared: dict[int, Kind] = {}
-    literal = set()
+    declared_kinds: dict[int, Kind] = {}
+    literal_columns = set()
     for field in fields:
         if pa.types.is_dictionary(field.type):
-            declared[len(names)] = "category"
+            declared_kinds[len(names)] = "category"
         if _is_text(field.type):
-            literal.add(len(names))
+            literal_columns.add(len(names))
         names += vectors.get(field.name, [field.name])
     index = (fields.pandas_metadata or {}).get("index_columns", [])
     ranges = {
@@ -55,13 +61,13 @@ def _sheet(url: str, file: parquet.ParquetFile, request: Request) -> Sheet:
         if isinstance(level, dict) and level["name"] not in (None, *names)
     }
     names += ranges
-    return Sheet(
+    return TableFile(
         url,
         names,
         headed=True,
-        pieces=partial(_pieces, url, file, names, vectors, list(ranges.values())),
-        declared=declared,
-        literal=literal,
+        row_groups=partial(_row_groups, url, reader, names, vectors, list(ranges.values())),
+        declared_kinds=declared_kinds,
+        literal_columns=literal_columns,
         vectors=vectors,
         index=[*(level for level in index if isinstance(level, str)), *ranges],
     )
@@ -79,26 +85,28 @@ def _is_vector(kind: pa.DataType) -> bool:
     return bool(pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
 
 
-def _pieces(
+def _row_groups(
     url: str,
-    file: parquet.ParquetFile,
+    reader: parquet.ParquetFile,
     names: list[str],
     vectors: dict[str, list[str]],
     ranges: list[dict[str, Any]],
     _texts: Set[int],
-) -> Iterator[Piece]:
+) -> Iterator[RowGroup]:
     """Yield the rows. `ranges` are the named indexes that pandas saved as a start and a step."""
     done = 0
-    for batch in file.iter_batches(_batch_rows(file.metadata, len(names))):
+    for batch in reader.iter_batches(_batch_rows(reader.metadata, len(names))):
         where = partial(_where, url, done)
         columns = []
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
             is_vector = name in vectors
-            columns += _spread(column, name, len(vectors[name]), where) if is_vector else [column]
+            columns += (
+                _split_vectors(column, name, len(vectors[name]), where) if is_vector else [column]
+            )
         rows = np.arange(done, done + len(batch), dtype=np.int64)
         columns += [_as_arrow(level["start"] + level["step"] * rows) for level in ranges]
         spread = pa.RecordBatch.from_arrays(columns, names)
-        yield ArrowPiece(spread, where, spread.column)
+        yield ArrowRowGroup(spread, where, spread.column)
         done += len(batch)
 
 
@@ -109,7 +117,7 @@ def _batch_rows(metadata: parquet.FileMetaData, width: int) -> int:
     return int(max(64, min(BATCH_CELLS // max(width, 16), BATCH_BYTES // max(row_bytes, 1))))
 
 
-def _spread(column: pa.Array, name: str, length: int, where: partial[str]) -> list[pa.Array]:
+def _split_vectors(column: pa.Array, name: str, length: int, where: partial[str]) -> list[pa.Array]:
     sizes = column.value_lengths().to_pylist()
     for row, size in enumerate(sizes):
         if size != length or not size:
@@ -121,7 +129,7 @@ def _spread(column: pa.Array, name: str, length: int, where: partial[str]) -> li
     values = as_matrix(pa.RecordBatch.from_arrays([flat], [name])).reshape(len(column), length)
     if pa.types.is_integer(flat.type) and (np.abs(values) >= EXACT_INTEGERS).any():
         # These keep their type, so that the table can tell whether float64 holds them.
-        return [flat[at::length] for at in range(length)]
+        return [flat[i::length] for i in range(length)]
     return [_as_arrow(one) for one in np.ascontiguousarray(values.T)]
 
 

@@ -42,10 +42,10 @@ def read(request: Request) -> Batches:
     if kind == "parquet":
         from knndist.data.formats import parquet
 
-        return table.read_table(parts, parquet.open_sheet, request)
+        return table.read_table(parts, parquet.open_table, request)
     if request.source == sources.DIGITS:
         request = _with_input(request, label=request.job.input.label or "last", header=False)
-    return table.read_table(parts, delimited.open_sheet, request)
+    return table.read_table(parts, delimited.open_table, request)
 
 
 def _with_input(request: Request, **settings: object) -> Request:

@@ -13,26 +13,26 @@ from scipy.sparse import csr_array
 
 from knndist.data.formats import lines
 from knndist.data.formats.batch import Batch, Batches, Request
-from knndist.data.formats.lines import Lines
-from knndist.data.formats.table.cells import narrowest, number
+from knndist.data.formats.lines import LineBlock
+from knndist.data.formats.table.cells import downcast, number
 from knndist.data.schema import ROLE_KEYS, Schema, asked_roles
 from knndist.errors import InputError
 from knndist.rows.blocks import Array, inexact_error
 
-MOST_COLUMNS = 2**31 - 1
+MAX_COLUMNS = 2**31 - 1
 
-_ASIDE = re.compile(rb"#[^\n]*|\bqid:\d+")
+_COMMENT_OR_QID = re.compile(rb"#[^\n]*|\bqid:\d+")
 _INTEGER = re.compile(rb"[-+]?\d{1,400}")
 _LONG_INTEGER = re.compile(rb"(\d+):([-+]?)0*(\d{16,})(?!\S)")
 
 
 def read(parts: Sequence[str], request: Request) -> Batches:
     settings = request.job.input
-    unfit = [ROLE_KEYS[role] for role in asked_roles(request.job) if role != "label"]
-    unfit += [f"input.{key}" for key in ("ignore", "categorical") if getattr(settings, key)]
-    if unfit and request.like is None:
+    suspects = [ROLE_KEYS[role] for role in asked_roles(request.job) if role != "label"]
+    suspects += [f"input.{key}" for key in ("ignore", "categorical") if getattr(settings, key)]
+    if suspects and request.like is None:
         raise InputError(
-            f"{request.source} is svmlight, whose columns are all features. Remove {unfit[0]}."
+            f"{request.source} is svmlight, whose columns are all features. Remove {suspects[0]}."
         )
     labeled = None
     for url in parts:
@@ -47,18 +47,18 @@ def read(parts: Sequence[str], request: Request) -> Batches:
                         "Put labeled lines first."
                     )
                 _refuse_multilabel(labels, numbers, url)
-                matrix = _matrix(pairs, numbers, url)
+                matrix = _to_csr(pairs, numbers, url)
                 yield Batch(matrix, {"label": _labels(labels)} if labeled else {})
     return Schema(kind="indexed", roles={"label": "label"} if labeled else {})
 
 
-def _split(block: Lines) -> tuple[list[int], list[bytes], list[bytes]]:
+def _split(block: LineBlock) -> tuple[list[int], list[bytes], list[bytes]]:
     """Each row's line number, label and pairs."""
     text = block.text.replace(b"\t", b" ")
     if b"#" in text or b"qid:" in text:
-        text = _ASIDE.sub(b"", text)
+        text = _COMMENT_OR_QID.sub(b"", text)
     numbers, labels, pairs = [], [], []
-    for line, row in Lines(text, block.first).numbered():
+    for line, row in LineBlock(text, block.first).numbered():
         if row := row.strip():
             label, _, rest = row.partition(b" ")
             numbers.append(line)
@@ -87,9 +87,9 @@ def _labels(labels: list[bytes]) -> Array:
     return np.array([names[label] for label in labels], np.dtypes.StringDType())
 
 
-def _matrix(pairs: list[bytes], numbers: list[int], url: str) -> csr_array:
+def _to_csr(pairs: list[bytes], numbers: list[int], url: str) -> csr_array:
     try:
-        return _parsed(pairs)
+        return _parse_pairs(pairs)
     except ValueError as error:
         if len(pairs) == 1:
             advice = (
@@ -97,12 +97,12 @@ def _matrix(pairs: list[bytes], numbers: list[int], url: str) -> csr_array:
             )
             raise InputError(f"{url}, line {numbers[0]}: {error}{advice}") from None
         half = len(pairs) // 2  # narrow it down to the line
-        _matrix(pairs[:half], numbers[:half], url)
-        _matrix(pairs[half:], numbers[half:], url)
+        _to_csr(pairs[:half], numbers[:half], url)
+        _to_csr(pairs[half:], numbers[half:], url)
         raise
 
 
-def _parsed(pairs: list[bytes]) -> csr_array:
+def _parse_pairs(pairs: list[bytes]) -> csr_array:
     indptr = np.cumsum([0, *(row.count(b":") for row in pairs)])
     one_a_line = b" ".join([b"0:0", *pairs]).replace(b" ", b"\n")  # Arrow wants at least one
     try:
@@ -117,14 +117,14 @@ def _parsed(pairs: list[bytes]) -> csr_array:
     except pa.ArrowInvalid as error:
         raise ValueError(f"{str(error).rpartition(': ')[2][:60]} is not part of a pair") from None
     indices, values = (np.from_dlpack(column.chunk(0))[1:] for column in table.columns)
-    if indices.size and not 0 <= indices.min() <= indices.max() < MOST_COLUMNS:
-        raise ValueError(f"an index is not between 0 and {MOST_COLUMNS - 1:,}")
+    if indices.size and not 0 <= indices.min() <= indices.max() < MAX_COLUMNS:
+        raise ValueError(f"an index is not between 0 and {MAX_COLUMNS - 1:,}")
     if not np.isfinite(values).all():
         raise ValueError("a value is NaN or infinite")
     if np.abs(values).max(initial=0) >= 2**53:
         _refuse_rounded_integers(one_a_line)
     matrix = csr_array(
-        (narrowest(values).copy(), indices.astype(np.int32), indptr.astype(np.int32)),
+        (downcast(values).copy(), indices.astype(np.int32), indptr.astype(np.int32)),
         shape=(len(pairs), int(indices.max(initial=0)) + 1),
     )
     matrix.sort_indices()

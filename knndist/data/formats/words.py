@@ -15,10 +15,10 @@ from knndist.data.text.stems import stem, tagged_tokens, tokens
 from knndist.errors import InputError
 from knndist.rows.blocks import Array
 
-MOST_CHARACTERS = 2**22
+MAX_CHARACTERS = 2**22
 """Of a longer text, only the beginning is counted."""
 
-MOST_NOTES = 1000
+MAX_NOTES = 1000
 
 T = TypeVar("T")
 Columns = dict[Role, Array]
@@ -47,24 +47,24 @@ def count_parsed(
     numbers: dict[str, int] = _numbering()
     notes: list[str] = []
     rows = 0
-    for tally in request.map(partial(_tally, parse), documents()):
+    for counted in request.map(partial(_count, parse), documents()):
         columns = waiting.popleft()
-        indices = _look_up(numbers, tally.words.split())[tally.indices]
-        shape = (len(tally.indptr) - 1, len(numbers))
-        counts = csr_array((tally.counts, indices, tally.indptr), shape=shape)
+        indices = _look_up(numbers, counted.words.split())[counted.indices]
+        shape = (len(counted.indptr) - 1, len(numbers))
+        counts = csr_array((counted.counts, indices, counted.indptr), shape=shape)
         counts.sort_indices()
-        for row, trouble in tally.troubles:
+        for row, problem in counted.problems:
             name = columns["id"][row] if "id" in columns else f"row {rows + row}"
-            notes.append(f"{name}: {trouble}")
+            notes.append(f"{name}: {problem}")
         rows += shape[0]
         yield Batch(counts, columns)
-    if len(notes) > MOST_NOTES:
-        notes[MOST_NOTES:] = [f"{len(notes) - MOST_NOTES:,} more documents were not read in full."]
+    if len(notes) > MAX_NOTES:
+        notes[MAX_NOTES:] = [f"{len(notes) - MAX_NOTES:,} more documents were not read in full."]
     return Schema(kind="words", names=tuple(numbers), headed=True, notes=tuple(notes))
 
 
 @dataclass(frozen=True)
-class _Tally:
+class _WordCounts:
     """A worker's answer for one part: CSR counts of the part's own words."""
 
     words: str
@@ -73,17 +73,17 @@ class _Tally:
     counts: Array
     indices: Array
     indptr: Array
-    troubles: list[tuple[int, str]]
+    problems: list[tuple[int, str]]
 
 
-def _tally(parse: Parser[T], documents: Sequence[T]) -> _Tally:
+def _count(parse: Parser[T], documents: Sequence[T]) -> _WordCounts:
     distinct: dict[bytes, int] = _numbering()
-    found, troubles = [], []
+    found, problems = [], []
     for row, document in enumerate(documents):
-        its_tokens, trouble = _tokenise(parse, document)
+        its_tokens, problem = _tokenize(parse, document)
         found.append(_look_up(distinct, its_tokens))
-        if trouble:
-            troubles.append((row, trouble))
+        if problem:
+            problems.append((row, problem))
     words: dict[str, int] = _numbering()
     word_of_token = _look_up(words, map(stem, distinct))
     width = max(len(words), 1)
@@ -91,25 +91,25 @@ def _tally(parse: Parser[T], documents: Sequence[T]) -> _Tally:
     cells = np.repeat(row_starts[:-1], [len(numbers) for numbers in found])
     cells += word_of_token[np.concatenate([np.empty(0, np.int32), *found])]
     cells, counts = np.unique(cells, return_counts=True)
-    return _Tally(
+    return _WordCounts(
         words=" ".join(words),
         counts=counts.astype(np.float32),
         indices=(cells % width).astype(np.int32),
         indptr=np.searchsorted(cells, row_starts).astype(np.int32),
-        troubles=troubles,
+        problems=problems,
     )
 
 
-def _tokenise(parse: Parser[T], document: T) -> tuple[list[bytes], str | None]:
+def _tokenize(parse: Parser[T], document: T) -> tuple[list[bytes], str | None]:
     try:
         text, headers = parse(document)
     except InputError as error:
         return [], f"not read, as {error}. Its row has no words."
-    found = tokens(text[:MOST_CHARACTERS])
+    found = tokens(text[:MAX_CHARACTERS])
     for name, value in headers.items():
         found += tagged_tokens(name, value)
-    if len(text) > MOST_CHARACTERS:
-        return found, f"only its first {MOST_CHARACTERS:,} characters were counted."
+    if len(text) > MAX_CHARACTERS:
+        return found, f"only its first {MAX_CHARACTERS:,} characters were counted."
     return found, None
 
 

@@ -159,7 +159,7 @@ def test_wide_rows_read_as_narrow_ones_do(read, monkeypatch, options):
 
 
 def test_too_many_columns_are_refused(read, monkeypatch):
-    monkeypatch.setattr("knndist.data.formats.csv.dialect.MOST_COLUMNS", 3)
+    monkeypatch.setattr("knndist.data.formats.csv.dialect.MAX_COLUMNS", 3)
     with pytest.raises(InputError, match="line 1: 4 columns, but a table may have at most 3"):
         read("1,2,3,4\n")
     assert read('a,label\n1,"w,x,y,z"\n').cells == [[1]]

@@ -14,8 +14,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from knndist.data.formats.csv.records import split, tidied
-from knndist.data.formats.lines import Lines
+from knndist.data.formats.csv.records import normalize_blocks, split_records
+from knndist.data.formats.lines import LineBlock
 from knndist.data.ingest import dataset
 from knndist.errors import InputError
 from tests.support.ingesting import Seen, request
@@ -178,8 +178,12 @@ def test_stray_quotes_swallow_no_rows(read):
 def test_records_are_those_of_the_csv_module_wherever_blocks_end(rows, quoting, step):
     csv.writer(text := io.StringIO(), quoting=quoting, lineterminator="\n").writerows(rows)
     lines = text.getvalue().encode().splitlines(keepends=True)
-    blocks = [Lines(b"".join(lines[at : at + step]), at + 1) for at in range(0, len(lines), step)]
-    records = [record for block in tidied(blocks, ",") for record in split(block, ",")]
+    blocks = [
+        LineBlock(b"".join(lines[at : at + step]), at + 1) for at in range(0, len(lines), step)
+    ]
+    records = [
+        record for block in normalize_blocks(blocks, ",") for record in split_records(block, ",")
+    ]
     assert [tuple(record.cells) for record in records] == rows
 
 

@@ -45,7 +45,7 @@ def drain(reader):
 
 
 def read(source):
-    assert documents.claims(str(source))
+    assert documents.holds_documents(str(source))
     return drain(documents.read(Request(str(source), JOB, map=pickling_map)))
 
 
@@ -86,7 +86,7 @@ def test_counts_and_word_order_do_not_depend_on_batches(texts, step):
 
 
 def test_an_overlong_text_is_cut_and_reported(monkeypatch):
-    monkeypatch.setattr(words, "MOST_CHARACTERS", 7)
+    monkeypatch.setattr(words, "MAX_CHARACTERS", 7)
     _, _, schema = drain(words.count_words([(["a", "cat dog emu"], {})], Request("", JOB)))
     assert schema.names == ("a", "cat", "dog")
     assert schema.notes == ("row 1: only its first 7 characters were counted.",)
@@ -222,13 +222,15 @@ def test_archives_past_the_limits_are_refused(tmp_path, monkeypatch):
 def test_documents_are_told_from_tables(tmp_path, content, is_document):
     write(tmp_path, {"part-0.txt": content, "part-1": gzip.compress(content), "_SUCCESS": b""})
     for source in tmp_path, tmp_path / "part-0.txt", tmp_path / "part-1":
-        assert documents.claims(str(source)) == is_document
+        assert documents.holds_documents(str(source)) == is_document
 
 
 def test_public_files_are_told_apart(public_data):
     tables = ["pendigits/*.tra", "sms_spam/SMS*", "adult/*.gz", "libsvm/[ah]*", "inf442/*.gz"]
-    assert not any(documents.claims(str(f)) for glob in tables for f in public_data.glob(glob))
-    assert sum(documents.claims(str(f)) for f in public_data.glob("inf442/*Sample*")) == 4
+    assert not any(
+        documents.holds_documents(str(f)) for glob in tables for f in public_data.glob(glob)
+    )
+    assert sum(documents.holds_documents(str(f)) for f in public_data.glob("inf442/*Sample*")) == 4
 
 
 def test_the_default_settings_detect_spam(public_data):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from knndist.data.formats.mail import messages as mail
+from knndist.data.formats.mail import messages
 from knndist.errors import InputError
 
 WORDS = st.lists(st.sampled_from(["grüße", "a=b", "From", "--", "to:", "plain"]), max_size=30)
@@ -35,7 +35,7 @@ def compose(tree, boundary="b"):
 
 
 def words_of(content):
-    return mail.parse(content)[0].split()
+    return messages.parse(content)[0].split()
 
 
 @given(st.lists(TREES, min_size=1, max_size=3), WORDS, st.sampled_from([default, SMTP]))
@@ -46,7 +46,7 @@ def test_reads_what_the_standard_library_writes(tree, subject, policy):
 
 
 def test_only_telling_headers_are_kept():
-    text, headers = mail.parse(
+    text, headers = messages.parse(
         b"From ann@example.org Sat Jan  2 10:00:00 2021\nNewsgroups: sci.med\nXref: sci.med:1\n"
         b"X-Spam-Flag: YES\nFROM: =?latin-1?Q?Ren=E9?=\n <r@example.org>\nSubject: Hi\n\nbody"
     )
@@ -85,13 +85,13 @@ def test_any_way_of_saving(encoding, newline):
 
 def test_limits():
     nested = b"Content-Type: message/rfc822\n\n"
-    assert words_of(nested * mail.MOST_DEPTH + b"\ndeep") == ["deep"]
+    assert words_of(nested * messages.MAX_DEPTH + b"\ndeep") == ["deep"]
     with pytest.raises(InputError, match="nested more than 20 deep"):
-        mail.parse(nested * 5000)
+        messages.parse(nested * 5000)
     with pytest.raises(InputError, match="more than 10,000 parts"):
-        mail.parse(b"Content-Type: multipart/mixed; boundary=b\n\n" + b"--b\n\nx\n" * 20_000)
+        messages.parse(b"Content-Type: multipart/mixed; boundary=b\n\n" + b"--b\n\nx\n" * 20_000)
     with pytest.raises(InputError, match="neither mail nor text"):
-        mail.parse(b"\x89PNG\r\n\x1a\n\0\0")
+        messages.parse(b"\x89PNG\r\n\x1a\n\0\0")
 
 
 FRAGMENTS = [
@@ -103,7 +103,7 @@ FRAGMENTS = [
 
 @given(st.lists(st.sampled_from(FRAGMENTS), max_size=40).map(b"".join))
 def test_garbled_mail_still_gives_text(content):
-    assert isinstance(mail.parse(content)[0], str)
+    assert isinstance(messages.parse(content)[0], str)
 
 
 @given(
@@ -113,23 +113,23 @@ def test_garbled_mail_still_gives_text(content):
 )
 def test_an_mbox_splits_alike_for_any_size_of_read(envelope, lengths, step):
     mails = [envelope + b"Subject: s\n\n" + b"From here on\nPS: no\n" * n for n in lengths]
-    assert list(mail.messages(io.BytesIO(b"".join(mails)), step)) == mails
+    assert list(messages.split_mbox(io.BytesIO(b"".join(mails)), step)) == mails
 
 
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
 def test_an_mbox_splits_at_any_line_end(newline):
     one = b"From a@b Sat Jan  2 10:00:00 2021\nSubject: s\n\nbody\n\n".replace(b"\n", newline)
-    assert list(mail.messages(io.BytesIO(one * 3))) == [one] * 3
+    assert list(messages.split_mbox(io.BytesIO(one * 3))) == [one] * 3
 
 
 def test_a_huge_mail_is_not_held_and_the_next_is_read(monkeypatch):
-    monkeypatch.setattr(mail, "MOST_BYTES", 1000)
+    monkeypatch.setattr(messages, "MAX_BYTES", 1000)
     small = b"From \nSubject: s\n\n"
-    huge, last = mail.messages(io.BytesIO(small + b"x\n" * 50_000 + small), step=100)
+    huge, last = messages.split_mbox(io.BytesIO(small + b"x\n" * 50_000 + small), step=100)
     assert len(huge) < 3000
     assert last == small
     with pytest.raises(InputError, match="larger than"):
-        mail.parse(huge)
+        messages.parse(huge)
 
 
 @pytest.mark.parametrize(

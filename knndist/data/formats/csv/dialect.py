@@ -5,8 +5,14 @@ from collections.abc import Sequence
 from itertools import dropwhile
 from typing import NamedTuple
 
-from knndist.data.formats.csv.records import WHITESPACE, Record, split, tidied, with_quotes_masked
-from knndist.data.formats.lines import Lines
+from knndist.data.formats.csv.records import (
+    WHITESPACE,
+    Record,
+    normalize_blocks,
+    split_records,
+    with_quotes_masked,
+)
+from knndist.data.formats.lines import LineBlock
 from knndist.data.formats.table.cells import Decimal, is_number, number
 from knndist.errors import InputError
 
@@ -14,9 +20,9 @@ SAMPLE_BYTES = 64 << 10
 SAMPLE_LINES = 16
 """A sample has at least this many lines, however long they are."""
 
-MOST_TITLES = 30
+MAX_TITLE_LINES = 30
 
-MOST_COLUMNS = 1 << 20
+MAX_COLUMNS = 1 << 20
 """Each column's name takes memory, however few rows there are."""
 
 SAMPLE_COLUMNS = 2000
@@ -26,26 +32,28 @@ _SEPARATORS = ("\t", ";", ",", "|")
 """Of two that fit equally, the earlier is the less likely to occur within a cell."""
 
 
-def sample_of(block: Lines) -> Lines:
+def sample_of(block: LineBlock) -> LineBlock:
     end = 0
     for _ in range(SAMPLE_LINES):
         end = block.text.find(b"\n", end) + 1 or end
-    return Lines(block.text[: max(end, block.text.rfind(b"\n", 0, SAMPLE_BYTES) + 1)], block.first)
+    return LineBlock(
+        block.text[: max(end, block.text.rfind(b"\n", 0, SAMPLE_BYTES) + 1)], block.first
+    )
 
 
-def refuse_too_wide(block: Lines, separator: str | None, url: str) -> None:
+def refuse_too_wide(block: LineBlock, separator: str | None, url: str) -> None:
     """Refuse rows of more than MOST_COLUMNS cells, before any memory is spent on splitting them."""
     for line, text in block.numbered():
-        if len(text) < MOST_COLUMNS:
+        if len(text) < MAX_COLUMNS:
             continue
         candidates = [separator] if separator else [s for s in _SEPARATORS if s.encode() in text]
         for candidate in candidates or [WHITESPACE]:
-            row = next(tidied([Lines(text + b"\n", line)], candidate)).text
+            row = next(normalize_blocks([LineBlock(text + b"\n", line)], candidate)).text
             width = with_quotes_masked(row, candidate).count(candidate.encode()) + 1
-            if width > MOST_COLUMNS:
+            if width > MAX_COLUMNS:
                 raise InputError(
                     f"{url}, line {line}: {width:,} columns, but a table may have at most "
-                    f"{MOST_COLUMNS:,}. Save rows this wide as .npy or Zarr."
+                    f"{MAX_COLUMNS:,}. Save rows this wide as .npy or Zarr."
                 )
 
 
@@ -55,7 +63,7 @@ def usual_width(records: Sequence[Record]) -> int:
     return max(widths, key=lambda width: (widths[width], width))
 
 
-class _Fit(NamedTuple):
+class _SeparatorScore(NamedTuple):
     """How well a separator cuts the sample. The greater is the better."""
 
     regular: bool
@@ -66,21 +74,23 @@ class _Fit(NamedTuple):
     """The share of the rows that have the usual width."""
 
 
-def find_separator(sample: Lines) -> str:
+def find_separator(sample: LineBlock) -> str:
     fits = {
         separator: fit
         for separator in (*_SEPARATORS, WHITESPACE)
-        if separator.encode() in sample.text and (fit := _fit(sample, separator))
+        if separator.encode() in sample.text and (fit := _score_separator(sample, separator))
     }
     return max(fits, key=fits.__getitem__, default="\t")
 
 
-def _fit(sample: Lines, separator: str) -> _Fit | None:
+def _score_separator(sample: LineBlock, separator: str) -> _SeparatorScore | None:
     everything = [
-        record for block in tidied([sample], separator) for record in split(block, separator)
+        record
+        for block in normalize_blocks([sample], separator)
+        for record in split_records(block, separator)
     ]
     records = list(dropwhile(lambda record: len(record.cells) == 1, everything))
-    if len(everything) > 2 * len(records) + MOST_TITLES or not records:
+    if len(everything) > 2 * len(records) + MAX_TITLE_LINES or not records:
         return None
     width = usual_width(records)
     alike = [record.cells for record in records if len(record.cells) == width]
@@ -95,14 +105,16 @@ def _fit(sample: Lines, separator: str) -> _Fit | None:
     if separator == WHITESPACE and (numbers < 2 or 2 * numbers <= width):
         # These spaces may lie between words, so any other separator that fits comes first.
         return (
-            _Fit(False, -1, share) if len(alike) >= 0.9 * len(everything) or numbers >= 1 else None
+            _SeparatorScore(False, -1, share)
+            if len(alike) >= 0.9 * len(everything) or numbers >= 1
+            else None
         )
-    return _Fit(share >= 0.75, numbers, share)
+    return _SeparatorScore(share >= 0.75, numbers, share)
 
 
 def find_decimal(rows: Sequence[Record], separator: str, url: str) -> Decimal:
     """The mark under which more cells are numbers. 1,234 alone could be either."""
-    lead, doubtful = 0, None
+    lead, ambiguous = 0, None
     marked = (
         (line, cell) for line, cells in rows for cell in set(cells) if "," in cell or "." in cell
     )
@@ -110,11 +122,11 @@ def find_decimal(rows: Sequence[Record], separator: str, url: str) -> Decimal:
         point, comma = (number(cell, mark) is not None for mark in (".", ","))
         lead += point - comma
         if point and comma and ("," in cell or separator == ";"):
-            doubtful = doubtful or (line, cell)
+            ambiguous = ambiguous or (line, cell)
         if abs(lead) > 200:
             break
-    if lead == 0 and doubtful:
-        line, cell = doubtful
+    if lead == 0 and ambiguous:
+        line, cell = ambiguous
         raise InputError(
             f"{url}, line {line}: {cell!r} is {number(cell, '.'):g} or {number(cell, ','):g}, "
             'by which mark is the decimal one. Set input.decimal to "." or ",".'

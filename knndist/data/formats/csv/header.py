@@ -6,69 +6,71 @@ from itertools import pairwise
 
 from knndist.data.formats.batch import Request
 from knndist.data.formats.csv.dialect import SAMPLE_COLUMNS, usual_width
-from knndist.data.formats.csv.records import WHITESPACE, Record, wrong_width
+from knndist.data.formats.csv.records import WHITESPACE, Record, wrong_width_error
 from knndist.data.formats.table.cells import GAPS, is_number, number
 from knndist.data.schema import asked_roles, is_usual_heading, normalize_name
 from knndist.errors import InputError, quoted_list
 
-ENOUGH_ROWS = 20
+MIN_ROWS_TO_JUDGE = 20
 """To take a value that never recurs for a name."""
 
 
 @dataclass(frozen=True)
-class Top:
+class TableStart:
     titles: list[Record]
     names: list[str] | None
     rows: list[Record]
     width: int
 
 
-def find_top(records: list[Record], separator: str, url: str, request: Request) -> Top:
+def find_table_start(
+    records: list[Record], separator: str, url: str, request: Request
+) -> TableStart:
     comments = _count_comments(records)
     width = usual_width(records[comments:][-max(len(records) // 2, 3) :])
-    start = next(at for at in range(comments, len(records)) if len(records[at].cells) == width)
+    start = next(i for i in range(comments, len(records)) if len(records[i].cells) == width)
     while start + 1 < len(records) and _is_padded_title(records[start:], width):
         start += 1
     rows, names = records[start:], None
     asked = request.job.input.header
-    above = _names_above(records[start - 1], rows, separator, request) if start else None
+    above = _header_above(records[start - 1], rows, separator, request) if start else None
     if asked is not False:
-        if above and not _says_header(rows[0], rows[1:], url, request, sure=True):
+        if above and not _is_header(rows[0], rows[1:], url, request, strict=True):
             names, start = above, start - 1
-        elif asked or _says_header(rows[0], rows[1:], url, request):
+        elif asked or _is_header(rows[0], rows[1:], url, request):
             names, rows = rows[0].cells, rows[1:]
             names = [names[0].removeprefix("# "), *names[1:]]
     for line, cells in records[comments:start]:
         if _is_short_row(cells, width, headed=names is not None):
-            raise wrong_width(url, line, len(cells), width)
-    return Top(records[:start], names, rows, width)
+            raise wrong_width_error(url, line, len(cells), width)
+    return TableStart(records[:start], names, rows, width)
 
 
 def _count_comments(records: list[Record]) -> int:
     marked = (cells[0] == "#" or cells[0].startswith("# ") for _, cells in records)
-    return next((at for at, is_comment in enumerate(marked) if not is_comment), 0)
+    return next((i for i, is_comment in enumerate(marked) if not is_comment), 0)
 
 
 def _is_padded_title(records: list[Record], width: int) -> bool:
     """A spreadsheet fills a title's row with empty cells."""
     cells, below = records[0].cells, [row for _, row in records[1:50] if len(row) == width]
-    filled = [(place, cell) for place, cell in enumerate(cells) if cell]
+    filled = [(position, cell) for position, cell in enumerate(cells) if cell]
     if not below or not filled or len(filled) > 2 or is_number(filled[0][1]):
         return False
-    place, text = filled[0]
-    if filled[-1][0] > place + 1:
+    position, text = filled[0]
+    if filled[-1][0] > position + 1:
         return False
-    used = sum(any(row[at] for row in below) for at in range(width))
-    if 2 * len(filled) > used or any(row[at] == cell for row in below for at, cell in filled):
+    used = sum(any(row[i] for row in below) for i in range(width))
+    if 2 * len(filled) > used or any(row[i] == cell for row in below for i, cell in filled):
         return False
-    return " " in text or (place == 0 and any(_is_text_row(row) for row in below[:5]))
+    return " " in text or (position == 0 and any(_is_text_row(row) for row in below[:5]))
 
 
 def _is_text_row(cells: list[str]) -> bool:
     return sum(map(bool, cells)) > 1 and not any(map(is_number, cells))
 
 
-def _names_above(
+def _header_above(
     line: Record, rows: list[Record], separator: str, request: Request
 ) -> list[str] | None:
     """A header that differs from its rows in width, or that NumPy wrote as a comment."""
@@ -81,7 +83,7 @@ def _names_above(
         return None
     while names and not names[-1]:
         names.pop()
-    if len(names) == width - 1 and _lacks_row_names(names, rows, separator, request):
+    if len(names) == width - 1 and _is_r_header(names, rows, separator, request):
         return ["", *names]
     if len(names) < 2 or len(names) > width or any(map(is_number, names)):
         return None
@@ -90,15 +92,13 @@ def _names_above(
     return None
 
 
-def _lacks_row_names(
-    names: list[str], rows: list[Record], separator: str, request: Request
-) -> bool:
+def _is_r_header(names: list[str], rows: list[Record], separator: str, request: Request) -> bool:
     """Return whether the line is a header of R's write.table, which has no field for row names."""
     firsts = [cells[0] for _, cells in rows]
     if not _could_be_row_names(firsts) or not any(cells[-1] for _, cells in rows):
         return False
     if any(map(is_number, names)):  # It may also be a first row that lost a value.
-        return len(names) > 1 and _counts_up(names) and not any(map(is_number, firsts))
+        return len(names) > 1 and _counts_from_one(names) and not any(map(is_number, firsts))
     if len(names) < 2:
         return False
     if all(map(str.isdecimal, firsts)):
@@ -112,7 +112,7 @@ def _could_be_row_names(cells: list[str]) -> bool:
     return 0 < len(set(cells)) == len(cells) and all(is_name)
 
 
-def _counts_up(cells: list[str]) -> bool:
+def _counts_from_one(cells: list[str]) -> bool:
     """Return whether the cells are 1, 2, 3 and so on."""
     return all(cell == str(count) for count, cell in enumerate(cells, 1))
 
@@ -129,56 +129,60 @@ def _is_short_row(cells: list[str], width: int, *, headed: bool) -> bool:
     return 2 * sum(map(is_number, filled)) >= len(filled) or len(filled) > max(2, width / 2)
 
 
-def _says_header(
-    first: Record, rows: list[Record], url: str, request: Request, *, sure: bool = False
+def _is_header(
+    first: Record, rows: list[Record], url: str, request: Request, *, strict: bool = False
 ) -> bool:
-    """`sure` asks for plain evidence, and takes doubt for no."""
+    """`strict` asks for plain evidence, and takes doubt for no."""
     cells = first.cells
     body = [row for _, row in rows if len(row) == len(cells)]
-    places = sorted({*range(0, len(cells), max(1, len(cells) // SAMPLE_COLUMNS)), len(cells) - 1})
-    pairs = [(cells[at], {row[at] for row in body} - GAPS) for at in places if cells[at]]
-    over_numbers = [cell for cell, column in pairs if cell not in GAPS and _are_numbers(column)]
-    repeating = [cell in column for cell, column in pairs if _are_classes(column, len(body))]
+    positions = sorted(
+        {*range(0, len(cells), max(1, len(cells) // SAMPLE_COLUMNS)), len(cells) - 1}
+    )
+    pairs = [(cells[i], {row[i] for row in body} - GAPS) for i in positions if cells[i]]
+    over_numbers = [cell for cell, column in pairs if cell not in GAPS and _is_numeric(column)]
+    repeating = [cell in column for cell, column in pairs if _is_categorical(column, len(body))]
     if 2 * sum(not is_number(cell) for cell in over_numbers) > len(over_numbers):
         return True
     new = [
         cell
-        for at, cell in enumerate(cells)
-        if cell and not is_number(cell) and (cell in GAPS or all(row[at] != cell for row in body))
+        for i, cell in enumerate(cells)
+        if cell and not is_number(cell) and (cell in GAPS or all(row[i] != cell for row in body))
     ]
     if not any(repeating) and _names_are_known(cells, new, request):
         return True
-    if sure:
+    if strict:
         return False
     prose = any(_is_sentence(cell) and any(map(_is_sentence, column)) for cell, column in pairs)
-    if over_numbers and not any(repeating) and _heads_row_names(cells, body):
-        verdict = True if _is_rising(cells) else None
+    if over_numbers and not any(repeating) and _is_above_row_names(cells, body):
+        is_header = True if _is_increasing(cells) else None
     elif over_numbers:
-        verdict = _numbers_are_names(cells, body, texts_new=bool(repeating) and not any(repeating))
+        is_header = _is_numeric_header(
+            cells, body, texts_new=bool(repeating) and not any(repeating)
+        )
     elif any(repeating) or len(set(new)) < len(pairs) or not body or prose:
-        verdict = False
-    elif len(body) >= ENOUGH_ROWS:
-        verdict = True if repeating else None
+        is_header = False
+    elif len(body) >= MIN_ROWS_TO_JUDGE:
+        is_header = True if repeating else None
     else:  # a short test set without the training set's names has no header
-        verdict = False if request.like and request.like.heading else None
-    if verdict is None:
+        is_header = False if request.like and request.like.heading else None
+    if is_header is None:
         raise InputError(
             f"{url}, line {first.line}: {quoted_list(cells, 4)} could be a header or a row. "
             "Set input.header to true or false."
         )
-    return verdict
+    return is_header
 
 
-def _heads_row_names(cells: list[str], body: list[list[str]]) -> bool:
+def _is_above_row_names(cells: list[str], body: list[list[str]]) -> bool:
     """Return whether an empty first cell stands above row names, as R's write.csv leaves it."""
     firsts = [row[0] for row in body]
     if cells[0] or not all(cells[1:]) or not _could_be_row_names(firsts):
         return False
     numbers = [cell for cell in cells if is_number(cell)]
-    return not any(map(is_number, firsts)) or _counts_up(firsts) or _counts_up(numbers)
+    return not any(map(is_number, firsts)) or _counts_from_one(firsts) or _counts_from_one(numbers)
 
 
-def _is_rising(cells: list[str]) -> bool:
+def _is_increasing(cells: list[str]) -> bool:
     values = [number(cell) or 0 for cell in cells if is_number(cell)]
     return all(a < b for a, b in pairwise(values))
 
@@ -187,13 +191,13 @@ def _is_sentence(cell: str) -> bool:
     return cell.count(" ") >= 2
 
 
-def _are_numbers(column: set[str]) -> bool:
+def _is_numeric(column: set[str]) -> bool:
     some = sorted(column)[:: max(1, len(column) // 8)]
     return 2 * sum(map(is_number, some)) > len(some)
 
 
-def _are_classes(column: set[str], rows: int) -> bool:
-    return 0 < len(column) <= max(rows // 4, min(rows - 1, 3)) and not _are_numbers(column)
+def _is_categorical(column: set[str], rows: int) -> bool:
+    return 0 < len(column) <= max(rows // 4, min(rows - 1, 3)) and not _is_numeric(column)
 
 
 def _names_are_known(cells: list[str], new: list[str], request: Request) -> bool:
@@ -213,34 +217,34 @@ def _names_are_known(cells: list[str], new: list[str], request: Request) -> bool
     )
 
 
-def _is_ladder(cells: list[str]) -> bool:
+def _is_arithmetic_sequence(cells: list[str]) -> bool:
     """Whole numbers in equal steps, too many to be chance."""
     if len(cells) < 5 or not all(map(str.isdecimal, cells)):
         return False
     return len({b - a for a, b in pairwise(map(float, cells))}) == 1
 
 
-def _numbers_are_names(
+def _is_numeric_header(
     cells: list[str], body: Sequence[list[str]], *, texts_new: bool
 ) -> bool | None:
     """As pandas heads columns 0, 1, 2, and a spectrum 400, 402, 404. None if in doubt."""
-    places = [place for place, cell in enumerate(cells) if is_number(cell)]
-    head = [cells[place] for place in places]
-    maybe_new, texts_new = texts_new, texts_new and len(body) >= ENOUGH_ROWS
+    positions = [position for position, cell in enumerate(cells) if is_number(cell)]
+    head = [cells[position] for position in positions]
+    maybe_new, texts_new = texts_new, texts_new and len(body) >= MIN_ROWS_TO_JUDGE
     if len(head) < 2:
         return False
     if head != [str(count) for count in range(len(head))]:
         values = [number(cell) or 0 for cell in head]
-        rising = _is_rising(head)
-        others = (number(row[place]) or 0 for row in body for place in places)
+        rising = _is_increasing(head)
+        others = (number(row[position]) or 0 for row in body for position in positions)
         apart = maybe_new and not any(values[0] <= value <= values[-1] for value in others)
-        years = len(body) >= ENOUGH_ROWS and _is_ladder(head)
-        years = years and not _is_ladder([body[0][place] for place in places])
+        years = len(body) >= MIN_ROWS_TO_JUDGE and _is_arithmetic_sequence(head)
+        years = years and not _is_arithmetic_sequence([body[0][position] for position in positions])
         return None if rising and ((texts_new and len(head) > 3) or apart or years) else False
-    below = [row[place] for row in body for place in places if row[place] not in GAPS]
+    below = [row[position] for row in body for position in positions if row[position] not in GAPS]
     if below[: len(head)] == [str(len(head) + count) for count in range(len(head))]:
         return False
     fractions = 2 * sum(cell.lstrip("-").isdecimal() for cell in below) < len(below)
     if texts_new or len(head) > 5 or (fractions and len(body) > 1) or (not cells[0] and head[2:]):
         return True
-    return None if len(head) > 2 and len(body) >= ENOUGH_ROWS else False
+    return None if len(head) > 2 and len(body) >= MIN_ROWS_TO_JUDGE else False

@@ -12,16 +12,16 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from knndist.data.formats.csv.records import split, wrong_width
-from knndist.data.formats.lines import Lines
+from knndist.data.formats.csv.records import split_records, wrong_width_error
+from knndist.data.formats.lines import LineBlock
 from knndist.data.formats.table.cells import GAPS, Decimal
-from knndist.data.formats.table.sheet import ArrowPiece, Piece
+from knndist.data.formats.table.table_file import ArrowRowGroup, RowGroup
 from knndist.errors import InputError
 
 if TYPE_CHECKING:
-    from knndist.data.formats.csv.wide import WidePiece
+    from knndist.data.formats.csv.wide import WideRowGroup
 
-MOST_THREADS = 4
+MAX_THREADS = 4
 WIDE_COLUMNS = 5000
 """Rows of more columns than this are parsed by `wide`."""
 
@@ -29,76 +29,78 @@ _NULLS = sorted(GAPS | {f" {gap}" for gap in GAPS})
 
 
 @dataclass(frozen=True)
-class Parser:
+class CsvParser:
     url: str
     separator: str
     width: int
     decimal: Decimal = None
 
-    def pieces(
-        self, blocks: Iterator[Lines], kept: Sequence[int], likely: Set[int], texts: Set[int]
-    ) -> Iterator[Piece]:
+    def row_groups(
+        self, blocks: Iterator[LineBlock], kept: Sequence[int], likely: Set[int], texts: Set[int]
+    ) -> Iterator[RowGroup]:
         """`likely` and `texts` are places among the `kept` columns that hold or must be text."""
 
         def numeric() -> frozenset[int]:
             return frozenset(
-                place for at, place in enumerate(kept) if at not in texts and at not in likely
+                position for i, position in enumerate(kept) if i not in texts and i not in likely
             )
 
         blocks = (block for block in blocks if block.text and not block.text.isspace())
         if self.width > WIDE_COLUMNS:
-            yield from self._wide_pieces(blocks, kept)
+            yield from self._wide_row_groups(blocks, kept)
             return
         for block in islice(blocks, 1):
-            yield self._piece(block, kept, numeric())
-        numbers, threads = numeric(), min(pa.cpu_count(), MOST_THREADS)
-        ahead: deque[Future[Piece]] = deque()
+            yield self._row_group(block, kept, numeric())
+        numbers, threads = numeric(), min(pa.cpu_count(), MAX_THREADS)
+        ahead: deque[Future[RowGroup]] = deque()
         with ThreadPoolExecutor(threads) as pool:
             for block in blocks:
-                ahead.append(pool.submit(self._piece, block, kept, numbers))
+                ahead.append(pool.submit(self._row_group, block, kept, numbers))
                 if len(ahead) > threads:
                     yield ahead.popleft().result()
             while ahead:
                 yield ahead.popleft().result()
 
-    def as_text(self, block: Lines) -> Piece:
+    def as_text(self, block: LineBlock) -> RowGroup:
         """Return all the columns of a block as text, even those with no name."""
         if self.width <= WIDE_COLUMNS:
             batch = self._parse(block, None)
-            return ArrowPiece(batch, partial(self._where, block), batch.column)
+            return ArrowRowGroup(batch, partial(self._where, block), batch.column)
         return self._wide(block)
 
-    def _wide(self, block: Lines) -> "WidePiece":
-        from knndist.data.formats.csv.wide import WidePiece, split_cells  # Its imports are slow.
+    def _wide(self, block: LineBlock) -> "WideRowGroup":
+        from knndist.data.formats.csv.wide import WideRowGroup, split_cells  # Its imports are slow.
 
         try:
             cells = split_cells(block.text, self.separator, self.width)
         except pa.ArrowInvalid as error:
             raise self._error(block, error) from None
         where = partial(self._where, block)
-        return WidePiece(cells, self.width, np.arange(self.width), self.decimal, where)
+        return WideRowGroup(cells, self.width, np.arange(self.width), self.decimal, where)
 
-    def _wide_pieces(self, blocks: Iterator[Lines], kept: Sequence[int]) -> Iterator[Piece]:
-        places = np.array(kept)
-        blank = np.delete(np.arange(self.width), places).tolist()
-        for piece in map(self._wide, blocks):
-            _refuse_values(piece, blank)
-            yield replace(piece, kept=places)
+    def _wide_row_groups(
+        self, blocks: Iterator[LineBlock], kept: Sequence[int]
+    ) -> Iterator[RowGroup]:
+        positions = np.array(kept)
+        blank = np.delete(np.arange(self.width), positions).tolist()
+        for group in map(self._wide, blocks):
+            _refuse_values(group, blank)
+            yield replace(group, kept=positions)
 
-    def _piece(self, block: Lines, kept: Sequence[int], numbers: Set[int]) -> Piece:
+    def _row_group(self, block: LineBlock, kept: Sequence[int], numbers: Set[int]) -> RowGroup:
         batch, where = self._parse(block, numbers), partial(self._where, block)
         text = cache(partial(self.as_text, block))
-        piece = ArrowPiece(batch, where, lambda place: text().column(kept[place]))
+        group = ArrowRowGroup(batch, where, lambda position: text().column(kept[position]))
         if len(kept) == self.width:
-            return piece
-        _refuse_values(piece, set(range(self.width)).difference(kept))
-        return replace(piece, batch=batch.select(kept))
+            return group
+        _refuse_values(group, set(range(self.width)).difference(kept))
+        return replace(group, batch=batch.select(kept))
 
-    def _parse(self, block: Lines, numbers: Set[int] | None) -> pa.RecordBatch:
+    def _parse(self, block: LineBlock, numbers: Set[int] | None) -> pa.RecordBatch:
         """All as text if some number is not as Arrow expects: the table then looks closer."""
-        names = [str(place) for place in range(self.width)]
+        names = [str(position) for position in range(self.width)]
         real, text = pa.float64(), pa.string()
-        types = {name: real if numbers and at in numbers else text for at, name in enumerate(names)}
+        types = {name: real if numbers and i in numbers else text for i, name in enumerate(names)}
         try:
             table = csv.read_csv(
                 pa.BufferReader(block.text),
@@ -116,21 +118,23 @@ class Parser:
             raise self._error(block, error) from None
         return table.combine_chunks().to_batches()[0]
 
-    def _error(self, block: Lines, error: pa.ArrowInvalid) -> InputError:
-        for line, cells in split(block, self.separator):
+    def _error(self, block: LineBlock, error: pa.ArrowInvalid) -> InputError:
+        for line, cells in split_records(block, self.separator):
             if len(cells) != self.width:
-                return wrong_width(self.url, line, len(cells), self.width)
+                return wrong_width_error(self.url, line, len(cells), self.width)
         return InputError(f"{self.url}, from line {block.first}: {error}")
 
-    def _where(self, block: Lines, row: int) -> str:
-        return f"{self.url}, line {next(islice(split(block, self.separator), row, None)).line}"
+    def _where(self, block: LineBlock, row: int) -> str:
+        return (
+            f"{self.url}, line {next(islice(split_records(block, self.separator), row, None)).line}"
+        )
 
 
-def _refuse_values(piece: Piece, blank: Iterable[int]) -> None:
-    for place in blank:
-        if (row := first_value(piece.column(place))) is not None:
+def _refuse_values(group: RowGroup, blank: Iterable[int]) -> None:
+    for position in blank:
+        if (row := first_value(group.column(position))) is not None:
             raise InputError(
-                f"{piece.where(row)}: column {place + 1} has a value, but has no name and was "
+                f"{group.where(row)}: column {position + 1} has a value, but has no name and was "
                 "empty until here. Give the column a heading, or remove the value."
             )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from knndist.data.formats.lines import LONGEST_ROW, Lines, count_lines
+from knndist.data.formats.lines import MAX_ROW_BYTES, LineBlock, count_lines
 from knndist.errors import InputError
 
 WHITESPACE = " "
@@ -43,26 +43,28 @@ class _Patterns:
 _patterns = cache(_Patterns)
 
 
-def tidied(blocks: Iterable[Lines], separator: str) -> Iterator[Lines]:
+def normalize_blocks(blocks: Iterable[LineBlock], separator: str) -> Iterator[LineBlock]:
     """Blocks of whole records. Every line keeps its number, and rows of empty cells are emptied."""
     patterns = _patterns(separator)
-    rest = Lines(b"", 1)
+    rest = LineBlock(b"", 1)
     for block in blocks:
-        text = _unpadded(block.text, separator)
-        block = Lines(rest.text + text, rest.first if rest.text else block.first)
-        end = _whole_records(block.text, separator) if b'"' in block.text else len(block.text)
-        if end is None or len(block.text) - end > LONGEST_ROW:
-            done, rest = _quotes_as_text(block.text, patterns), Lines(b"", 1)
+        text = _strip_padding(block.text, separator)
+        block = LineBlock(rest.text + text, rest.first if rest.text else block.first)
+        end = _end_of_last_record(block.text, separator) if b'"' in block.text else len(block.text)
+        if end is None or len(block.text) - end > MAX_ROW_BYTES:
+            done, rest = _escape_stray_quotes(block.text, patterns), LineBlock(b"", 1)
         else:
             done, left = block.text[:end], block.text[end:]
-            rest = Lines(left, block.first + count_lines(done) if left else 1)
+            rest = LineBlock(left, block.first + count_lines(done) if left else 1)
         if done:
-            yield Lines(_without_blank_rows(done, patterns), block.first)
+            yield LineBlock(_empty_blank_rows(done, patterns), block.first)
     if rest.text:
-        yield Lines(_without_blank_rows(_quotes_as_text(rest.text, patterns), patterns), rest.first)
+        yield LineBlock(
+            _empty_blank_rows(_escape_stray_quotes(rest.text, patterns), patterns), rest.first
+        )
 
 
-def _unpadded(text: bytes, separator: str) -> bytes:
+def _strip_padding(text: bytes, separator: str) -> bytes:
     if separator == WHITESPACE:
         text = text.replace(b"\t", b" ")
         while b"  " in text:
@@ -72,7 +74,7 @@ def _unpadded(text: bytes, separator: str) -> bytes:
     return _patterns(separator).padded_quote.sub(b'"', text) if padded else text
 
 
-def _without_blank_rows(text: bytes, patterns: _Patterns) -> bytes:
+def _empty_blank_rows(text: bytes, patterns: _Patterns) -> bytes:
     if not (
         patterns.blank_row.match(b"\n" + text[: text.find(b"\n") + 1])
         or patterns.blank_row.search(text)
@@ -81,7 +83,7 @@ def _without_blank_rows(text: bytes, patterns: _Patterns) -> bytes:
     return patterns.blank_row_or_quoted.sub(lambda found: found[1] or b"\n", b"\n" + text)[1:]
 
 
-def _whole_records(text: bytes, separator: str) -> int | None:
+def _end_of_last_record(text: bytes, separator: str) -> int | None:
     """Where the last whole record ends. None if some quotes are just characters of the text."""
     patterns = _patterns(separator)
     if patterns.simple.fullmatch(text):
@@ -97,7 +99,7 @@ def _whole_records(text: bytes, separator: str) -> int | None:
     return end
 
 
-def _quotes_as_text(text: bytes, patterns: _Patterns) -> bytes:
+def _escape_stray_quotes(text: bytes, patterns: _Patterns) -> bytes:
     """A quote that is not closed at the end of its cell must not swallow the rows below."""
     return patterns.quote_first.sub(lambda cell: quoted(cell[1]) if cell[1] else cell[0], text)
 
@@ -113,7 +115,7 @@ def quoted(cell: bytes) -> bytes:
     return b'"' + cell.replace(b'"', b'""') + b'"'
 
 
-def split(block: Lines, separator: str) -> Iterator[Record]:
+def split_records(block: LineBlock, separator: str) -> Iterator[Record]:
     """The records of a tidied block. This is slow, and serves samples and messages."""
     if b'"' not in block.text:
         for number, text in block.numbered():
@@ -131,7 +133,7 @@ def split(block: Lines, separator: str) -> Iterator[Record]:
             line, inner, cells = line + inner + 1, 0, []
 
 
-def wrong_width(url: str, line: int, found: int, width: int) -> InputError:
+def wrong_width_error(url: str, line: int, found: int, width: int) -> InputError:
     return InputError(
         f"{url}, line {line}: {found:,} value{'s' * (found != 1)}, but the other rows have "
         f"{width:,}. Mend or remove the line, or set input.separator."

@@ -13,7 +13,7 @@ from pyarrow import compute, csv
 
 from knndist.data.formats.csv.records import with_quotes_masked
 from knndist.data.formats.table.cells import GAPS, Decimal
-from knndist.data.formats.table.sheet import as_matrix
+from knndist.data.formats.table.table_file import as_matrix
 from knndist.rows.blocks import Array
 
 _NEWLINE = ord("\n")
@@ -40,7 +40,7 @@ def split_cells(text: bytes, separator: str, width: int) -> pa.Array:
 
 
 @dataclass(frozen=True)
-class WidePiece:
+class WideRowGroup:
     """A piece that holds all its cells as one array of text."""
 
     cells: pa.Array
@@ -54,17 +54,17 @@ class WidePiece:
     def __len__(self) -> int:
         return len(self.cells) // self.width
 
-    def column(self, place: int) -> pa.Array:
-        return self._cells_of(np.array([place]))
+    def column(self, position: int) -> pa.Array:
+        return self._cells_of(np.array([position]))
 
-    unrounded = column
+    raw_column = column
 
-    def numbers(self, places: Array) -> tuple[Array, Array]:
-        texts = compute.ascii_trim_whitespace(self._cells_of(places))
+    def numbers(self, positions: Array) -> tuple[Array, Array]:
+        texts = compute.ascii_trim_whitespace(self._cells_of(positions))
         texts = compute.if_else(compute.is_in(texts, pa.array(sorted(GAPS))), "nan", texts)
         if self.decimal == ",":  # A point then groups thousands, so it must not parse here.
             texts = compute.replace_substring(compute.replace_substring(texts, ".", "_"), ",", ".")
-        is_plain: Array = np.ones(len(places), bool)
+        is_plain: Array = np.ones(len(positions), bool)
         try:
             values = texts.cast(pa.float64())
         except pa.ArrowInvalid:
@@ -74,6 +74,6 @@ class WidePiece:
         matrix = as_matrix(pa.RecordBatch.from_arrays([values], ["cell"]))
         return is_plain, matrix.reshape(len(self), np.count_nonzero(is_plain))
 
-    def _cells_of(self, places: Array) -> pa.Array:
+    def _cells_of(self, positions: Array) -> pa.Array:
         starts = np.arange(0, len(self.cells), self.width)
-        return self.cells.take((starts[:, None] + self.kept[places]).ravel())
+        return self.cells.take((starts[:, None] + self.kept[positions]).ravel())

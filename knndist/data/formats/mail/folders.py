@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 
-from knndist.data.archives import DAMAGE, File, unpacked
-from knndist.data.formats.mail import messages as mail
+from knndist.data.archives import READ_ERRORS, File, unpacked
+from knndist.data.formats.mail import messages
 from knndist.errors import InputError, quoted_list
 
 Path = tuple[str, ...]
@@ -20,8 +20,8 @@ _JUNK = re.compile(
 )
 _MBOX = re.compile(r"\.(mbox|mbx)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 _ENDINGS = re.compile(r"(\.(mbox|mbx|txt))?(\.(gz|bz2|xz))?$", re.IGNORECASE)
-_TRAINING_HALF = re.compile(r"(?<![a-z])train(ing)?(set|data)?(?![a-z])", re.IGNORECASE)
-_OTHER_HALF = re.compile(
+_TRAIN_FOLDER = re.compile(r"(?<![a-z])train(ing)?(set|data)?(?![a-z])", re.IGNORECASE)
+_TEST_FOLDER = re.compile(
     r"(?<![a-z])(test(ing)?|e?val(id|idation)?|dev)(set|data)?(?![a-z])", re.IGNORECASE
 )
 _IN_MAILDIR = {"cur", "new", "tmp"}
@@ -38,7 +38,7 @@ def is_junk(path: Path) -> bool:
 
 def labeled(files: Iterable[File], source: str) -> list[tuple[File, str]]:
     """Each document's file and class. The classes are where the folders first branch."""
-    placed = _out_of_maildirs([file for file in files if not is_junk(file.path)])
+    placed = _resolve_maildirs([file for file in files if not is_junk(file.path)])
     root: Path = ()
     while True:
         branches = [_branch(file, folder, root) for file, folder in placed]
@@ -46,7 +46,7 @@ def labeled(files: Iterable[File], source: str) -> list[tuple[File, str]]:
         if len(names) != 1:
             break
         root += (names[0],)
-    _refuse_halves(names, "/".join([source.rstrip("/"), *root]))
+    _refuse_train_test_split(names, "/".join([source.rstrip("/"), *root]))
     classes = {name: _ENDINGS.sub("", name, count=1) or name for name in ["", *names]}
     return [(file, classes[branch]) for (file, _), branch in zip(placed, branches, strict=True)]
 
@@ -64,12 +64,12 @@ def _is_mbox(file: File) -> bool:
     """A single mail may begin as an mbox does, so it takes the name or a second mail."""
     if _MBOX.search(file.path[-1]):
         return True
-    with suppress(*DAMAGE), unpacked(file) as content:
-        return len(list(islice(mail.messages(content), 2))) == 2
+    with suppress(*READ_ERRORS), unpacked(file) as content:
+        return len(list(islice(messages.split_mbox(content), 2))) == 2
     return False
 
 
-def _out_of_maildirs(files: list[File]) -> list[tuple[File, Path]]:
+def _resolve_maildirs(files: list[File]) -> list[tuple[File, Path]]:
     """Each file with its folder, which for all mail in a Maildir is the Maildir itself."""
     subfolders: dict[Path, set[str]] = defaultdict(set)
     for folder in {file.path[:-1] for file in files}:
@@ -92,9 +92,9 @@ def _out_of_maildirs(files: list[File]) -> list[tuple[File, Path]]:
     return placed
 
 
-def _refuse_halves(names: list[str], place: str) -> None:
-    training = [name for name in names if _TRAINING_HALF.search(name)]
-    other = [name for name in names if _OTHER_HALF.search(name) and name not in training]
+def _refuse_train_test_split(names: list[str], place: str) -> None:
+    training = [name for name in names if _TRAIN_FOLDER.search(name)]
+    other = [name for name in names if _TEST_FOLDER.search(name) and name not in training]
     if training and other:
         raise InputError(
             f"{place} holds {quoted_list(names)}, which are parts of a data set, not classes. "

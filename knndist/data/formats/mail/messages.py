@@ -22,21 +22,21 @@ import webencodings
 from knndist.data.text import charsets
 from knndist.errors import InputError
 
-MOST_BYTES = 64 * 2**20
-MOST_DEPTH = 20
-MOST_PARTS = 10_000
-LONGEST_HEADER = 4096
+MAX_BYTES = 64 * 2**20
+MAX_DEPTH = 20
+MAX_PARTS = 10_000
+MAX_HEADER_BYTES = 4096
 """The rest of a longer header is ignored."""
 
-TELLING_HEADERS = (
+FEATURE_HEADERS = (
     *("from", "to", "reply-to", "message-id", "list-id"),
     *("content-type", "x-mailer", "user-agent", "x-priority"),
 )
 """Not dates, Received, Newsgroups or a spam filter's verdict: those give the label away."""
 
-_READ = (*TELLING_HEADERS, "subject", "content-transfer-encoding")
+_PARSED_HEADERS = (*FEATURE_HEADERS, "subject", "content-transfer-encoding")
 _NAME = rb"[\w.-]{1,80}+:(?!//)"
-_FIELD = re.compile(rb"\n(%b):" % "|".join(_READ).encode(), re.IGNORECASE)
+_FIELD = re.compile(rb"\n(%b):" % "|".join(_PARSED_HEADERS).encode(), re.IGNORECASE)
 _FIELD_END = re.compile(rb"\n(?![ \t])")
 _STRAY_LINE = re.compile(rb"\n(?!%b|[ \t]|From )(.+)" % _NAME)
 _MAIL_FIELD = re.compile(
@@ -58,7 +58,7 @@ class _Policy(Compat32):
 
     def header_source_parse(self, sourcelines: list[str]) -> tuple[str, str]:
         name, value = super().header_source_parse(sourcelines)
-        return name, value[:LONGEST_HEADER]
+        return name, value[:MAX_HEADER_BYTES]
 
     def header_fetch_parse(self, name: str, value: str) -> str:
         return value
@@ -78,10 +78,10 @@ class _Part(Message):
         super().attach(payload)
 
     def check_limits(self) -> None:
-        if self.depth > MOST_DEPTH:
-            raise InputError(f"its parts are nested more than {MOST_DEPTH} deep")
-        if next(self.parts) > MOST_PARTS:
-            raise InputError(f"it has more than {MOST_PARTS:,} parts")
+        if self.depth > MAX_DEPTH:
+            raise InputError(f"its parts are nested more than {MAX_DEPTH} deep")
+        if next(self.parts) > MAX_PARTS:
+            raise InputError(f"it has more than {MAX_PARTS:,} parts")
 
     def get_content_type(self) -> str:
         """The parser would read a forwarded mail without undoing its transfer encoding."""
@@ -95,22 +95,22 @@ def parse(content: bytes, encoding: str | None = None) -> tuple[str, dict[str, s
     The text is the subject, the text parts that are not attachments, and the text of any forwarded
     mail. `encoding` applies to plain text, and to the parts of a mail that declare no charset.
     """
-    if len(content) > MOST_BYTES:
-        raise InputError(f"it is larger than {MOST_BYTES >> 20} MiB")
+    if len(content) > MAX_BYTES:
+        raise InputError(f"it is larger than {MAX_BYTES >> 20} MiB")
     if is_binary(content):
         raise InputError("it is neither mail nor text")
     if content.startswith(_UTF16_MARKS):
         content, encoding = charsets.decoded(content).encode(), None
     elif content.startswith(codecs.BOM_UTF8):
         content, encoding = content.removeprefix(codecs.BOM_UTF8), None
-    content = _plain_lines(content)
+    content = _normalize_newlines(content)
     if not has_headers(content):
         try:
             return charsets.decoded(content, encoding), {}
         except UnicodeError:
             raise InputError(f"it is not {encoding}, which input.encoding names") from None
-    fields, body = _split(content)
-    headers = {name: _header(fields[name], encoding) for name in TELLING_HEADERS if name in fields}
+    fields, body = _split_head(content)
+    headers = {name: _header(fields[name], encoding) for name in FEATURE_HEADERS if name in fields}
     return "\n".join(_mail_texts(fields, body, encoding)), headers
 
 
@@ -123,11 +123,11 @@ def is_binary(content: bytes) -> bool:
     return b"\0" in start and not start.startswith(_UTF16_MARKS) and not has_headers(start)
 
 
-def messages(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
+def split_mbox(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
     """The mails of an mbox, or else the file as one. Of a huge one, enough to see that it is."""
     held = bytearray(file.read(step))
     if not (start := _MBOX_START.match(held)):
-        yield bytes(held) + (file.read(MOST_BYTES) if len(held) >= step else b"")
+        yield bytes(held) + (file.read(MAX_BYTES) if len(held) >= step else b"")
         return
     overlap = 512  # longer than any match
     searched = start.end()
@@ -136,7 +136,7 @@ def messages(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
             yield bytes(held[: found.start()])
             del held[: found.start()]
             searched = 0
-        del held[MOST_BYTES + overlap : -overlap]
+        del held[MAX_BYTES + overlap : -overlap]
         searched = max(len(held) - overlap, searched)
         if not (more := file.read(step)):
             break
@@ -144,7 +144,7 @@ def messages(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
     yield bytes(held)
 
 
-def _plain_lines(content: bytes) -> bytes:
+def _normalize_newlines(content: bytes) -> bytes:
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return content.lstrip(b"\n")
@@ -157,13 +157,13 @@ def _decoded(data: bytes, charset: str | None, encoding: str | None) -> str:
     return charsets.decoded(data, encoding, errors="replace")
 
 
-def _split(part: bytes) -> tuple[dict[str, bytes], bytes]:
+def _split_head(part: bytes) -> tuple[dict[str, bytes], bytes]:
     """The first header of each name that is read, and the body."""
     head, _, body = (b"\n" + part).partition(b"\n\n")
     fields: dict[str, bytes] = {}
     for found in _FIELD.finditer(head):
         if (name := found[1].lower().decode()) not in fields:
-            value = head[found.end() : found.end() + LONGEST_HEADER]
+            value = head[found.end() : found.end() + MAX_HEADER_BYTES]
             fields[name] = _FIELD_END.split(value, maxsplit=1)[0].strip()
     if stray := _STRAY_LINE.findall(head):  # such as a body with no blank line before it
         is_encoded = fields.get("content-transfer-encoding", b"").lower() == b"base64"
@@ -205,7 +205,7 @@ def _texts(part: Any, encoding: str | None) -> Iterator[str]:
         charset = _charset(part.get("content-type", ""))
         yield _decoded(part.get_payload(decode=True), charset, encoding)
     elif kind == _FORWARDED or _is_mail_file(part):
-        fields, body = _split(_plain_lines(part.get_payload(decode=True)))
+        fields, body = _split_head(_normalize_newlines(part.get_payload(decode=True)))
         yield from _mail_texts(fields, body, encoding, part)
 
 

@@ -10,7 +10,7 @@ from itertools import chain, islice
 import numpy as np
 
 from knndist.data.archives import (
-    DAMAGE,
+    READ_ERRORS,
     File,
     all_files,
     file_behind,
@@ -19,7 +19,7 @@ from knndist.data.archives import (
     unpacked,
 )
 from knndist.data.formats.batch import Batches, Request
-from knndist.data.formats.mail import messages as mail
+from knndist.data.formats.mail import messages
 from knndist.data.formats.mail.folders import is_junk, labeled
 from knndist.data.formats.words import Columns, count_parsed
 from knndist.data.text import charsets
@@ -41,7 +41,7 @@ Content = bytes | InputError
 """A document as it is stored, or why that could not be had."""
 
 
-def claims(source: str) -> bool:
+def holds_documents(source: str) -> bool:
     """Whether this holds documents rather than tables, going by the starts of a few files."""
     files = (file for file in stored_files(file_behind(source)) if not is_junk(file.path))
     verdicts = [_is_document(file) for file in islice(files, 15)]
@@ -109,15 +109,15 @@ def _documents(file: File) -> Iterator[tuple[str, Content]]:
 def _contents(file: File) -> Iterator[Content]:
     try:
         with unpacked(file) as content:
-            yield from mail.messages(content)
-    except DAMAGE as error:
+            yield from messages.split_mbox(content)
+    except READ_ERRORS as error:
         yield InputError(f"reading it failed ({getattr(error, 'strerror', None) or error})")
 
 
 def _parse(encoding: str | None, content: Content) -> tuple[str, dict[str, str]]:
     if isinstance(content, InputError):
         raise content
-    return mail.parse(content, encoding)
+    return messages.parse(content, encoding)
 
 
 def _name(file: File) -> str:
@@ -138,13 +138,13 @@ def _is_document(file: File) -> bool:
     try:
         with unpacked(file) as content:
             start = content.read(2**16)
-    except DAMAGE:
+    except READ_ERRORS:
         return False
-    if mail.is_binary(start):
+    if messages.is_binary(start):
         return False
     start = start.translate(None, b"\0\xfe\xff")  # enough of UTF-16 to see the layout
     lines = [line.decode("latin-1") for line in start.splitlines() if line.strip()]
-    return mail.has_headers(b"\n".join(start.splitlines())) or not _is_table(lines[:200])
+    return messages.has_headers(b"\n".join(start.splitlines())) or not _is_table(lines[:200])
 
 
 def _is_table(lines: list[str]) -> bool:

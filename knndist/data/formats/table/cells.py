@@ -32,22 +32,22 @@ GAPS = frozenset(
 EXACT_INTEGERS = 2.0**53
 """Float64 holds every integer below this, and only some above it."""
 
-_TRUTH = {"true": 1.0, "false": 0.0}
+_BOOLEANS = {"true": 1.0, "false": 0.0}
 _PLAIN = re.compile(
     r"[-+]?((\d++\.?\d*+|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.ASCII | re.IGNORECASE
 )
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([, '’\xa0\u202f]\d{3})+(\.\d*)?", re.ASCII)
+_WITH_THOUSANDS_MARKS = re.compile(r"[-+]?[1-9]\d{0,2}([, '’\xa0\u202f]\d{3})+(\.\d*)?", re.ASCII)
 _SWAP_MARKS = str.maketrans(".,", ",.")
-_DRESSED = re.compile(r"(?!\d\d?\.\d\d?\.\d)[-+($€£ ]*\d[\dO.,'’\s]*[%$€£)]?")
+_FORMATTED_NUMBER = re.compile(r"(?!\d\d?\.\d\d?\.\d)[-+($€£ ]*\d[\dO.,'’\s]*[%$€£)]?")
 
 
 def number(text: str, decimal: Decimal = None) -> float | None:
     text = (text.translate(_SWAP_MARKS) if decimal == "," else text).replace("−", "-")
     if _PLAIN.fullmatch(text):
         return float(text)
-    if _GROUPED.fullmatch(text) and (decimal or "," not in text):
+    if _WITH_THOUSANDS_MARKS.fullmatch(text) and (decimal or "," not in text):
         return float(re.sub(r"[^-\d.]", "", text))
-    return _TRUTH.get(text.lower())
+    return _BOOLEANS.get(text.lower())
 
 
 def is_rounded(text: str, value: float) -> bool:
@@ -68,21 +68,21 @@ def is_number(text: str) -> bool:
 
 def resembles_number(text: str) -> bool:
     """As 12 %, $5, 1,5 and 4O do, which must not pass for categories."""
-    return bool(_DRESSED.fullmatch(text))
+    return bool(_FORMATTED_NUMBER.fullmatch(text))
 
 
-def narrowest(values: Array) -> Array:
+def downcast(values: Array) -> Array:
     """The same float64 values, as uint8 or float32 if that holds every one."""
     with np.errstate(invalid="ignore", over="ignore"):
         for dtype in (np.uint8, np.float32):
-            if _holds(values.flat[:4096], dtype) is not None:  # most that fail do so at once
-                narrow = _holds(values, dtype)
+            if _cast_exactly(values.flat[:4096], dtype) is not None:  # most that fail do so at once
+                narrow = _cast_exactly(values, dtype)
                 if narrow is not None:
                     return narrow
     return values
 
 
-def _holds(values: Array, dtype: type) -> Array | None:
+def _cast_exactly(values: Array, dtype: type) -> Array | None:
     narrow: Array = values.astype(dtype)
     changed = narrow != values
     exact = not changed.any() or (dtype is np.float32 and np.isnan(values[changed]).all())

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import count, takewhile
 
 from knndist.data.formats.batch import Request
-from knndist.data.formats.table.refusals import vector_among_features
-from knndist.data.formats.table.sheet import Sheet
+from knndist.data.formats.table.refusals import vector_among_features_error
+from knndist.data.formats.table.table_file import TableFile
 from knndist.data.schema import (
     ROLE_KEYS,
     Role,
@@ -24,40 +24,42 @@ _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?")
 _INDEX_LEVEL = re.compile(r"__index_level_\d+__")
 
 
-def lay_out(sheet: Sheet, request: Request) -> Schema:
+def assign_columns(file: TableFile, request: Request) -> Schema:
     """`heading` names the sheet's columns in order, in the training set's spelling if any."""
-    names = [name or _unnamed(place, sheet.names) for place, name in enumerate(sheet.names)]
+    names = [
+        name or _default_name(position, file.names) for position, name in enumerate(file.names)
+    ]
     if twice := [name for name, times in Counter(names).items() if times > 1]:
-        raise InputError(f"{sheet.url} has two columns named {twice[0]!r}. Rename one.")
+        raise InputError(f"{file.url} has two columns named {twice[0]!r}. Rename one.")
     if request.like is None or not request.like.heading:
-        return _afresh(sheet, names, request)
-    return _after(request.like, sheet, names, request)
+        return _assign_from_job(file, names, request)
+    return _assign_like_training(request.like, file, names, request)
 
 
-def _unnamed(place: int, taken: Sequence[str]) -> str:
+def _default_name(position: int, taken: Sequence[str]) -> str:
     """As pandas calls it. A file that pandas saved twice has that name already."""
-    names = (f"Unnamed: {place}{f'.{again}' * bool(again)}" for again in count())
+    names = (f"Unnamed: {position}{f'.{again}' * bool(again)}" for again in count())
     return next(name for name in names if name not in taken)
 
 
 def columns_named(asked: Iterable[str], names: Sequence[str]) -> set[str]:
-    return {names[place] for one in asked if (place := find_column(one, names)) is not None}
+    return {names[position] for one in asked if (position := find_column(one, names)) is not None}
 
 
-def _afresh(sheet: Sheet, names: list[str], request: Request) -> Schema:
+def _assign_from_job(file: TableFile, names: list[str], request: Request) -> Schema:
     settings, testing = request.job.input, request.like is not None
 
     def find(key: str, asked: str) -> str | None:
-        if (place := find_column(asked, names)) is not None:
-            return names[place]
+        if (position := find_column(asked, names)) is not None:
+            return names[position]
         if testing:
             return None
         held = f"Its columns are {quoted_list(names)}."
-        if not sheet.headed:
+        if not file.headed:
             held = f'It has no header, so give "first", "last" or a number up to {len(names)}.'
         if "," in asked:
             held += ' Write several as ["a", "b"].'
-        raise InputError(f"{key} = {asked!r}, but {sheet.url} has no such column. {held}")
+        raise InputError(f"{key} = {asked!r}, but {file.url} has no such column. {held}")
 
     def find_all(key: str, asked: Iterable[str]) -> list[str]:
         return [name for one in asked if (name := find(key, one)) is not None]
@@ -68,7 +70,7 @@ def _afresh(sheet: Sheet, names: list[str], request: Request) -> Schema:
     ignored = find_all("input.ignore", settings.ignore)
     kept = find_all("input.keep", settings.keep)
     kept += find_all("input.categorical", settings.categorical)
-    vectors = {normalize_name(name): columns for name, columns in sheet.vectors.items()}
+    vectors = {normalize_name(name): columns for name, columns in file.vectors.items()}
     chosen: list[str] = []
     for one in settings.features:
         chosen += vectors.get(normalize_name(one)) or find_all("input.features", [one])
@@ -82,17 +84,17 @@ def _afresh(sheet: Sheet, names: list[str], request: Request) -> Schema:
     taken = {*roles.values(), text, *ignored, *kept, *chosen}
     if (
         "label" not in asked
-        and sheet.usual_label
-        and sheet.usual_label not in {text, *ignored, *chosen}
+        and file.default_label
+        and file.default_label not in {text, *ignored, *chosen}
     ):
-        roles["label"] = sheet.usual_label
+        roles["label"] = file.default_label
     free = [name for name in names if name not in taken and name not in roles.values()]
-    if sheet.headed:
-        index = [name for name in sheet.index if name in free and not _INDEX_LEVEL.fullmatch(name)]
+    if file.headed:
+        index = [name for name in file.index if name in free and not _INDEX_LEVEL.fullmatch(name)]
         for role in ROLE_KEYS:
             if role == "id" and set(index).difference(roles.values()):
                 continue
-            if role not in roles and (name := usual_column(role, free, sheet.url)):
+            if role not in roles and (name := usual_column(role, free, file.url)):
                 roles[role] = name
         for name in index + _row_numbers(names, free):
             if name not in roles.values() and roles.setdefault("id", name) != name:
@@ -104,24 +106,24 @@ def _afresh(sheet: Sheet, names: list[str], request: Request) -> Schema:
     features = tuple(name for name in names if name not in others)
     return Schema(
         names=features,
-        has_vector=_has_vector(sheet, features, is_chosen=bool(chosen)),
-        headed=sheet.headed,
+        has_vector=_has_vector(file, features, is_chosen=bool(chosen)),
+        headed=file.headed,
         roles=roles,
         ignored=tuple(name for name in dict.fromkeys(ignored) if name not in roles.values()),
         text=text,
         heading=tuple(names),
-        blank_columns=sheet.blank_columns,
+        blank_columns=file.blank_columns,
     )
 
 
-def _has_vector(sheet: Sheet, features: Sequence[str], *, is_chosen: bool) -> bool:
+def _has_vector(file: TableFile, features: Sequence[str], *, is_chosen: bool) -> bool:
     """Return whether features come from a vector column. Refuse others beside it, unless chosen."""
-    vector_of = {name: vector for vector, names in sheet.vectors.items() for name in names}
+    vector_of = {name: vector for vector, names in file.vectors.items() for name in names}
     vectors = list(dict.fromkeys(vector_of[name] for name in features if name in vector_of))
     if vectors and not is_chosen:
         columns = list(dict.fromkeys(vector_of.get(name, name) for name in features))
         if len(columns) > 1:
-            raise vector_among_features(sheet.url, vectors, columns)
+            raise vector_among_features_error(file.url, vectors, columns)
     return bool(vectors)
 
 
@@ -137,16 +139,20 @@ def _row_numbers(names: list[str], free: list[str]) -> list[str]:
     ]
 
 
-def _after(like: Schema, sheet: Sheet, names: list[str], request: Request) -> Schema:
+def _assign_like_training(
+    like: Schema, file: TableFile, names: list[str], request: Request
+) -> Schema:
     """A test set, or a later part, has the training set's features and perhaps its other roles."""
     features = () if like.text else like.names or ()
     needed = (like.text,) if like.text else features
-    by_name = sheet.headed and like.headed and not all(map(str.isdecimal, like.heading))
-    heading = match_spellings(names, like.heading) if by_name else _by_place(like, sheet, needed)
+    by_name = file.headed and like.headed and not all(map(str.isdecimal, like.heading))
+    heading = (
+        match_spellings(names, like.heading) if by_name else _names_by_position(like, file, needed)
+    )
     present = set(heading)
     if missing := [name for name in needed if name not in present]:
         raise InputError(
-            f"{sheet.url} lacks the training set's column{'s' * (len(missing) > 1)} "
+            f"{file.url} lacks the training set's column{'s' * (len(missing) > 1)} "
             f"{quoted_list(missing)}. Its own are {quoted_list(names)}. Add or rename them, "
             "or put them in input.ignore."
         )
@@ -156,9 +162,9 @@ def _after(like: Schema, sheet: Sheet, names: list[str], request: Request) -> Sc
     asked = asked_roles(request.job)
     for role in ROLE_KEYS.keys() - roles.keys():
         found = columns_named([asked[role]], heading).intersection(extra) if role in asked else ()
-        if name := next(iter(found), None) or usual_column(role, extra, sheet.url):
+        if name := next(iter(found), None) or usual_column(role, extra, file.url):
             roles[role] = name
-    for name in sheet.index:
+    for name in file.index:
         if name in extra and name not in roles.values():
             roles.setdefault("id", name)
     unused = [name for name in extra if name not in roles.values()]
@@ -171,17 +177,17 @@ def _after(like: Schema, sheet: Sheet, names: list[str], request: Request) -> Sc
         ignored=(*(name for name in like.ignored if name in present), *unused),
         text=like.text,
         heading=tuple(heading),
-        blank_columns=sheet.blank_columns,
+        blank_columns=file.blank_columns,
         notes=(note,) if unused else (),
     )
 
 
-def _by_place(like: Schema, sheet: Sheet, needed: Sequence[str]) -> list[str]:
+def _names_by_position(like: Schema, file: TableFile, needed: Sequence[str]) -> list[str]:
     unlabeled = [name for name in like.heading if name != like.roles.get("label")]
     for names in (like.heading, unlabeled, needed):
-        if len(names) == len(sheet.names):
+        if len(names) == len(file.names):
             return list(names)
     raise InputError(
-        f"{sheet.url} has {len(sheet.names):,} columns, but the training set has "
+        f"{file.url} has {len(file.names):,} columns, but the training set has "
         f"{len(like.heading):,}. Give it the same columns; only the label may be left out."
     )

@@ -18,15 +18,15 @@ from knndist.data.formats.table.cells import (
     number,
     resembles_number,
 )
-from knndist.data.formats.table.refusals import UnfitColumn
-from knndist.data.formats.table.sheet import Kind, Sheet
+from knndist.data.formats.table.refusals import SuspectColumn
+from knndist.data.formats.table.table_file import Kind, TableFile
 from knndist.data.matching import loose_key, match_key
 from knndist.data.times import is_time
 from knndist.errors import InputError
 from knndist.rows.blocks import Array
 
-MOST_CATEGORIES = 100_000
-ENOUGH_CELLS = 20
+MAX_CATEGORIES = 100_000
+MIN_CELLS_TO_JUDGE = 20
 """To judge a column by how often its values recur."""
 
 FEW_LEVELS = 12
@@ -35,19 +35,19 @@ FEW_LEVELS = 12
 FEW_CATEGORIES = 100
 """While a column has no more categories than this, they may be placeholders such as `unknown`."""
 
-MARKED_GAPS = frozenset(["", "?"])
+EXPLICIT_MISSING_TEXTS = frozenset(["", "?"])
 """The only gaps in a column where `NA` may be North America."""
 
 
 @dataclass(frozen=True)
-class Cells:
+class TextColumn:
     """A column as its distinct texts, so that Python sees each only once."""
 
     name: str
     texts: list[str]
     codes: Array
     where: Callable[[int], str]
-    gaps: frozenset[str] = GAPS
+    missing_texts: frozenset[str] = GAPS
 
     @classmethod
     def of(cls, column: pa.Array, name: str, where: Callable[[int], str]) -> Self:
@@ -71,11 +71,11 @@ class Cells:
         """How often each value occurs, gaps apart."""
         counts: dict[str, int] = {}
         for text, count in zip(self.texts, np.bincount(self.codes).tolist(), strict=True):
-            if text not in self.gaps:
+            if text not in self.missing_texts:
                 counts[text] = counts.get(text, 0) + count
         return counts
 
-    def where_is(self, code: int) -> str:
+    def where_first(self, code: int) -> str:
         """Name the first row that holds `texts[code]`."""
         return self.where(int(np.argmax(self.codes == code)))
 
@@ -102,7 +102,7 @@ class Cells:
 
     def _error(self, code: int, complaint: str) -> InputError:
         return InputError(
-            f"{self.where_is(code)}: {self.texts[code][:60]!r} in column {self.name!r} {complaint}"
+            f"{self.where_first(code)}: {self.texts[code][:60]!r} in column {self.name!r} {complaint}"
         )
 
     def as_texts(self, blank: frozenset[str] = frozenset()) -> Array:
@@ -126,28 +126,30 @@ def _holds_times(counts: Mapping[str, int]) -> bool:
 
 def _is_categorical(counts: Mapping[str, int], name: str, decimal: Decimal) -> bool:
     numbers = {text: value for text in counts if (value := number(text, decimal)) is not None}
-    strays = counts.keys() - numbers.keys()
-    repeated_header = bool(numbers) and strays == {name}
-    if repeated_header or all(map(resembles_number, strays)):
+    non_numbers = counts.keys() - numbers.keys()
+    repeated_header = bool(numbers) and non_numbers == {name}
+    if repeated_header or all(map(resembles_number, non_numbers)):
         return False
-    as_numbers, as_strays = (sum(counts[text] for text in kind) for kind in (numbers, strays))
-    if as_numbers < as_strays and len(numbers) <= len(strays):
+    as_numbers, non_number_cells = (
+        sum(counts[text] for text in kind) for kind in (numbers, non_numbers)
+    )
+    if as_numbers < non_number_cells and len(numbers) <= len(non_numbers):
         return True
     levels = len(numbers) <= FEW_LEVELS and all(value.is_integer() for value in numbers.values())
-    rare = as_numbers >= ENOUGH_CELLS and as_strays <= max(1, as_numbers // 100)
+    rare = as_numbers >= MIN_CELLS_TO_JUDGE and non_number_cells <= max(1, as_numbers // 100)
     return levels and not rare
 
 
-def holds_codes(counts: Mapping[str, int]) -> bool:
+def holds_identifiers(counts: Mapping[str, int]) -> bool:
     """Return whether too many different texts lie among numbers to be mistakes, as in tickets."""
-    strays = sum(not is_number(text) and not resembles_number(text) for text in counts)
-    return strays >= max(5, len(counts) / 20)
+    non_numbers = sum(not is_number(text) and not resembles_number(text) for text in counts)
+    return non_numbers >= max(5, len(counts) / 20)
 
 
-def too_many_texts(name: str, counts: Mapping[str, int]) -> UnfitColumn:
+def too_many_texts(name: str, counts: Mapping[str, int]) -> SuspectColumn:
     rows = sum(counts.values())
     cause = f"has {len(counts):,} different texts in {rows:,} rows, too many for categories"
-    return UnfitColumn(name, cause, could_be_id=len(counts) == rows, is_prose=is_prose(counts))
+    return SuspectColumn(name, cause, could_be_id=len(counts) == rows, is_prose=is_prose(counts))
 
 
 def is_prose(counts: Mapping[str, int]) -> bool:
@@ -156,7 +158,7 @@ def is_prose(counts: Mapping[str, int]) -> bool:
 
 
 @dataclass
-class Categories:
+class CategoryEncoder:
     """Numbers a column's values in the order in which they first appear."""
 
     is_inferred: bool
@@ -165,50 +167,51 @@ class Categories:
     codes: dict[str, int] = field(default_factory=dict)
     _counts: Counter[str] = field(default_factory=Counter)
     _first_cell: str = ""
-    _part: tuple[str, Decimal] | None = None
-    _earlier: dict[str, str | None] = field(default_factory=dict)
+    _current_file: tuple[str, Decimal] | None = None
+    _earlier_categories: dict[str, str | None] = field(default_factory=dict)
     """The categories of earlier parts by `match_key`, with None where several share a key."""
 
-    _in_this_part: dict[str, int] = field(default_factory=dict)
+    _codes_in_file: dict[str, int] = field(default_factory=dict)
 
-    def encode(self, cells: Cells, sheet: Sheet) -> Array | UnfitColumn:
-        if self._part is None or self._part[0] != sheet.url:
-            self._begin_part(sheet)
+    def encode(self, cells: TextColumn, file: TableFile) -> Array | SuspectColumn:
+        if self._current_file is None or self._current_file[0] != file.url:
+            self._begin_file(file)
         known = len(self.codes)
         texts = [normalize("NFC", text).replace("\xa0", " ") for text in cells.texts]
         present = set(texts)
         codes = [
-            np.nan if t in cells.gaps else self._code(t, present, sheet.decimal) for t in texts
+            np.nan if t in cells.missing_texts else self._code(t, present, file.decimal)
+            for t in texts
         ]
         if self.is_inferred:
             self._counts.update(cells.counts())
             if not known:
-                self._first_cell = _first_stray(cells)
+                self._first_cell = _first_non_number(cells)
             elif known <= FEW_CATEGORIES and known < len(self.codes):
-                self._refuse_placeholders(cells.name, sheet.decimal)
+                self._refuse_placeholders(cells.name, file.decimal)
             rows = self._counts.total()
-            if rows >= ENOUGH_CELLS and len(self.codes) > min(0.9 * rows, MOST_CATEGORIES):
+            if rows >= MIN_CELLS_TO_JUDGE and len(self.codes) > min(0.9 * rows, MAX_CATEGORIES):
                 return too_many_texts(cells.name, self._counts)
         return np.array(codes, np.float64)[cells.codes]
 
-    def _begin_part(self, sheet: Sheet) -> None:
-        decimal = self._part[1] if self._part else None
-        for text in self._in_this_part.keys() & self.codes.keys():
+    def _begin_file(self, file: TableFile) -> None:
+        decimal = self._current_file[1] if self._current_file else None
+        for text in self._codes_in_file.keys() & self.codes.keys():
             key = match_key(text, decimal)
-            if self._earlier.setdefault(key, text) != text:
-                self._earlier[key] = None
-        self._part, self._in_this_part = (sheet.url, sheet.decimal), {}
+            if self._earlier_categories.setdefault(key, text) != text:
+                self._earlier_categories[key] = None
+        self._current_file, self._codes_in_file = (file.url, file.decimal), {}
 
     def _code(self, text: str, present: set[str], decimal: Decimal) -> int:
         """Return the text's code. A part's 7.0 is an earlier part's 7, unless it has both."""
-        if text not in self._in_this_part:
+        if text not in self._codes_in_file:
             name = text
-            if self._earlier and text not in self.codes:
-                alike = self._earlier.get(match_key(text, decimal))
-                if alike and alike not in present and alike not in self._in_this_part:
+            if self._earlier_categories and text not in self.codes:
+                alike = self._earlier_categories.get(match_key(text, decimal))
+                if alike and alike not in present and alike not in self._codes_in_file:
                     name = alike
-            self._in_this_part[text] = self.codes.setdefault(name, len(self.codes))
-        return self._in_this_part[text]
+            self._codes_in_file[text] = self.codes.setdefault(name, len(self.codes))
+        return self._codes_in_file[text]
 
     def _refuse_placeholders(self, name: str, decimal: Decimal) -> None:
         counts = {text: count for text, count in self._counts.items() if text not in GAPS}
@@ -229,8 +232,10 @@ class Categories:
         return None
 
 
-def _first_stray(cells: Cells) -> str:
+def _first_non_number(cells: TextColumn) -> str:
     """Name the first cell that is neither a gap nor a number, with its text."""
-    strays = (at for at, t in enumerate(cells.texts) if t not in cells.gaps and not is_number(t))
-    code = next(strays, 0)
-    return f"{cells.where_is(code)}: {cells.texts[code][:60]!r}"
+    non_numbers = (
+        i for i, t in enumerate(cells.texts) if t not in cells.missing_texts and not is_number(t)
+    )
+    code = next(non_numbers, 0)
+    return f"{cells.where_first(code)}: {cells.texts[code][:60]!r}"

@@ -8,30 +8,32 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from knndist.data.formats.table.sheet import Piece, Sheet
+from knndist.data.formats.table.table_file import RowGroup, TableFile
 from knndist.rows.blocks import Array
 from knndist.storage.remote import locate
 
 
-def with_partition_columns(sheet: Sheet, source: str) -> Sheet:
+def with_partition_columns(file: TableFile, source: str) -> TableFile:
     """Add a column for each folder named `column=value` between the source and the sheet's file."""
-    if not sheet.headed or "=" not in sheet.url:
-        return sheet
-    folders = re.findall(r"([^/=]+)=([^/]*)/", _path_below(sheet.url, source))
+    if not file.headed or "=" not in file.url:
+        return file
+    folders = re.findall(r"([^/=]+)=([^/]*)/", _path_below(file.url, source))
     columns = {
         unquote(name): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
         for name, value in folders
-        if unquote(name) not in sheet.names
+        if unquote(name) not in file.names
     }
     if not columns:
-        return sheet
-    width, values = len(sheet.names), list(columns.values())
+        return file
+    width, values = len(file.names), list(columns.values())
 
-    def pieces(texts: Set[int]) -> Iterator[Piece]:
-        return (_WithConstants(piece, width, values) for piece in sheet.pieces(texts))
+    def row_groups(texts: Set[int]) -> Iterator[RowGroup]:
+        return (_WithConstants(group, width, values) for group in file.row_groups(texts))
 
-    literal = {*sheet.literal, *range(width, width + len(values))}
-    return replace(sheet, names=[*sheet.names, *columns], pieces=pieces, literal=literal)
+    literal_columns = {*file.literal_columns, *range(width, width + len(values))}
+    return replace(
+        file, names=[*file.names, *columns], row_groups=row_groups, literal_columns=literal_columns
+    )
 
 
 def _path_below(url: str, source: str) -> str:
@@ -46,25 +48,25 @@ def _path_below(url: str, source: str) -> str:
 class _WithConstants:
     """A piece of `width` columns, followed by columns that hold one text in every row."""
 
-    piece: Piece
+    group: RowGroup
     width: int
     values: Sequence[str]
 
     def __len__(self) -> int:
-        return len(self.piece)
+        return len(self.group)
 
     def where(self, row: int) -> str:
-        return self.piece.where(row)
+        return self.group.where(row)
 
-    def column(self, place: int) -> pa.Array:
-        if place < self.width:
-            return self.piece.column(place)
-        return pa.repeat(self.values[place - self.width], len(self))
+    def column(self, position: int) -> pa.Array:
+        if position < self.width:
+            return self.group.column(position)
+        return pa.repeat(self.values[position - self.width], len(self))
 
-    def unrounded(self, place: int) -> pa.Array:
-        return self.piece.unrounded(place) if place < self.width else self.column(place)
+    def raw_column(self, position: int) -> pa.Array:
+        return self.group.raw_column(position) if position < self.width else self.column(position)
 
-    def numbers(self, places: Array) -> tuple[Array, Array]:
-        is_plain, is_own = np.zeros(len(places), bool), places < self.width
-        is_plain[is_own], values = self.piece.numbers(places[is_own])
+    def numbers(self, positions: Array) -> tuple[Array, Array]:
+        is_plain, is_own = np.zeros(len(positions), bool), positions < self.width
+        is_plain[is_own], values = self.group.numbers(positions[is_own])
         return is_plain, values

@@ -14,7 +14,7 @@ class FlagsNeededError(InputError):
 
 
 @dataclass(frozen=True)
-class UnfitColumn:
+class SuspectColumn:
     """A column that should not be a feature unless the user says so."""
 
     name: str
@@ -25,7 +25,7 @@ class UnfitColumn:
     is_prose: bool = False
 
 
-def roles_needed(url: str, columns: Sequence[UnfitColumn], *, has_id: bool) -> InputError:
+def roles_needed_error(url: str, columns: Sequence[SuspectColumn], *, has_id: bool) -> InputError:
     """Return one refusal for all the columns that need a role."""
     ids = [] if has_id else [column for column in columns if column.could_be_id]
     id_column = min(ids, key=lambda column: column.is_prose, default=None)
@@ -43,7 +43,9 @@ def roles_needed(url: str, columns: Sequence[UnfitColumn], *, has_id: bool) -> I
     return _with_flags(f"{message}\nTo compare rows by the other columns, add:", flags)
 
 
-def vector_among_features(url: str, vectors: Sequence[str], features: Sequence[str]) -> InputError:
+def vector_among_features_error(
+    url: str, vectors: Sequence[str], features: Sequence[str]
+) -> InputError:
     """Return the refusal for a vector column beside other features, which `features` includes."""
     others = [name for name in features if name != vectors[0]]
     every = shlex.join(word for name in features for word in ("--features", name))

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from knndist.data import times
 from knndist.data.formats.table.cells import GAPS
-from knndist.data.formats.table.kinds import Cells
+from knndist.data.formats.table.kinds import TextColumn
 from knndist.data.schema import DateOrder
 from knndist.rows.blocks import Array
 
 _MICROSECONDS = {"day": 86_400 * 10**6, "s": 10**6, "ms": 1000, "us": 1}
-_GAPS = GAPS | {"NaT"}
+_MISSING_TIMES = GAPS | {"NaT"}
 
 
 def typed_seconds(column: pa.Array) -> Array:
@@ -30,16 +30,16 @@ def typed_seconds(column: pa.Array) -> Array:
 
 
 @dataclass
-class TimeColumn:
+class TimeEncoder:
     """Parses one column's texts, all in the same order of day, month and year."""
 
-    whole_column: Callable[[], Iterator[Cells]]
+    whole_column: Callable[[], Iterator[TextColumn]]
     """Reads the whole column again, since a late row may be the first to show the order."""
 
     order: DateOrder | None = None
     training_order: DateOrder | None = None
 
-    def encode(self, cells: Cells, stated_format: str | None = None) -> Array:
+    def encode(self, cells: TextColumn, stated_format: str | None = None) -> Array:
         if self.order is None and stated_format is None:
             self.order = self._find_order(cells)
         values = [self._seconds(text, stated_format) for text in cells.texts]
@@ -51,14 +51,14 @@ class TimeColumn:
         )
 
     def _seconds(self, text: str, stated_format: str | None) -> float | None:
-        if text in _GAPS:
+        if text in _MISSING_TIMES:
             return np.nan
         if stated_format:
             with suppress(ValueError):
                 return times.since_epoch(datetime.strptime(text, stated_format))
         return times.seconds(text, self.order)
 
-    def _find_order(self, cells: Cells) -> DateOrder | None:
+    def _find_order(self, cells: TextColumn) -> DateOrder | None:
         evidence = times.OrderEvidence()
         evidence.add(cells.texts)
         if not evidence.is_undecided:
@@ -69,6 +69,6 @@ class TimeColumn:
                 return evidence.order
         if self.training_order not in evidence.possible:
             assert evidence.ambiguous is not None
-            where = cells.where_is(cells.texts.index(evidence.ambiguous))
+            where = cells.where_first(cells.texts.index(evidence.ambiguous))
             raise evidence.error(f"{where}, column {cells.name!r}")
         return self.training_order

@@ -18,7 +18,7 @@ Kind = Literal["number", "category", "time"]
 _REAL = pa.float64()
 
 
-class Piece(Protocol):
+class RowGroup(Protocol):
     """Consecutive rows of a sheet. A column is given by its place among the sheet's names."""
 
     def __len__(self) -> int: ...
@@ -26,52 +26,54 @@ class Piece(Protocol):
     def where(self, row: int, /) -> str:
         """Name a row for a message, as "train.csv, line 214"."""
 
-    def column(self, place: int, /) -> pa.Array:
+    def column(self, position: int, /) -> pa.Array:
         """Return a column. Numbers may come as numbers or as text."""
 
-    def unrounded(self, place: int, /) -> pa.Array:
+    def raw_column(self, position: int, /) -> pa.Array:
         """Return a column as the file holds it, before any conversion to float64."""
 
-    def numbers(self, places: Array, /) -> tuple[Array, Array]:
+    def numbers(self, positions: Array, /) -> tuple[Array, Array]:
         """Return a mask of the places that hold plain numbers, and those columns as float64."""
 
 
 @dataclass(frozen=True)
-class ArrowPiece:
+class ArrowRowGroup:
     """A piece with one Arrow array for each column."""
 
     batch: pa.RecordBatch
     where: Callable[[int], str]
-    unrounded: Callable[[int], pa.Array]
+    raw_column: Callable[[int], pa.Array]
 
     def __len__(self) -> int:
         return len(self.batch)
 
-    def column(self, place: int) -> pa.Array:
-        return self.batch.column(place)
+    def column(self, position: int) -> pa.Array:
+        return self.batch.column(position)
 
-    def numbers(self, places: Array) -> tuple[Array, Array]:
+    def numbers(self, positions: Array) -> tuple[Array, Array]:
         types = self.batch.schema.types
-        is_plain = np.array([_holds_numbers(types[place]) for place in places.tolist()], bool)
-        return is_plain, as_matrix(self.batch.select(places[is_plain].tolist()))
+        is_plain = np.array(
+            [_holds_numbers(types[position]) for position in positions.tolist()], bool
+        )
+        return is_plain, as_matrix(self.batch.select(positions[is_plain].tolist()))
 
 
 @dataclass(frozen=True)
-class Sheet:
+class TableFile:
     """One open file of a table."""
 
     url: str
     names: Sequence[str]
     headed: bool
-    pieces: Callable[[Set[int]], Iterator[Piece]]
+    row_groups: Callable[[Set[int]], Iterator[RowGroup]]
     """Takes the columns that must come as written. The first piece may add to that set."""
 
     decimal: Decimal = None
-    usual_label: str | None = None
-    declared: Mapping[int, Kind] = field(default_factory=dict)
+    default_label: str | None = None
+    declared_kinds: Mapping[int, Kind] = field(default_factory=dict)
     """The kind of each column for which the format states one."""
 
-    literal: Set[int] = frozenset()
+    literal_columns: Set[int] = frozenset()
     """The text columns in which `NA` and `null` are values, as the format marks gaps otherwise."""
 
     time_formats: Mapping[int, str] = field(default_factory=dict)
@@ -87,7 +89,7 @@ class Sheet:
     notes: tuple[str, ...] = ()
 
 
-SheetOpener = Callable[[str, Request], AbstractContextManager[Sheet | None]]
+TableOpener = Callable[[str, Request], AbstractContextManager[TableFile | None]]
 """Gives None for a file with nothing in it."""
 
 
