@@ -3,8 +3,8 @@
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 
-from knndist.data import sources
 from knndist.data.datasets import ArraySelection, Dataset, are_all_features, as_dataset
+from knndist.data.formats import registry
 from knndist.data.formats.batch import Request
 from knndist.data.schema import Schema, asked_roles, find_column
 from knndist.errors import InputError, quoted_list
@@ -31,7 +31,10 @@ def open_arrays(url: str) -> Iterator[trees.Node]:
     if trees.is_zarr(url) and (node := trees.open_zarr(files.absolute(url), url)) is not None:
         yield node
         return
-    with sources.on_disk(url) as path, trees.open_file(path, sources.suffix(url), url) as node:
+    entry = registry.by_name(url)
+    if not isinstance(entry, registry.ArrayFormat):
+        raise InputError(f"{url} holds no arrays. Check the path.")
+    with entry.open(url) as node:
         yield node
 
 

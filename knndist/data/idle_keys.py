@@ -2,6 +2,7 @@
 
 from knndist.config.job import Job
 from knndist.data import sources
+from knndist.data.formats import registry
 from knndist.data.formats.batch import Request
 from knndist.data.schema import Schema
 from knndist.storage import trees
@@ -39,13 +40,13 @@ def check_reading_keys(schema: Schema, request: Request) -> None:
 def _unused_by(source: str, schema: Schema, job: Job) -> dict[str, str]:
     """The keys that do not apply to this source, each with the reason."""
     places = sources.matches(source)
-    suffixes = {sources.suffix(place) for place in places}
+    formats = {registry.by_name(place) for place in places}
     is_zarr = any(map(trees.is_zarr, places))
     unused = {} if is_zarr else {"input.missing_chunks": f"{source} is not a Zarr store"}
     if schema.kind == "words" and not schema.heading:
         keys = [*_COLUMN_KEYS, *_PARSING_KEYS, "input.decimal"]
         return unused | dict.fromkeys(keys, f"{source} holds mail or texts, which have no columns")
-    if is_zarr or suffixes <= set(trees.SUFFIXES):
+    if is_zarr or all(isinstance(entry, registry.ArrayFormat) for entry in formats):
         keys = list(_PARSING_KEYS)
         if schema.text is None:
             keys.append("input.text")
@@ -54,6 +55,8 @@ def _unused_by(source: str, schema: Schema, job: Job) -> dict[str, str]:
         if not (job.input.train_labels or job.input.test_labels or job.text.vocabulary):
             keys.append("input.encoding")
         return unused | dict.fromkeys(keys, f"{source} holds arrays, which are used as they are")
-    if suffixes <= {".parquet", ".arff"}:
-        return unused | dict.fromkeys(_SYNTAX_KEYS, f"{source} declares its own columns")
+    if None not in formats:
+        used = {f"input.{key}" for entry in formats for key in getattr(entry, "keys", ())}
+        keys = [key for key in _SYNTAX_KEYS if key not in used]
+        return unused | dict.fromkeys(keys, f"{source} declares its own columns")
     return unused

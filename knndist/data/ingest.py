@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from knndist.data import sources, stamps
-from knndist.data.array_sources import choice_for, read_parts, refuse_column_settings
+from knndist.data.array_sources import choice_for, refuse_column_settings
 from knndist.data.dataset_writer import (
     DatasetWriter,
     finished_metadata,
@@ -20,10 +20,10 @@ from knndist.data.dataset_writer import (
     update_metadata,
 )
 from knndist.data.datasets import ArraySelection, Dataset, check_length, open_dataset
-from knndist.data.formats import registry as formats
 from knndist.data.formats.batch import Batch, Request
 from knndist.data.idle_keys import check_reading_keys
 from knndist.data.labels.stored_files import stored_labels
+from knndist.data.reading import read_source
 from knndist.data.schema import Role, Schema
 from knndist.errors import InputError, redacted
 from knndist.storage import files, format1, trees, versions
@@ -167,7 +167,7 @@ def _write(
 ) -> None:
     with (
         new_dataset(store, overwrite=overwrite) as writer,
-        closing(_pieces(request, choice)) as pieces,
+        closing(read_source(request, choice)) as pieces,
     ):
         schema = _pour(pieces, writer, request.source, skip="label" if labels else None)
         _refuse_idle_label(schema, request)
@@ -200,15 +200,6 @@ def _pour(batches: Pieces, writer: DatasetWriter, name: str, skip: Role | None) 
         if time.monotonic() - told > PROGRESS_SECONDS:
             told = time.monotonic()
             log.info("Reading %s: %s rows so far", redacted(name), f"{writer.rows:,}")
-
-
-def _pieces(request: Request, choice: ArraySelection) -> Pieces:
-    parts = sources.matches(request.source)
-    if not all(map(trees.is_zarr, parts)):
-        parts = sources.parts(request.source)
-        if not all(sources.suffix(part) in trees.SUFFIXES for part in parts):
-            return formats.read(request)
-    return read_parts(parts, request, choice)
 
 
 def _refuse_idle_label(schema: Schema, request: Request) -> None:

@@ -1,6 +1,7 @@
 """Matrices, columns and data frames as AnnData lays them out, in Zarr and in HDF5 alike."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from knndist.rows.blocks import LazyRows, MappedRows, can_be_inexact
 from knndist.storage.packing import Unpacked
 from knndist.storage.sparse import PARTS, SparseRows
 from knndist.storage.trees import Node, Tree
-from knndist.storage.views import Column, Flattened
+from knndist.storage.views import Column, Flattened, Sliceable
 
 CSR = "csr_matrix"
 
@@ -34,6 +35,13 @@ def matrix(node: Node, name: str) -> LazyRows:
     if not rows.shape or 0 in rows.shape:
         raise InputError(f"{name} is empty: its shape is {rows.shape}. Give rows × columns.")
     return Flattened.of(rows, name) if isinstance(node, LazyRows) else rows
+
+
+def csr_group(name: str, matrix: Any) -> Tree:
+    """Present a SciPy sparse matrix of any layout as the group that AnnData would store."""
+    matrix = matrix.tocsr()
+    members = {part: Sliceable.holding(getattr(matrix, part)) for part in PARTS}
+    return Tree.holding(name, members, {"encoding-type": CSR, "shape": matrix.shape})
 
 
 def _sparse(group: Tree) -> LazyRows:

@@ -1,8 +1,8 @@
 """The one interface between users' files and the store."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self, TypeVar
 
 from knndist.config.job import Job
 from knndist.data.schema import Role, Schema
@@ -44,5 +44,7 @@ class Request:
 
     map: OrderedMap = map
 
-
-Reader = Callable[[Request], Batches]
+    def with_input(self, **settings: object) -> Self:
+        """Return a copy in which these keys of `[input]` are replaced."""
+        changed = self.job.input.model_copy(update=settings)
+        return replace(self, job=self.job.model_copy(update={"input": changed}))

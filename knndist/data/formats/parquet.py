@@ -1,6 +1,6 @@
 """Parquet. A column of equally long lists, such as embeddings, is that many columns."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from knndist.data.formats.batch import Request
+from knndist.data.formats.batch import Batches, Request
 from knndist.data.formats.table.cells import EXACT_INTEGERS
 from knndist.data.formats.table.column_roles import columns_named
+from knndist.data.formats.table.reader import read_table
 from knndist.data.formats.table.table_file import (
     ArrowRowGroup,
     Kind,
@@ -25,6 +26,11 @@ from knndist.rows.blocks import Array
 
 BATCH_CELLS = 1 << 20
 BATCH_BYTES = 8 << 20
+
+
+def read(urls: Sequence[str], request: Request) -> Batches:
+    """Read Parquet files as one table."""
+    return read_table(urls, open_table, request)
 
 
 @contextmanager

@@ -1,108 +1,172 @@
-"""Which reader takes a source. Each is imported only if it does, as their libraries are slow."""
+"""The file formats: their suffixes, how their content is recognized, and their readers.
+
+To add a format, write its module and add one entry here. Each entry imports its module only when
+it is called, because libraries such as pyarrow and h5py are slow to load.
+"""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
 
 from knndist.data import sources
+from knndist.data.archives import file_behind
 from knndist.data.formats.batch import Batches, Request
-from knndist.errors import InputError, quoted_list
+from knndist.storage.trees import Node
 
-_FORMATS = {
-    **dict.fromkeys([".csv", ".tsv", ".tab", ".psv"], "delimited"),
-    **dict.fromkeys([".parquet", ".pq"], "parquet"),
-    **dict.fromkeys([".svm", ".libsvm", ".svmlight"], "svmlight"),
-    ".arff": "arff",
+Reader = Callable[[Sequence[str], Request], Batches]
+"""Takes the files of a source, in order."""
+
+OpenArrays = AbstractContextManager[Node]
+
+UNSUPPORTED_SUFFIXES = {
+    ".json",
+    ".feather",
+    ".mat",
+    ".pkl",
+    ".pickle",
+    ".pt",
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".jsonl",
 }
-_UNREAD = {".xlsx", ".xls", ".ods", ".json", ".jsonl", ".feather", ".mat", ".pkl", ".pickle", ".pt"}
+"""Formats that users may try. They are refused by name, so that they are not parsed as CSV."""
 
-_ARFF = re.compile(rb"(\s|%.*)*+@relation\s", re.IGNORECASE)
-_SVMLIGHT = re.compile(rb"\s*([^\s:]+)?(\s*\b(qid|\d+):[-+.\w]+)*+\s*")
-
-
-def read(request: Request) -> Batches:
-    parts = sources.parts(request.source)
-    kind = _format(parts, request)
-    if kind == "documents":
-        from knndist.data.formats.mail import reader as documents
-
-        return documents.read(request)
-    if kind == "svmlight":
-        from knndist.data.formats import svmlight
-
-        return svmlight.read(parts, request)
-    if kind == "arff":
-        from knndist.data.formats import arff
-
-        return arff.read(parts, request)
-
-    from knndist.data.formats.csv import reader as delimited
-    from knndist.data.formats.table import reader as table
-
-    if kind == "parquet":
-        from knndist.data.formats import parquet
-
-        return table.read_table(parts, parquet.open_table, request)
-    if request.source == sources.DIGITS:
-        request = _with_input(request, label=request.job.input.label or "last", header=False)
-    return table.read_table(parts, delimited.open_table, request)
+_SAMPLE_BYTES = 1 << 16
+_SVMLIGHT_LINE = re.compile(rb"\s*([^\s:]+)?(\s*\b(qid|\d+):[-+.\w]+)*+\s*")
 
 
-def _with_input(request: Request, **settings: object) -> Request:
-    job = request.job
-    changed = job.model_copy(update={"input": job.input.model_copy(update=settings)})
-    return replace(request, job=changed)
+@dataclass(frozen=True)
+class RowFormat:
+    """A format that is read from start to end, in batches of rows."""
+
+    read: Reader
+    suffixes: tuple[str, ...]
+    matches_content: Callable[[bytes], object] | None = None
+    """Tests the first bytes of a file whose suffix is unknown."""
+
+    keys: tuple[str, ...] = ()
+    """The keys of `[input]` that only some formats use, such as `separator`."""
+
+    has_members: bool = False
+    """Whether a source may name a part of the file, as `book.xlsx/Sheet2` does."""
 
 
-def _format(parts: Sequence[str], request: Request) -> str:
-    suffixes = {sources.suffix(part) for part in parts}
-    kinds = {_FORMATS.get(suffix) for suffix in suffixes}
-    if len(kinds) == 1 and (kind := next(iter(kinds))):
-        return kind
-    if suffixes <= _UNREAD:
-        raise InputError(
-            f"{request.source}: knndist does not read {min(suffixes)} files. "
-            "Save the data as CSV, Parquet, .npy or Zarr."
-        )
+@dataclass(frozen=True)
+class ArrayFormat:
+    """A format that holds one array, or groups of named arrays, which can be sliced."""
 
-    if _follows_documents(request):
-        return "documents"  # as the training set is: any text with commas may look like a table
-
-    if len(parts) == 1 and (shown := _format_by_content(parts[0])) != "delimited":
-        return shown
-
-    from knndist.data.formats.mail import reader as documents
-
-    if (
-        request.job.input.separator is None
-        and request.job.input.text is None
-        and documents.claims(request.source)
-    ):
-        return "documents"
-    if len({re.sub(r"\d+", "", suffix) for suffix in suffixes}) > 1:
-        raise InputError(
-            f"{request.source} holds files of several kinds: {quoted_list(sorted(suffixes))}. "
-            "Name one file, or give a pattern such as folder/*.csv."
-        )
-    return _format_by_content(parts[0])
+    open: Callable[[str], OpenArrays]
+    suffixes: tuple[str, ...]
+    is_memory_mapped: bool = False
+    """Whether the array of a local, uncompressed file can still be read once `open` has ended."""
 
 
-def _follows_documents(request: Request) -> bool:
-    like = request.like
-    return bool(like and like.kind == "words" and not (like.heading or request.job.input.text))
+FORMATS: list[RowFormat | ArrayFormat] = []
 
 
-def _format_by_content(url: str) -> str:
+def _row_format(*suffixes: str, **options: Any) -> Callable[[Reader], Reader]:
+    """Return a decorator that registers a reader. `options` are the fields of `RowFormat`."""
+
+    def register(read: Reader) -> Reader:
+        FORMATS.append(RowFormat(read, suffixes, **options))
+        return read
+
+    return register
+
+
+def _array_format(*suffixes: str, **options: Any) -> Callable[[Callable[[str], OpenArrays]], None]:
+    """Return a decorator that registers an opener. `options` are the fields of `ArrayFormat`."""
+    return lambda opener: FORMATS.append(ArrayFormat(opener, suffixes, **options))
+
+
+def _looks_like_svmlight(start: bytes) -> bool:
+    """Return whether most of the first lines that hold a space are index:value pairs."""
+    *lines, unfinished = re.split(rb"\r\n?|\n", start)
+    lines = [line.partition(b"#")[0] for line in lines[:20] or [unfinished.rpartition(b" ")[0]]]
+    paired = [line for line in lines if b":" in line and _SVMLIGHT_LINE.fullmatch(line)]
+    return 2 * len(paired) > sum(b" " in line.strip() for line in lines)
+
+
+@_row_format(".csv", ".tsv", ".tab", ".psv", keys=("header", "separator"))
+def read_csv(urls: Sequence[str], request: Request) -> Batches:
+    from knndist.data.formats.csv import reader
+
+    return reader.read(urls, request)
+
+
+@_row_format(".parquet", ".pq", matches_content=re.compile(rb"PAR1").match)
+def _read_parquet(urls: Sequence[str], request: Request) -> Batches:
+    from knndist.data.formats import parquet
+
+    return parquet.read(urls, request)
+
+
+@_row_format(".arff", matches_content=re.compile(rb"(?i)(\s|%.*)*+@relation\s").match)
+def _read_arff(urls: Sequence[str], request: Request) -> Batches:
+    from knndist.data.formats import arff
+
+    return arff.read(urls, request)
+
+
+@_row_format(".svm", ".libsvm", ".svmlight", matches_content=_looks_like_svmlight)
+def _read_svmlight(urls: Sequence[str], request: Request) -> Batches:
+    from knndist.data.formats import svmlight
+
+    return svmlight.read(urls, request)
+
+
+@_row_format(".eml", ".mbox", ".mbx")
+def read_documents(urls: Sequence[str], request: Request) -> Batches:
+    from knndist.data.formats.mail import reader
+
+    return reader.read(request)  # It lists the files itself, since their folders are the labels.
+
+
+@_array_format(".npy", is_memory_mapped=True)
+def _open_npy(url: str) -> OpenArrays:
+    from knndist.data.formats.arrays import numpy_files
+
+    return numpy_files.open_npy(url)
+
+
+@_array_format(".npz")
+def _open_npz(url: str) -> OpenArrays:
+    from knndist.data.formats.arrays import numpy_files
+
+    return numpy_files.open_npz(url)
+
+
+@_array_format(".h5", ".hdf5", ".h5ad")
+def _open_hdf5(url: str) -> OpenArrays:
+    from knndist.data.formats.arrays import hdf5
+
+    return hdf5.open_hdf5(url)
+
+
+def by_name(url: str) -> RowFormat | ArrayFormat | None:
+    """Return the format that a file's suffix stands for, if any."""
+    suffix = sources.suffix(url)
+    return next((entry for entry in FORMATS if suffix in entry.suffixes), None)
+
+
+def by_content(url: str) -> RowFormat | None:
+    """Return the first format whose content test accepts the start of the file, if any."""
     with sources.opened(url) as file:
-        start, is_cut = file.read(1 << 16), bool(file.read(1))
+        start = file.read(_SAMPLE_BYTES)
+        is_whole = not file.read(1)
+    # Without NUL bytes and a byte order mark, UTF-16 looks like ASCII.
     start = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
-    if start.startswith(b"PAR1"):
-        return "parquet"
-    if _ARFF.match(start):
-        return "arff"
-    rows = [row.partition(b"#")[0] for row in start.splitlines()]
-    if is_cut:
-        rows = rows[:-1] or [row.rpartition(b" ")[0] for row in rows]
-    rows = rows[:20]
-    paired = [row for row in rows if b":" in row and _SVMLIGHT.fullmatch(row)]
-    return "svmlight" if 2 * len(paired) > sum(b" " in row.strip() for row in rows) else "delimited"
+    if is_whole:
+        start += b"\n"
+    for entry in FORMATS:
+        if isinstance(entry, RowFormat) and entry.matches_content and entry.matches_content(start):
+            return entry
+    return None
+
+
+def holds_arrays(source: str) -> bool:
+    """Return whether a source is a file of arrays, or a member of one."""
+    return isinstance(by_name(file_behind(source)), ArrayFormat)

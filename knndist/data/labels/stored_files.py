@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from knndist.data import sources
 from knndist.data.array_sources import open_arrays
 from knndist.data.formats.label_lines import as_labels, label_cells
+from knndist.data.formats.registry import holds_arrays
 from knndist.rows.blocks import LazyRows, Rows
 from knndist.storage import anndata, files, trees
 from knndist.storage.appending import GrowingArray
@@ -22,7 +22,7 @@ def label_array(node: trees.Node, source: str) -> Column:
 
 def stored_labels(source: str, rows: int, encoding: str | None, url: str) -> LazyRows:
     """Copy the labels to a group at `url`, so that they are never all in memory."""
-    if not trees.is_zarr(source) and sources.suffix(source) not in trees.SUFFIXES:
+    if not trees.is_zarr(source) and not holds_arrays(source):
         return Column(source, as_labels(_stored(label_cells(source, encoding), url), rows))
     with open_arrays(source) as node:
         return Column(source, _stored([label_array(node, source)], url))

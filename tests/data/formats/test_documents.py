@@ -15,7 +15,8 @@ from knndist.config.job import Job, Text
 from knndist.data import archives
 from knndist.data.formats import words
 from knndist.data.formats.batch import Request
-from knndist.data.formats.mail import reader as documents
+from knndist.data.formats.mail import reader
+from knndist.data.formats.mail.detection import holds_documents
 from knndist.errors import InputError
 from knndist.features.vocabulary import Vocabulary, document_counts
 
@@ -45,8 +46,8 @@ def drain(reader):
 
 
 def read(source):
-    assert documents.holds_documents(str(source))
-    return drain(documents.read(Request(str(source), JOB, map=pickling_map)))
+    assert holds_documents(str(source))
+    return drain(reader.read(Request(str(source), JOB, map=pickling_map)))
 
 
 def classes(source):
@@ -222,15 +223,13 @@ def test_archives_past_the_limits_are_refused(tmp_path, monkeypatch):
 def test_documents_are_told_from_tables(tmp_path, content, is_document):
     write(tmp_path, {"part-0.txt": content, "part-1": gzip.compress(content), "_SUCCESS": b""})
     for source in tmp_path, tmp_path / "part-0.txt", tmp_path / "part-1":
-        assert documents.holds_documents(str(source)) == is_document
+        assert holds_documents(str(source)) == is_document
 
 
 def test_public_files_are_told_apart(public_data):
     tables = ["pendigits/*.tra", "sms_spam/SMS*", "adult/*.gz", "libsvm/[ah]*", "inf442/*.gz"]
-    assert not any(
-        documents.holds_documents(str(f)) for glob in tables for f in public_data.glob(glob)
-    )
-    assert sum(documents.holds_documents(str(f)) for f in public_data.glob("inf442/*Sample*")) == 4
+    assert not any(holds_documents(str(f)) for glob in tables for f in public_data.glob(glob))
+    assert sum(holds_documents(str(f)) for f in public_data.glob("inf442/*Sample*")) == 4
 
 
 def test_the_default_settings_detect_spam(public_data):

@@ -8,7 +8,7 @@ from itertools import chain, dropwhile
 from pathlib import PurePosixPath
 
 from knndist.data.formats import lines
-from knndist.data.formats.batch import Request
+from knndist.data.formats.batch import Batches, Request
 from knndist.data.formats.csv.dialect import (
     find_decimal,
     find_separator,
@@ -20,10 +20,16 @@ from knndist.data.formats.csv.parser import WIDE_COLUMNS, CsvParser, first_value
 from knndist.data.formats.csv.records import Record, normalize_blocks, split_records
 from knndist.data.formats.lines import LineBlock
 from knndist.data.formats.table.cells import GAPS, Decimal, number
+from knndist.data.formats.table.reader import read_table
 from knndist.data.formats.table.table_file import TableFile
 from knndist.errors import InputError, quoted_list
 
 _TOTAL = re.compile(rb'[,;|\s"]*(grand |sub)?(totals?|sum):?[" ]*[,;|\t]', re.IGNORECASE)
+
+
+def read(urls: Sequence[str], request: Request) -> Batches:
+    """Read delimited files as one table."""
+    return read_table(urls, open_table, request)
 
 
 @contextmanager

@@ -1,8 +1,5 @@
 """Mail and plain text, from a folder, a tar archive, an mbox, a Maildir or a single file."""
 
-import csv
-import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
@@ -13,14 +10,12 @@ from knndist.data.archives import (
     READ_ERRORS,
     File,
     all_files,
-    file_behind,
-    is_archive,
-    stored_files,
     unpacked,
 )
 from knndist.data.formats.batch import Batches, Request
 from knndist.data.formats.mail import messages
-from knndist.data.formats.mail.folders import is_junk, labeled
+from knndist.data.formats.mail.detection import is_named_as_data
+from knndist.data.formats.mail.folders import labeled
 from knndist.data.formats.words import Columns, count_parsed
 from knndist.data.text import charsets
 from knndist.errors import InputError
@@ -28,24 +23,9 @@ from knndist.errors import InputError
 BATCH_BYTES = 2 * 2**20
 BATCH_ROWS = 4096
 
-_COMPRESSED = r"(\.(gz|bz2|xz|zst|zip|lz4))?$"
-_MAIL_NAME = re.compile(r"\.(eml|mbox|mbx)" + _COMPRESSED, re.IGNORECASE)
-_TABLE_NAME = re.compile(
-    r"\.(csv|tsv|tab|psv|data?|arff|svm|libsvm|svmlight|parquet|pq|np[yz]|h5|h5ad|jsonl?|xlsx?)"
-    + _COMPRESSED,
-    re.IGNORECASE,
-)
-_NUMBER = re.compile(r"[-+.,:\deE]*\d")
 
 Content = bytes | InputError
 """A document as it is stored, or why that could not be had."""
-
-
-def holds_documents(source: str) -> bool:
-    """Whether this holds documents rather than tables, going by the starts of a few files."""
-    files = (file for file in stored_files(file_behind(source)) if not is_junk(file.path))
-    verdicts = [_is_document(file) for file in islice(files, 15)]
-    return 2 * sum(verdicts) > len(verdicts)
 
 
 def read(request: Request) -> Batches:
@@ -67,7 +47,7 @@ def read(request: Request) -> Batches:
 def _refuse_other_content(files: list[File], source: str) -> None:
     if not files:
         raise InputError(f"{source} holds no mail or text. Check the path.")
-    tables = [file for file in files if _TABLE_NAME.search(file.path[-1])]
+    tables = [file for file in files if is_named_as_data(file.path[-1])]
     if 2 * len(tables) > len(files):
         raise InputError(
             f"{source} holds tables, such as {_name(tables[0])}, and only mail and text are read "
@@ -127,37 +107,3 @@ def _name(file: File) -> str:
 def _printable(name: str) -> str:
     """A file's name need not be valid text."""
     return name.encode(errors="backslashreplace").decode()
-
-
-def _is_document(file: File) -> bool:
-    name = file.path[-1]
-    if is_archive(name) or _MAIL_NAME.search(name):
-        return True
-    if _TABLE_NAME.search(name):
-        return False
-    try:
-        with unpacked(file) as content:
-            start = content.read(2**16)
-    except READ_ERRORS:
-        return False
-    if messages.is_binary(start):
-        return False
-    start = start.translate(None, b"\0\xfe\xff")  # enough of UTF-16 to see the layout
-    lines = [line.decode("latin-1") for line in start.splitlines() if line.strip()]
-    return messages.has_headers(b"\n".join(start.splitlines())) or not _is_table(lines[:200])
-
-
-def _is_table(lines: list[str]) -> bool:
-    """Mostly numbers, or most lines with the same number of fields. Prose is neither."""
-    if not lines or any(line.lower().startswith("@attribute") for line in lines):
-        return True
-    cells = re.split(r"[\s,;|]+", " ".join(lines))
-    if 2 * sum(bool(_NUMBER.fullmatch(cell[:32])) for cell in cells) > len(cells):
-        return True
-    for separator in ",;\t| ":
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t")
-        widths = [len(row) for row in rows][min(len(lines) // 3, 2) :]  # below any title
-        ((width, alike),) = Counter(widths).most_common(1)
-        if width > 1 and alike > 1 and alike >= len(widths) - len(widths) // 8:
-            return True
-    return False

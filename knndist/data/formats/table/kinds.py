@@ -102,7 +102,8 @@ class TextColumn:
 
     def _error(self, code: int, complaint: str) -> InputError:
         return InputError(
-            f"{self.where_first(code)}: {self.texts[code][:60]!r} in column {self.name!r} {complaint}"
+            f"{self.where_first(code)}: {self.texts[code][:60]!r} "
+            f"in column {self.name!r} {complaint}"
         )
 
     def as_texts(self, blank: frozenset[str] = frozenset()) -> Array:

@@ -1,0 +1,1 @@
+"""Files that hold arrays. Each module opens one kind as a `storage.trees.Node`."""
