@@ -12,7 +12,7 @@ import numpy as np
 
 from knndist.errors import InputError
 from knndist.kernels import sums
-from knndist.metrics import bounds
+from knndist.metrics import bounds, haversine
 from knndist.metrics.exact import pair_sums, row_sums
 from knndist.metrics.points import Pairs, Points
 from knndist.rows.blocks import Array, Block
@@ -257,6 +257,15 @@ REGISTRY = {
         disjoint_distance=1.0,
         allows_scaling=False,
         prepared_size=2,
+    ),
+    "haversine": MetricSpec(
+        Metric(
+            haversine.distances, haversine.checked_on_sphere, pruning_radius=haversine.chord_radius
+        ),
+        allows_scaling=False,
+        allows_sparse=False,
+        prepared_size=12,
+        filters_dense=True,
     ),
     "mahalanobis": MetricSpec(
         encoding="mahalanobis", is_scale_free=True, allows_sparse=False, filters_dense=True

@@ -23,8 +23,15 @@ from knndist.rows.blocks import (
 )
 from knndist.rows.checks import refuse_non_finite
 from knndist.rows.metadata import RowMetadata
-from knndist.search.scan import LoadedRows, PreparedBlock, Scan, SearchParams, prepare_block
-from knndist.search.top_k import TopK, tie_salts
+from knndist.search.scan import (
+    LoadedRows,
+    PreparedBlock,
+    Scan,
+    SearchParams,
+    new_collector,
+    prepare_block,
+)
+from knndist.search.top_k import tie_salts
 
 Watcher = Callable[[int, int, str], None]
 """Is told after each block how many pairs it held, how many were put to a filter, and to which."""
@@ -70,11 +77,14 @@ def search(
     block_rows: int,
     watcher: Watcher | None = None,
 ) -> Array:
-    """Return each query's k best candidates in this chunk, leaving out any beyond its `bound`."""
+    """Return each query's k best candidates in this chunk, leaving out any beyond its `bound`.
+
+    With a radius in `params`, return an array of radius.PAIR instead.
+    """
     rows = train.rows if isinstance(train, PreparedRows) else train
     count, salts = rows.shape[0], tie_salts(params.ties, params.seed, test_metadata.listed())
     if not len(salts) or not count:
-        return TopK(np.inf, params.k, salts).finish()
+        return new_collector(params, np.inf, salts).finish()
     sparse = is_sparse(test) or is_sparse(rows)
     read = partial(_loaded, params.metric, (test.dtype, rows.dtype), sparse)
 

@@ -19,6 +19,7 @@ from knndist.search.filters.tree import FASTEST_WIDTH, TreeFilter
 from knndist.search.index.build import Index, build_index
 from knndist.search.index.strategy import choose_strategy
 from knndist.search.index.walk import IndexFilter
+from knndist.search.radius import WithinRadius
 from knndist.search.top_k import TopK, tie_salts
 
 _SCORED_AT_ONCE = 1 << 16
@@ -35,6 +36,9 @@ class SearchParams:
     seed: int = 0
     leave_one_out: bool = False
     """Whether the queries are training rows, none of which may be its own neighbor."""
+
+    radius: float | None = None
+    """If it is given, every row within it is a neighbor, and k is only a guess at their number."""
 
     @property
     def wanted(self) -> int:
@@ -79,7 +83,7 @@ def prepare_block(
     points, metric = rows.points, params.metric
 
     def deduplicate(chosen: Array) -> Array:
-        if params.ties == "random" or rows.groups is not None:
+        if params.ties == "random" or rows.groups is not None or params.radius is not None:
             return chosen
         salt = tie_salts(params.ties, params.seed, np.zeros(1, np.int64))[0]
         return drop_surplus_duplicates(points.rows, chosen, rows.numbers, salt, params.wanted)
@@ -104,6 +108,13 @@ def _suits_tree(points: Points, queries: int, rows: int, params: SearchParams) -
     return allowed and TreeFilter.suits(queries, rows, points.rows.shape[1], params.k)
 
 
+def new_collector(params: SearchParams, bound: Array | float, salts: Array) -> TopK | WithinRadius:
+    """Return empty neighbor lists that accept no row beyond each query's `bound`."""
+    if params.radius is None:
+        return TopK(bound, params.k, salts)
+    return WithinRadius(np.minimum(bound, np.full(len(salts), params.radius, float)))
+
+
 class Scan:
     """The state of a search for one chunk of queries, to which training blocks are added."""
 
@@ -117,8 +128,8 @@ class Scan:
     ) -> None:
         """`rows` is about how many rows a block will have."""
         self._queries, self._salts, self._params, self._rows = queries, salts, params, rows
-        self._is_fresh = bool(np.isinf(bound).all())
-        self.top_k = TopK(bound, params.k, salts)
+        self._is_fresh = params.radius is None and bool(np.isinf(bound).all())
+        self.top_k = new_collector(params, bound, salts)
 
     @cached_property
     def _filter(self) -> Filter:
@@ -154,7 +165,8 @@ class Scan:
                     points.rows.shape[1], top_k.kth_distances(asked)
                 )
 
-            walk = IndexFilter(index, points, params.wanted, pruning_radius)
+            seeds = params.wanted if params.radius is None else 0
+            walk = IndexFilter(index, points, seeds, pruning_radius)
             self._score(rows, walk.candidates())
             return walk.compared, index.strategy.kernel.name
         if _LARGE_K <= params.k <= len(eligible) / _PILOT_STEP and is_fresh:
@@ -179,6 +191,7 @@ class Scan:
         if len(short := self.top_k.incomplete_queries()):
             again = self._new_scan(self._params.k, short)
             again._add(block, eligible)
+            assert isinstance(again.top_k, TopK)
             self.top_k.copy_from(short, again.top_k)
 
     def _new_scan(self, k: int, chosen: Array | None = None) -> "Scan":

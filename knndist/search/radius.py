@@ -1,0 +1,64 @@
+"""Collects every row within a radius of each query. It takes TopK's place in a radius search."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from knndist.kernels.grouping import sorted_lists
+from knndist.rows.blocks import Array
+
+PAIR = np.dtype([("distance", np.float64), ("row", np.int64), ("query", np.int32)], align=True)
+"""A training row within the radius of a query, which is counted from the start of its chunk."""
+
+
+class WithinRadius:
+    """The pairs found so far, in no order. Its bound is the radius, which never shrinks."""
+
+    def __init__(self, radii: Array) -> None:
+        self._radii, self._batches = radii, [np.empty(0, PAIR)]
+
+    def max_distances(self) -> Array:
+        return self._radii
+
+    def kth_distances(self, queries: Array | None = None) -> Array:
+        return self._radii if queries is None else self._radii[queries]
+
+    def push(self, queries: Array, rows: Array, distances: Array) -> None:
+        """Keep those of these pairs that lie within their query's radius."""
+        kept = np.flatnonzero(distances <= self._radii.take(queries))
+        batch = np.empty(len(kept), PAIR)
+        for name, values in (("distance", distances), ("row", rows), ("query", queries)):
+            batch[name] = values.take(kept)
+        self._batches.append(batch)
+
+    def finish(self) -> Array:
+        return merge_pairs(*self._batches)
+
+
+def merge_pairs(*parts: Array) -> Array:
+    """Join the pairs that one chunk of queries has with several chunks of training rows."""
+    # NumPy would copy a structured array field by field.
+    return np.concatenate([part.view(np.uint8) for part in parts]).view(PAIR)
+
+
+class RadiusLists(NamedTuple):
+    """Each query's neighbors, nearest first, laid out as in a CSR matrix."""
+
+    indptr: Array
+    indices: Array
+    distances: Array
+
+    @classmethod
+    def of(cls, pairs: Array, salts: Array) -> Self:
+        """Sort the pairs of one chunk of queries, which have these tie salts."""
+        return cls(*sorted_lists(pairs, salts))
+
+    @classmethod
+    def stack(cls, chunks: Sequence[Self]) -> Self:
+        """Join the lists of consecutive chunks of queries."""
+        if len(chunks) == 1:
+            return chunks[0]
+        indptrs, indices, distances = zip(*chunks, strict=True)
+        indptr = np.cumsum(np.concatenate([[0], *map(np.diff, indptrs)]))
+        return cls(indptr, np.concatenate(indices), np.concatenate(distances))
