@@ -135,6 +135,11 @@ def _loaded(
 
 def _refuse_non_finite(block: Block, metadata: RowMetadata) -> None:
     """Name a bad row by its number. Numbers that are not consecutive are searched by halving."""
+    is_plain = isinstance(block, np.ndarray) and block.flags.c_contiguous
+    with np.errstate(all="ignore"):
+        # One pass through BLAS shows that nearly every block of floats is fine.
+        if is_plain and block.dtype.char in "fd" and np.isfinite(np.vdot(block, block)):
+            return
     try:
         refuse_non_finite(block, metadata.source, metadata.first)
         return

@@ -15,12 +15,12 @@ import numpy as np
 from knndist.search.filters import backends
 from knndist.metrics import registry
 from knndist.search.scan import SearchParams
-from knndist.rows.metadata import Roster
+from knndist.rows.metadata import RowMetadata
 from knndist.search.chunk_pair import search
 
 rows = np.load("rows.npy")
 for name in ("euclidean", "manhattan", "jaccard"):
-    sides = rows[:40], Roster("", range(40)), rows[40:], Roster("", range(700))
+    sides = rows[:40], RowMetadata("", range(40)), rows[40:], RowMetadata("", range(700))
     params = SearchParams(20, registry.named(name))
     np.save(name, search(*sides, None, params=params, block_rows=300))
 print(*backends.available())

@@ -25,6 +25,7 @@ from knndist.search.filters.sparse import SPARSE
 MOST_PAIRS = 1 << 20
 MOST_STRIP_ROWS = 4096
 RUN_ROWS = 16
+_FEW_QUERIES = 8 * GROUP
 
 
 def kernels_for(kind: FilterKind | None, queries: Points) -> list[Kernel]:
@@ -128,7 +129,9 @@ class BoundFilter:
 
     def _strip_rows(self) -> int:
         """Return how many rows to filter next: few at first, while nearly all of them pass."""
-        most = min(self._kernel.strip_values // self._terms, MOST_STRIP_ROWS)
+        # With few queries the codes are hardly read twice, so the cache matters less than calls.
+        values = self._kernel.strip_values * (4 if self._count <= _FEW_QUERIES else 1)
+        most = min(values // self._terms, MOST_STRIP_ROWS)
         rows = min(max(self._k, self._seen // 2, RUN_ROWS), max(most, PANEL))
         return rows // PANEL * PANEL or rows
 
