@@ -57,8 +57,9 @@ def _list_non_zeros(weights: Array, places: Array) -> int:
 
 @inlined
 def _transpose(rows: Array, tile: Array) -> None:
-    for lane in range(rows.shape[0]):
-        for place in range(rows.shape[1]):
+    """Going down the columns reads many rows at once, which hides the latency of memory."""
+    for place in range(rows.shape[1]):
+        for lane in range(rows.shape[0]):
             tile[place, lane] = rows[lane, place]
 
 

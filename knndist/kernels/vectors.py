@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from knndist.kernels.numba_internals import cgutils
+from knndist.rows.blocks import Array
 
 Value: TypeAlias = Any
 """An LLVM value, or a Python int where a constant index will do."""
@@ -78,6 +80,13 @@ class ArrayPointer:
 
     def store(self, value: Value) -> None:
         self.builder.store(value, self.builder.bitcast(self.data, value.type.as_pointer()), align=1)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
+    """Return zeros that start on a cache line, since a load across two lines costs double."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    spare = np.zeros(size + 64, np.uint8)
+    return spare[-spare.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def splat(builder: ir.IRBuilder, value: Value, lanes: int) -> Value:

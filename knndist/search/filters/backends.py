@@ -15,6 +15,7 @@ from knndist.kernels.dots import GROUP, PANEL
 from knndist.kernels.filtering import BASE
 from knndist.kernels.jit import cpu_features
 from knndist.kernels.quantization import FOR_INT16, FOR_INT32, CodeLimits
+from knndist.kernels.vectors import aligned_zeros
 from knndist.metrics.bounds import Bound, QuantizationStats, Terms
 from knndist.metrics.points import CenterAndScale, Points
 from knndist.rows.blocks import Array, spans
@@ -54,13 +55,6 @@ class Kernel:
     """The CPU features without which the kernel cannot run."""
 
     needs_scaling: bool = True
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
-    """Return zeros that start on a cache line, since a load across two lines costs double."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    spare = np.zeros(size + 64, np.uint8)
-    return spare[-spare.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def padded(count: int, multiple: int) -> int:

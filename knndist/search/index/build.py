@@ -8,11 +8,12 @@ import numpy as np
 
 from knndist.kernels.cell_filtering import PADDING, PackedRows
 from knndist.kernels.dots import PANEL
+from knndist.kernels.vectors import aligned_zeros
 from knndist.metrics.bounds import L2, rounding_slack
 from knndist.metrics.points import CenterAndScale, Points
 from knndist.rows.blocks import Array, spans
 from knndist.search.cells import CellBounds, Cells
-from knndist.search.filters.backends import Kernel, aligned_zeros, packed_row_terms, padded
+from knndist.search.filters.backends import Kernel, packed_row_terms, padded
 from knndist.search.index.recheck import ByteRows
 from knndist.search.index.strategy import Strategy
 
