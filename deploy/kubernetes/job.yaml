@@ -113,7 +113,7 @@ items:
               env:
                 - *own-address
                 - {name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES, value: "[]"}
-                # A frozen worker is dropped after one to two times this long.
+                # The scheduler drops a frozen worker after one to two times this long.
                 - {name: DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL, value: 25s}
               envFrom:
                 - secretRef: {name: knndist-tls}

@@ -1,4 +1,4 @@
-"""A client: of a scheduler in this process, which is closed to others, or of one given to us."""
+"""Dask clients, of a scheduler in this process or of one that is already running."""
 
 import asyncio
 import json
@@ -12,11 +12,10 @@ from typing import Any
 import dask
 from dask.utils import parse_timedelta
 from distributed import Client, Scheduler, Security, SpecCluster, Worker, connect
-from distributed.comm import inproc
 
-from knndist.cluster.resources import LOOPBACK, OFF
-from knndist.cluster.settings import WORKING, Settings
-from knndist.cluster.supervisor import worker_options
+from knndist.cluster import dask_internals
+from knndist.cluster.resources import LOOPBACK
+from knndist.cluster.settings import DEFAULTS, Settings, worker_options
 from knndist.errors import InputError
 from knndist.planning.memory import Workers
 
@@ -25,37 +24,35 @@ _TLS_KEYS = "distributed.comm.tls.ca-file, .client.cert and .client.key in Dask'
 
 @contextmanager
 def local_client(
-    workers: Workers, dashboard: str, settings: Settings = WORKING
+    workers: Workers, dashboard: str, settings: Settings = DEFAULTS
 ) -> Iterator[Client]:
-    """The one worker is in this process too, so there is no socket that takes work."""
-    inproc.global_manager._ip = LOOPBACK  # or Dask looks for a route to the internet, to name it
-    wires = {"protocol": "inproc"}
-    worker = {"cls": _Worker, "options": wires | worker_options(workers)}
-    with _own_scheduler(wires, {0: worker}, dashboard, settings) as client:
+    """Yield a client whose scheduler and one worker run in this process, without sockets."""
+    dask_internals.set_inproc_host(LOOPBACK)
+    transport = {"protocol": "inproc"}
+    worker = {"cls": _NonWaitingWorker, "options": transport | worker_options(workers)}
+    with _own_scheduler(transport, {0: worker}, dashboard, settings) as client:
         yield client
 
 
 @contextmanager
-def listening_client(host: str, dashboard: str, settings: Settings) -> Iterator[Client]:
-    """Workers may join at `host`, if they hold the key in `settings`."""
+def tls_client(host: str, dashboard: str, settings: Settings) -> Iterator[Client]:
+    """Yield a client whose scheduler accepts workers at `host` that hold the key in `settings`."""
     with _own_scheduler({"protocol": "tls", "host": host}, {}, dashboard, settings) as client:
         yield client
 
 
-class _Worker(Worker):
+class _NonWaitingWorker(Worker):
     async def close(self, **options: Any) -> str | None:  # type: ignore[override]
-        """A task that is under way stops at its next block. Nothing needs to wait for that."""
+        """Close without waiting for running tasks, which stop at their next block."""
         options["executor_wait"] = False
         return await super().close(**options)
 
 
 @contextmanager
 def _own_scheduler(
-    wires: dict[str, str], workers: dict[int, Any], dashboard: str, settings: Settings
+    transport: dict[str, str], workers: dict[int, Any], dashboard: str, settings: Settings
 ) -> Iterator[Client]:
-    if dashboard == OFF:  # Dask listens all the same, so it gets a port with no page
-        dashboard = f"{LOOPBACK}:0"
-    options = wires | {"dashboard": False, "dashboard_address": dashboard}
+    options = transport | {"dashboard": False, "dashboard_address": dashboard}
     with (
         tempfile.TemporaryDirectory(prefix="knndist-") as scratch,
         dask.config.set(settings | {"temporary-directory": scratch}),
@@ -71,15 +68,15 @@ def _own_scheduler(
 
 @contextmanager
 def given_client(address: str | None, scheduler_file: str | None) -> Iterator[Client]:
-    """TLS is as Dask's configuration has it."""
+    """Yield a client of a running scheduler, with the TLS keys from Dask's configuration."""
     address = address or _address_in(Path(scheduler_file or ""))
     if address.startswith("tls://") and not dask.config.get("distributed.comm.tls.client.cert"):
         raise InputError(f"{address} needs a certificate. Set {_TLS_KEYS}.")
     try:
-        asyncio.run(_knock(address))
+        asyncio.run(_handshake(address))
         client = Client(address, set_as_default=False)
     except (OSError, ValueError, RuntimeError) as error:
-        cause = str(error.__cause__ or error) or "it is silent, as the dashboard's port would be"
+        cause = str(error.__cause__ or error) or "it does not reply; is that the dashboard's port?"
         raise InputError(
             f"no scheduler answers at {address} ({cause}). "
             f"Check the address, and for tls:// also {_TLS_KEYS}."
@@ -87,12 +84,12 @@ def given_client(address: str | None, scheduler_file: str | None) -> Iterator[Cl
     try:
         yield client
     finally:
-        with suppress(OSError):  # the scheduler may be gone
+        with suppress(OSError):  # The scheduler may be gone.
             client.close(timeout=2)
 
 
-async def _knock(address: str) -> None:
-    """A client would wait for ever at a port that opens but never greets."""
+async def _handshake(address: str) -> None:
+    """Connect once, because `Client` waits forever on a port that accepts but never replies."""
     seconds = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
     opening = connect(address, **Security().get_connection_args("client"))
     await (await asyncio.wait_for(opening, seconds + 1)).close()
@@ -112,6 +109,7 @@ def _address_in(scheduler_file: Path) -> str:
 
 
 def current_client() -> Client | None:
+    """Return the client that the calling program has made, if any."""
     try:
         client: Client = Client.current()
     except ValueError:

@@ -1,9 +1,9 @@
-"""Are the workers fit for this job? Each is asked when it is first seen."""
+"""Checks that each new worker has the same code as the client, and reaches the job's files."""
 
 import asyncio
 import hashlib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -15,89 +15,96 @@ from distributed import Client
 
 from knndist.errors import InputError, KnndistError
 from knndist.storage import files, trees
+from knndist.storage.run_folder import RunFolder
 
-_SHARE = "Use a shared file system or an object store, with its credentials on every worker."
+_ADVICE = "Use a shared file system or an object store, with its credentials on every worker."
 
 
 @cache
-def build() -> str:
-    """Two checkouts may differ under one version number, so the source counts too."""
+def build_id() -> str:
+    """Return the version and a digest of the source, since checkouts can share a version."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     return f"{version('knndist')} ({digest.hexdigest()[:8]})"
 
 
-def confirm_build(who: str, clients: str) -> None:
-    if build() != clients:
+def check_build(who: str, expected: str) -> None:
+    """Raise unless this process runs the build that the client expects."""
+    if build_id() != expected:
         raise InputError(
-            f"{who} has knndist {build()}, but this is {clients}. "
+            f"{who} has knndist {build_id()}, but the client has {expected}. "
             "Install the same everywhere, and start the cluster again."
         )
 
 
 @dataclass(frozen=True)
-class Needs:
-    """What a worker must reach. It reads Zarr itself; other files are read for it."""
+class Requirements:
+    """The Zarr stores that a worker must read, and the folder that it must write to."""
 
     stores: tuple[str, ...] = ()
     folder: str | None = None
     token: str = ""
-    """A new file in the folder, which tells it from one of the same name on a worker's own disk."""
+    """A new file in the folder. A folder of the same name on a worker's own disk lacks it."""
 
     @classmethod
     @contextmanager
-    def of(cls, sources: list[str], folder: str, work: str) -> Iterator[Self]:
-        token = f"{work}/preflight/{uuid.uuid4().hex}"
+    def of(cls, folder: RunFolder, sources: Iterable[str | None]) -> Iterator[Self]:
+        """Yield a run's requirements. The client reads the sources that are not Zarr stores."""
+        token = f"{folder.work}/preflight/{uuid.uuid4().hex}"
         files.touch(token)
         try:
-            yield cls(tuple(filter(trees.is_zarr, map(files.absolute, sources))), folder, token)
+            urls = map(files.absolute, filter(None, sources))
+            yield cls(tuple(filter(trees.is_zarr, urls)), folder.url, token)
         finally:
             with suppress(OSError, KnndistError):
-                files.remove(f"{work}/preflight")
+                files.remove(f"{folder.work}/preflight")
 
-    def confirm(self, who: str) -> None:
+    def check(self, who: str) -> None:
         for store in self.stores:
-            with _or_else(f"{who} cannot read {store}"):
+            with _refusing(f"{who} cannot read {store}"):
                 if not trees.is_zarr(store):
                     raise FileNotFoundError("it is not there")
         if self.folder:
-            with _or_else(f"{who} cannot write to {self.folder}"):
+            with _refusing(f"{who} cannot write to {self.folder}"):
                 if not files.exists(self.token):
                     raise FileNotFoundError("it does not see what this process wrote there")
                 files.touch(f"{self.token}-{uuid.uuid4().hex}")
 
 
 @contextmanager
-def _or_else(trouble: str) -> Iterator[None]:
+def _refusing(problem: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # every kind of store has errors of its own
-        raise InputError(f"{trouble}: {str(error).rstrip('.')}. {_SHARE}") from None
+    except Exception as error:  # Each kind of store has its own exceptions.
+        raise InputError(f"{problem}: {str(error).rstrip('.')}. {_ADVICE}") from None
 
 
 async def check_scheduler(client: Client) -> None:
-    """It unpacks the graphs, so it needs knndist too."""
+    """Check the scheduler's build, since it unpickles the graphs."""
     try:
-        await client.run_on_scheduler(confirm_build, "the scheduler", build())
+        await client.run_on_scheduler(check_build, "the scheduler", build_id())
     except (ImportError, AttributeError) as error:
-        raise _lacks_knndist("the scheduler", error) from None
+        raise _import_failure("the scheduler", error) from None
 
 
-async def check_workers(client: Client, addresses: list[str], needs: Needs) -> None:
-    answers = await client.run(_examine, build(), needs, workers=addresses, on_error="return")
+async def check_workers(client: Client, addresses: list[str], requirements: Requirements) -> None:
+    """Raise an error that names the first of these workers to fail its checks."""
+    answers = await client.run(
+        _check_worker, build_id(), requirements, workers=addresses, on_error="return"
+    )
     for address, answer in answers.items():
         if isinstance(answer, InputError):
             raise InputError(f"worker {address}{answer}")
         if isinstance(answer, ImportError | AttributeError):
-            raise _lacks_knndist(f"worker {address}", answer)
+            raise _import_failure(f"worker {address}", answer)
 
 
-async def _examine(clients: str, needs: Needs) -> None:
-    confirm_build("", clients)
-    await asyncio.to_thread(needs.confirm, "")
+async def _check_worker(expected: str, requirements: Requirements) -> None:
+    check_build("", expected)
+    await asyncio.to_thread(requirements.check, "")
 
 
-def _lacks_knndist(who: str, error: Exception) -> InputError:
+def _import_failure(who: str, error: Exception) -> InputError:
     return InputError(
-        f"{who} cannot load knndist {build()}: {error}. Install it there, and start it again."
+        f"{who} cannot load knndist {build_id()}: {error}. Install it there, and start it again."
     )

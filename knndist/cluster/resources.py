@@ -17,12 +17,15 @@ from knndist.errors import InputError
 from knndist.planning.memory import MIB, Workers, threads_within
 
 LOOPBACK = "127.0.0.1"
+ANY_LOOPBACK_PORT = f"{LOOPBACK}:0"
 OFF = "off"
 MOST_THREADS = 8
-"""In one process. More would queue for the interpreter's lock between compiled calls."""
+"""The limit for one process. More threads would queue for the GIL between compiled calls."""
 
 
 class Allowance(NamedTuple):
+    """The cores and the bytes of memory that a job may use on one machine."""
+
     cores: int
     memory: int
 
@@ -42,17 +45,17 @@ class Resources:
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.scheduler, self.scheduler_file, self.cluster))) > 1:
-            raise InputError("--scheduler, --scheduler-file and --cluster are rivals. Give one.")
+            raise InputError("give only one of --scheduler, --scheduler-file and --cluster.")
         if self.is_given and (self.threads or self.memory or self.dashboard not in (None, OFF)):
             raise InputError(
-                "--threads, --memory and --dashboard shape a cluster that knndist starts. "
+                "--threads, --memory and --dashboard apply to a cluster that knndist starts. "
                 "With a scheduler of your own, set them on that cluster instead."
             )
-        _ = self.worker_memory, self.dashboard_address  # refused now, not after hours of reading
+        _ = self.worker_memory, self.dashboard_address  # Refuse bad values before any reading.
 
     @property
     def is_given(self) -> bool:
-        """The cluster is running already."""
+        """Whether the flags name a cluster that is already running."""
         return bool(self.scheduler or self.scheduler_file)
 
     @property
@@ -70,19 +73,20 @@ class Resources:
 
     @property
     def dashboard_address(self) -> str:
-        """Always with a host, since Dask reads a bare port as every interface."""
-        if self.dashboard == OFF:
-            return OFF
+        """The scheduler's HTTP address, with a host, since Dask binds a bare port everywhere."""
+        if self.dashboard == OFF:  # Dask listens anyway, so it gets a port with no pages.
+            return ANY_LOOPBACK_PORT
         host, _, port = (self.dashboard or "8787").rpartition(":")
         if not port.isdecimal() or int(port) > 65535:
             raise InputError(f"--dashboard {self.dashboard} is not a PORT, a HOST:PORT or off.")
         return f"{host or LOOPBACK}:{port}"
 
     def local_workers(self, *, many_processes: bool = False) -> Workers:
-        return self.dividing(allowance(), many_processes=many_processes)
+        """Return the workers for this machine."""
+        return self.workers_on(allowance(), many_processes=many_processes)
 
-    def dividing(self, machine: Allowance, *, many_processes: bool = False) -> Workers:
-        """The workers of one machine. What the flags leave open, they share out among them."""
+    def workers_on(self, machine: Allowance, *, many_processes: bool = False) -> Workers:
+        """Divide a machine among workers, as far as the flags leave that open."""
         most_threads = 1 if many_processes and not self.memory else MOST_THREADS
         count = self.workers or (1 if self.threads else math.ceil(machine.cores / most_threads))
         memory = self.worker_memory or machine.memory // count
@@ -92,7 +96,7 @@ class Resources:
 
 
 def pooled(groups: Sequence[Workers]) -> Workers:
-    """Planned for as if all were like the one with the least memory for each thread."""
+    """Return all the cores, as workers like the one with the least memory for each thread."""
     least = min(groups, key=lambda group: group.memory / group.threads)
     cores = sum(group.cores for group in groups)
     return Workers(cores // least.threads, least.threads, least.memory)
@@ -100,7 +104,7 @@ def pooled(groups: Sequence[Workers]) -> Workers:
 
 @cache
 def allowance() -> Allowance:
-    """The least of the machine, its control groups and a Slurm job, which may not be enforced."""
+    """Return the lowest of the limits of the machine, its control groups and a Slurm job."""
     group = cgroup_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
     granted = int(os.environ.get("SLURM_CPUS_ON_NODE", CPU_COUNT))
     cores = min(CPU_COUNT, granted, *group["cpu"])
@@ -109,13 +113,13 @@ def allowance() -> Allowance:
 
 
 def slurm_memory(cores: int) -> int:
-    """What the job has on a node where it has these cores; 0 if Slurm sets no limit."""
+    """Return the job's bytes on a node where it has these cores, or 0 if Slurm sets no limit."""
     each = int(os.environ.get("SLURM_MEM_PER_CPU", 0))
     return MIB * (int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or each * cores)
 
 
 def cgroup_limits(membership: Path, root: Path) -> Mapping[str, list[int]]:
-    """Dask misses those of the groups above ours, which is where Slurm and systemd set them."""
+    """Return the limits of our control group and its parents. Dask misses those of the parents."""
     limits: dict[str, list[int]] = {"cpu": [], "memory": []}
     for group in _groups(membership, root):
         for names in (["memory.max"], ["memory.limit_in_bytes"]):
@@ -134,7 +138,7 @@ def _groups(membership: Path, root: Path) -> Iterator[Path]:
 
 
 def _numbers(group: Path, names: list[str]) -> list[int]:
-    """No limit is written as max or as -1."""
+    """Return the numbers in these files, without `max` and `-1`, which mean no limit."""
     try:
         words = [word for name in names for word in (group / name).read_text().split()]
     except OSError:

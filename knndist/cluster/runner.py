@@ -14,14 +14,14 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from dask.delayed import Delayed
-from distributed import Client, Reschedule, get_worker
-from distributed.core import Status
+from distributed import Client, Reschedule, Status, get_worker
 
 from knndist.cluster import preflight, status
 from knndist.cluster.clients import current_client
-from knndist.cluster.launching import Launcher
-from knndist.cluster.link import LOOK_SECONDS, Link
+from knndist.cluster.connection import CHECK_SECONDS, Connection
+from knndist.cluster.launcher import Launcher
 from knndist.cluster.observer import Observer
+from knndist.cluster.preflight import Requirements
 from knndist.cluster.resources import Resources, allowance
 from knndist.planning.memory import Workers
 from knndist.rows.dask_arrays import task
@@ -35,25 +35,38 @@ Chain = Generator[Delayed, Any, None]
 
 
 @dataclass(frozen=True)
-class Messenger:
-    """Lets a running task tell the client how far it is, and stops it if it should not go on."""
+class _TaskReporter:
+    """Sends a running task's progress to the client, and stops the task if its worker is unfit."""
 
     topic: str
     build: str | None
 
-    def __call__(self, *news: Any) -> None:
+    def __call__(self, *event: Any) -> None:
         worker = get_worker()
         if worker.status in (Status.closing, Status.closed):
             raise Reschedule
-        if self.build:  # a worker that joins late may get a task before it has been checked
-            preflight.confirm_build(f"worker {worker.address}", self.build)
-        worker.log_event(self.topic, news)
+        if self.build:  # A worker that joins late may get a task before it has been checked.
+            preflight.check_build(f"worker {worker.address}", self.build)
+        worker.log_event(self.topic, event)
 
 
 class Runner:
-    """Without `resources` it starts no cluster: it uses the current client, or else threads.
+    """Runs a job's graphs, on a cluster that starts only when the first of them needs it.
 
-    A cluster starts when it is first needed, so that bad input is refused before that.
+    Parameters
+    ----------
+    resources : Resources, optional
+        The cluster to start or connect to. By default none is started: graphs run on the current
+        Dask client, or on threads if there is none.
+    observer : Observer, optional
+        Receives the stages and their progress.
+
+    Examples
+    --------
+    >>> from contextlib import closing
+    >>> with closing(Runner()) as runner:
+    ...     list(runner.map("abs", abs, [-1, -2]))
+    [1, 2]
     """
 
     def __init__(
@@ -62,63 +75,65 @@ class Runner:
         self.observer = observer or Observer()
         self._cleanup = ExitStack()
         self._launcher = resources and Launcher(resources, self._cleanup)
-        self._needs = preflight.Needs()
+        self._requirements = Requirements()
         self._status: status.StatusWriter | None = None
 
     def close(self) -> None:
+        """Stop the cluster or the threads that this runner started."""
         self._cleanup.close()
 
     def stand_by(self, *, many_processes: bool) -> None:
-        """Called before any thread has started, it lets worker processes start far sooner."""
-        if self._launcher:
-            self._launcher.stand_by(many_processes=many_processes)
+        """Prepare to fork local workers quickly. Call this before any thread has started."""
+        if self._launcher and self._launcher.resources.is_local:
+            self._launcher.prefork(many_processes=many_processes)
 
     @contextmanager
     def working_in(self, folder: RunFolder, *sources: str | None) -> Iterator[None]:
-        """Keeps the run's status in `folder`, and has workers checked for reaching these places."""
-        with status.StatusWriter(folder, self._facts) as self._status, ExitStack() as stack:
+        """Keep the run's status in `folder`, and check that workers reach it and `sources`."""
+        with status.StatusWriter(folder, self._progress) as self._status, ExitStack() as stack:
             asked = self._launcher and self._launcher.resources
-            if not asked.is_local if asked else self.client:
-                places = preflight.Needs.of([*filter(None, sources)], folder.url, folder.work)
-                self._needs = stack.enter_context(places)
-                stack.callback(setattr, self, "_needs", preflight.Needs())
-            if asked and asked.is_given and self._link:
-                self._link.begin()  # it costs nothing to find out before the inputs are read
+            has_remote_workers = not asked.is_local if asked else self.client is not None
+            if has_remote_workers:
+                self._requirements = stack.enter_context(Requirements.of(folder, sources))
+                stack.callback(setattr, self, "_requirements", Requirements())
+            if asked and asked.is_given and self._connection:
+                self._connection.start()  # Refuse a wrong cluster before reading.
             yield
 
     @cached_property
     def workers(self) -> Workers:
-        """Those to plan for."""
+        """The workers to plan for."""
         if self._launcher and not self._launcher.resources.is_given:
             return self._launcher.workers
-        if self._link is None:
+        if self._connection is None:
             return Resources(workers=1).local_workers()
-        found = self._link.workers()
+        found = self._connection.workers()
         expected = self._launcher and self._launcher.resources.workers
         return replace(found, count=max(found.count, expected or 0))
 
     def present(self, planned: Workers) -> Workers:
-        """As many of these as there are now, on a cluster where workers come and go."""
-        if self._link and self._link.needs and self._link.cores:
-            return replace(planned, count=math.ceil(self._link.cores / planned.threads))
+        """Return `planned` with the current count, on a cluster whose workers come and go."""
+        if self._connection and self._connection.is_remote and self._connection.cores:
+            return replace(planned, count=math.ceil(self._connection.cores / planned.threads))
         return planned
 
     @property
     def client(self) -> Client | None:
-        return self._link.client if self._link else None
+        """The Dask client, or None if graphs run on threads. This starts the cluster."""
+        return self._connection.client if self._connection else None
 
     @cached_property
-    def _link(self) -> Link | None:
+    def _connection(self) -> Connection | None:
         if self._launcher:
-            link = self._launcher.link(self.observer, lambda: self._needs)
-            if address := self._launcher.directions:
+            connection = self._launcher.connect(self.observer.line, lambda: self._requirements)
+            if address := self._launcher.dashboard_address:
                 self._announce_dashboard(address)
         elif client := current_client():
-            link = Link(client, needs=lambda: self._needs)
+            connection = Connection(client, requirements=lambda: self._requirements)
         else:
             return None
-        self._cleanup.callback(link.close)
-        return link
+        self._cleanup.callback(connection.close)
+        return connection
 
     def _announce_dashboard(self, address: str) -> None:
         """Show the address only on a terminal, because others may be able to read a log."""
@@ -130,7 +145,7 @@ class Runner:
             self.observer.dashboard(f"`{self._status.command}` shows its address")
 
     @cached_property
-    def _on_threads(self) -> Callable[[Delayed], Future[Any]]:
+    def _submit_to_threads(self) -> Callable[[Delayed], Future[Any]]:
         count = allowance().cores
         cores, drivers = ThreadPoolExecutor(count), ThreadPoolExecutor(2 * count)
         for pool in (drivers, cores):
@@ -139,20 +154,22 @@ class Runner:
         return lambda graph: drivers.submit(graph.compute, **options)
 
     def save_report(self) -> None:
-        """Dask's performance report, if one was asked for."""
+        """Write Dask's performance report, if the flags ask for one."""
         if self._launcher and self._launcher.resources.performance_report and self.client:
             self._launcher.save_report(self.client)
 
     def submit(self, graph: Delayed) -> Future[Any]:
-        if self._link is None:
-            return self._on_threads(graph)
-        return self._link.submit(graph, self.observer.current)
+        """Start computing a graph, and return the future of its result."""
+        if self._connection is None:
+            return self._submit_to_threads(graph)
+        return self._connection.submit(graph, self.observer.current)
 
     def compute(self, graph: Delayed) -> Any:
+        """Return the result of a graph."""
         return next(self.in_order([graph], at_once=1))
 
     def in_order(self, graphs: Iterable[Delayed], at_once: int | None = None) -> Iterator[Any]:
-        """Their results, with only enough of them under way to keep the cores busy."""
+        """Yield the results in order, running `at_once` graphs or else two for each core."""
         waiting, running = iter(graphs), deque[Future[Any]]()
 
         def top_up() -> None:
@@ -161,16 +178,16 @@ class Runner:
 
         top_up()
         while running:
-            if wait([running[0]], LOOK_SECONDS).done:
+            if wait([running[0]], CHECK_SECONDS).done:
                 result = running.popleft().result()
                 top_up()
                 yield result
             else:
-                self._look()
+                self._check_cluster()
                 top_up()
 
     def map(self, name: str, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """A lone item is not worth a trip to the cluster, let alone starting one."""
+        """Yield `function(item)` for each item, as tasks called `name`. A single item runs here."""
         waiting = iter(items)
         first = list(islice(waiting, 2))
         if len(first) < 2:
@@ -180,7 +197,7 @@ class Runner:
     def map_in_processes(
         self, name: str, function: Callable[[T], R], items: Iterable[T]
     ) -> Iterator[R]:
-        """For work that holds the interpreter's lock: a cluster yet to start gets more workers."""
+        """Like `map`, for work that holds the GIL. A new cluster gets a process for each core."""
         if self._launcher:
             self._launcher.many_processes = True
         try:
@@ -190,7 +207,7 @@ class Runner:
                 self._launcher.many_processes = False
 
     def run_chains(self, chains: Iterable[Chain], at_once: int | Callable[[], int]) -> None:
-        """`at_once` may be a function, to follow the workers that are `present`."""
+        """Run `at_once` chains at a time. It may be a function, to follow the number of workers."""
         waiting, running = iter(chains), dict[Chain, Future[Any]]()
         finished: SimpleQueue[Chain] = SimpleQueue()
 
@@ -206,29 +223,29 @@ class Runner:
             if not running:
                 return
             try:
-                ready = finished.get(timeout=LOOK_SECONDS)
+                ready = finished.get(timeout=CHECK_SECONDS)
             except Empty:
-                self._look()
+                self._check_cluster()
             else:
                 advance(ready, running.pop(ready).result())
 
     @contextmanager
     def listening(self, listener: Callable[..., None]) -> Iterator[Callable[..., None]]:
-        """Yields what a task, wherever it runs, can call to reach `listener`."""
-        if self._link is None:
+        """Yield a function with which a task, wherever it runs, can call `listener` here."""
+        if self._connection is None:
             yield listener
             return
-        client, topic = self._link.client, f"knndist-{uuid.uuid4().hex}"
-        self._link.wait_for_a_worker()  # time in a queue is no part of the rate
+        client, topic = self._connection.client, f"knndist-{uuid.uuid4().hex}"
+        self._connection.wait_for_worker()  # Time in a queue must not count in the rate.
         client.subscribe_topic(topic, lambda event: listener(*event[1]))
-        yield Messenger(topic, preflight.build() if self._link.needs else None)
+        yield _TaskReporter(topic, preflight.build_id() if self._connection.is_remote else None)
         client.unsubscribe_topic(topic)
 
-    def _facts(self) -> dict[str, Any]:
-        """For the run's status. Asking must not start a cluster."""
-        link = self.__dict__.get("_link")
-        return self.observer.progress() | {"cores": link and link.cores}
+    def _progress(self) -> dict[str, Any]:
+        """Return the progress for the run's status, without starting a cluster."""
+        connection = self.__dict__.get("_connection")
+        return self.observer.progress() | {"cores": connection and connection.cores}
 
-    def _look(self) -> None:
-        if self._link:
-            self._link.look()
+    def _check_cluster(self) -> None:
+        if self._connection:
+            self._connection.check()

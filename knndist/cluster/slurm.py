@@ -15,13 +15,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, replace
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import dask
 from distributed.utils import get_ip, get_ip_interface
 
+from knndist.cluster.connection import WorkerPool
 from knndist.cluster.resources import (
-    LOOPBACK,
+    ANY_LOOPBACK_PORT,
     Allowance,
     Resources,
     allowance,
@@ -29,12 +30,12 @@ from knndist.cluster.resources import (
     slurm_memory,
 )
 from knndist.cluster.settings import as_environment
-from knndist.cluster.supervisor import Order, supervise
+from knndist.cluster.supervisor import WorkerConfig, supervise
 from knndist.errors import InputError, KnndistError
 from knndist.planning.memory import Workers
 
 QUEUE_SECONDS = 30
-"""The longest between two looks at the queue, which all users of a site share."""
+"""The longest interval between calls of `squeue`, which load a controller that others share."""
 
 _WRONG_NETWORK = "If they cannot reach the scheduler, set jobqueue.slurm.interface"
 
@@ -51,20 +52,20 @@ class Allocation:
                 "--cluster srun uses the nodes of a Slurm job, and this is not one. "
                 "Run it under sbatch or salloc, or use --cluster slurm."
             )
-        self._nodes = [_share(resources, cores) for cores in cores_by_node(listed)]
+        self._nodes = [_node_workers(resources, cores) for cores in cores_by_node(listed)]
         self.workers = pooled(self._nodes)
 
     @contextmanager
-    def launch(self, order: Order) -> Iterator[Self]:
+    def launch(self, config: WorkerConfig) -> Iterator[WorkerPool]:
         nodes = len(self._nodes)
         command = [
             *("srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"),
             *("--whole", "--overlap", "--cpu-bind=none", "--mpi=none", "--export=ALL"),
-            *("--no-kill", "--kill-on-bad-exit=0", "--wait=0"),  # the other nodes go on
+            *("--no-kill", "--kill-on-bad-exit=0", "--wait=0"),  # A lost node stops no other.
             *("--quiet", "--input=all", sys.executable, "-P", "-m", __name__),
         ]
         environment = {name: value for name, value in os.environ.items() if "_PER_TASK" not in name}
-        message = json.dumps([astuple(order), [astuple(node) for node in self._nodes]])
+        message = json.dumps([astuple(config), [astuple(node) for node in self._nodes]])
         self._step = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=2, env=environment, process_group=0
         )
@@ -78,21 +79,21 @@ class Allocation:
             except subprocess.TimeoutExpired:
                 self._step.terminate()
 
-    def tend(self, arrivals: int) -> None:
+    def maintain(self, joined: int) -> None:
         if self._step.poll() is not None:
             raise KnndistError(f"the workers on every node have stopped. {_WRONG_NETWORK}")
 
 
 def cores_by_node(listed: str) -> list[int]:
-    """Slurm writes 8, 8 and 4 as `8(x2),4`."""
+    """Expand Slurm's notation, in which 8, 8 and 4 are `8(x2),4`."""
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", listed)
     return [int(cores) for cores, times in runs for _ in range(int(times or 1))]
 
 
-def _share(resources: Resources, cores: int) -> Workers:
+def _node_workers(resources: Resources, cores: int) -> Workers:
     if resources.threads and not resources.workers:
         resources = replace(resources, workers=max(1, cores // resources.threads))
-    return resources.dividing(Allowance(cores, slurm_memory(cores) or allowance().memory))
+    return resources.workers_on(Allowance(cores, slurm_memory(cores) or allowance().memory))
 
 
 class Jobs:
@@ -105,9 +106,9 @@ class Jobs:
             raise InputError(
                 "--cluster slurm needs dask-jobqueue. Install knndist with its slurm extra."
             ) from None
-        self._kind = cast("Any", SLURMJob)
+        self._job_class = cast("Any", SLURMJob)
         self._size = _job_size(resources)
-        sample = self._kind("", **self._size)
+        sample = self._job_class("", **self._size)
         self._processes: int = sample.worker_processes
         self._wanted = math.ceil((resources.workers or 1) / self._processes)
         self.workers = Workers(
@@ -119,12 +120,12 @@ class Jobs:
         self._submitted = 0
 
     @contextmanager
-    def launch(self, order: Order) -> Iterator[Self]:
-        """The jobs are canceled by a process that outlives this one, once its input ends."""
-        self._order = order
-        self._launched = self._looked = time.monotonic()
-        canceller = ["xargs", "--no-run-if-empty", "scancel", "--quiet"]
-        with subprocess.Popen(canceller, stdin=subprocess.PIPE, start_new_session=True) as process:
+    def launch(self, config: WorkerConfig) -> Iterator[WorkerPool]:
+        """Submit the jobs. A separate process cancels them when this one ends, however it ends."""
+        self._config = config
+        self._launched = self._polled = time.monotonic()
+        canceler = ["xargs", "--no-run-if-empty", "scancel", "--quiet"]
+        with subprocess.Popen(canceler, stdin=subprocess.PIPE, start_new_session=True) as process:
             assert process.stdin
             self._to_cancel = process.stdin.fileno()
             for _ in range(self._wanted):
@@ -132,19 +133,19 @@ class Jobs:
             log.info("Submitted to Slurm: job %s.", ", ".join(self._queued))
             yield self
 
-    def tend(self, arrivals: int) -> None:
-        """Only a job whose workers had joined earns another, so a broken one is not repeated."""
+    def maintain(self, joined: int) -> None:
+        """Replace only as many jobs as had workers join, so that a broken job is not repeated."""
         now = time.monotonic()
-        if now - self._looked < min(QUEUE_SECONDS, 1 + (now - self._launched) / 10):
+        if now - self._polled < min(QUEUE_SECONDS, 1 + (now - self._launched) / 10):
             return
-        self._looked, last = now, self._queued[-1]
+        self._polled, last = now, self._queued[-1]
         try:
             listed = _slurm("squeue", "--me", "--all", "--noheader", "--format=%i").split()
         except KnndistError:
-            return  # a busy controller answers another time
+            return  # The controller is busy. The next call asks again.
         self._queued = [job for job in self._queued if job in listed]
-        earned = self._wanted + math.ceil(arrivals / self._processes)
-        while len(self._queued) < self._wanted and self._submitted < earned:
+        allowed = self._wanted + math.ceil(joined / self._processes)
+        while len(self._queued) < self._wanted and self._submitted < allowed:
             log.info("A Slurm job has ended. Job %s takes its place.", self._submit())
         if not self._queued:
             raise KnndistError(
@@ -160,22 +161,31 @@ class Jobs:
         return job
 
     def _script(self) -> str:
-        settings = as_environment(self._order.settings)
+        settings = as_environment(self._config.settings)
         exports = [f"export {name}={shlex.quote(value)}" for name, value in settings.items()]
-        closed = ["--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
-        job = self._kind(
-            self._order.scheduler,
+        no_dashboard = ["--no-dashboard", "--dashboard-address", ANY_LOOPBACK_PORT]
+        # Slurm refuses the --mem that dask-jobqueue writes beside a site's --mem-per-cpu.
+        skipped = _configured("job-directives-skip") or []
+        if any("--mem-per-" in line for line in _configured("job-extra-directives") or []):
+            skipped = [*skipped, "--mem="]
+        job = self._job_class(
+            self._config.scheduler,
             name=f"slurm-{self._submitted}",
             protocol="tls",
             job_script_prologue=exports + (_configured("job-script-prologue") or []),
-            worker_extra_args=closed + (_configured("worker-extra-args") or []),
+            worker_extra_args=no_dashboard + (_configured("worker-extra-args") or []),
+            job_directives_skip=skipped,
             **self._size,
         )
         return str(job.job_script())
 
 
+POOLS: dict[str, type[Allocation | Jobs]] = {"srun": Allocation, "slurm": Jobs}
+"""The worker pool for each value of --cluster."""
+
+
 def _job_size(resources: Resources) -> dict[str, Any]:
-    """The flags are for each worker, and overrule the configuration, which is for each job."""
+    """Return each job's size from Dask's configuration, overridden by the flags for each worker."""
     size = {name: _configured(name) for name in ("cores", "memory", "processes")}
     if resources.threads or resources.memory:
         size["processes"] = size["processes"] or 1
@@ -185,14 +195,14 @@ def _job_size(resources: Resources) -> dict[str, Any]:
         size["memory"] = resources.worker_memory * size["processes"]
     if not size["cores"] or not size["memory"]:
         raise InputError(
-            "--cluster slurm has to know what to ask for. Give --threads and --memory, or set "
+            "--cluster slurm needs the size of a job. Give --threads and --memory, or set "
             "jobqueue.slurm.cores and jobqueue.slurm.memory in Dask's configuration."
         )
     return size
 
 
 def scheduler_host() -> str:
-    """Our address on the configured network, or else on the one that reaches Slurm's controller."""
+    """Return our address on the configured network, or on the one to Slurm's controller."""
     options = _configured("scheduler-options") or {}
     if options.get("host"):
         return str(options["host"])
@@ -220,12 +230,12 @@ def _slurm(*command: str, script: str = "") -> str:
     return done.stdout
 
 
-def _be_a_node() -> None:
+def _supervise_node() -> None:
     if message := sys.stdin.readline():
-        order, nodes = json.loads(message)
+        config, nodes = json.loads(message)
         workers = Workers(*nodes[int(os.environ["SLURM_NODEID"])])
-        supervise(Order(*order), workers, sys.stdin.fileno())
+        supervise(WorkerConfig(*config), workers, sys.stdin.fileno())
 
 
 if __name__ == "__main__":
-    _be_a_node()
+    _supervise_node()

@@ -30,7 +30,7 @@ class StatusWriter:
     def __init__(self, folder: RunFolder, progress: Callable[[], dict[str, Any]]) -> None:
         self.command = shlex.join(["knndist", "status", redacted(folder.name)])
         self._url, self._progress = _status_url(folder), progress
-        self._permit, self._holder = files.fencing_token_for(self._url), Holder.me()
+        self._fencing_token, self._holder = files.fencing_token_for(self._url), Holder.me()
         self._record: dict[str, Any] = {
             "state": "running",
             "reason": None,
@@ -75,7 +75,7 @@ class StatusWriter:
     def _write(self) -> None:
         content = json.dumps(self._record | self._progress() | {"updated": time.time()})
         with suppress(OSError, KnndistError):  # A missed update is no reason to stop the run.
-            files.write(self._url, content.encode(), self._permit, flush=False)
+            files.write(self._url, content.encode(), self._fencing_token, flush=False)
 
 
 def status_of(run: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Keeps one machine's worker processes alive for exactly as long as the client is.
 
-The client holds one end of a pipe. However it ends, even by `kill -9`, the pipe closes.
+The client holds one end of a pipe, which closes however the client ends. Dask's Nanny would do a
+similar job, but each of its workers has to import everything and load the kernels again.
 """
 
 import asyncio
@@ -16,9 +17,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import Any, Self
 
 import dask
 import numpy as np
@@ -27,54 +28,57 @@ from distributed.comm.addressing import get_address_host
 from distributed.utils import get_ip
 
 from knndist.cluster.observer import STOP_SIGNALS
-from knndist.cluster.resources import LOOPBACK
-from knndist.cluster.settings import Settings
+from knndist.cluster.settings import Settings, worker_options
 from knndist.errors import KnndistError
 from knndist.planning.memory import Workers
 
 
 @dataclass(frozen=True)
-class Order:
-    """All that workers need to join. The settings hold the key."""
+class WorkerConfig:
+    """What a worker needs to join a scheduler. The settings contain the TLS key."""
 
     scheduler: str
     settings: Settings = field(repr=False)
+    preload: list[str] = field(
+        default_factory=lambda: [name for name in list(sys.modules) if name.startswith("knndist.")]
+    )
+    """The client's modules, which a supervisor imports once for all of its workers."""
 
 
-class Standby:
+class ForkServer:
     """A copy of this process, made while it has one thread, from which workers are forked.
 
-    It gets ready while the client lists its inputs, and then they start in milliseconds.
+    It loads the kernels while the client lists its inputs, so workers then start in milliseconds.
     """
 
     def __init__(self) -> None:
-        theirs, self._ours = multiprocessing.Pipe(duplex=False)
-        self._process = _spawned(_await_order, theirs, self._ours)
+        receiver, self._sender = multiprocessing.Pipe(duplex=False)
+        self._process = _start_process(_serve_forks, receiver, self._sender)
         self._has_workers = False
-        theirs.close()
+        receiver.close()
 
     @contextmanager
-    def launch(self, order: Order, workers: Workers) -> Iterator["Standby"]:
+    def launch(self, config: WorkerConfig, workers: Workers) -> Iterator[Self]:
         self._has_workers = True
-        self._ours.send((order, workers))
+        self._sender.send((config, workers))
         try:
             yield self
         finally:
             self.close()
 
-    def tend(self, arrivals: int) -> None:
+    def maintain(self, joined: int) -> None:
         if not self._process.is_alive():
             raise KnndistError("the workers have stopped, and cannot be started again")
 
     def close(self) -> None:
-        self._ours.close()
+        self._sender.close()
         if not self._has_workers:
             self._process.kill()
         self._process.join()
 
 
-def _spawned(target: Any, *arguments: object) -> BaseProcess:
-    """A fork would copy the locks that other threads hold, and is safe only on Linux."""
+def _start_process(target: Any, *arguments: object) -> BaseProcess:
+    # Forking is safe only on Linux, and only if no other thread could be holding a lock.
     can_fork = sys.platform == "linux" and threading.active_count() == 1
     context: Any = multiprocessing.get_context("fork" if can_fork else "spawn")
     process: BaseProcess = context.Process(target=target, args=arguments)
@@ -82,85 +86,77 @@ def _spawned(target: Any, *arguments: object) -> BaseProcess:
     return process
 
 
-def _await_order(lifeline: Connection, clients_end: Connection) -> None:
-    clients_end.close()
-    _leave_signals_to_the_client()
-    _get_ready()
+def _serve_forks(receiver: Any, sender: Any) -> None:
+    sender.close()
+    _ignore_stop_signals()
+    _warm_up_numba()
+    gc.freeze()
     with suppress(EOFError):
-        order, workers = lifeline.recv()
-        supervise(order, workers, lifeline.fileno())
+        config, workers = receiver.recv()
+        supervise(config, workers, receiver)
 
 
-def _get_ready() -> None:
-    """Numba takes long over its first call, even from its cache. One call here serves all."""
+def _warm_up_numba() -> None:
+    """Make Numba's first call, which is slow even from its cache, once for all workers."""
     from knndist.kernels.jit import cache_folder
     from knndist.kernels.running_argmax import running_argmax
 
     if (cache_folder() / "complete").exists():
         running_argmax(np.zeros((1, 1), np.int32), np.ones((1, 1)), 1)
-    gc.freeze()
 
 
-def supervise(order: Order, workers: Workers, lifeline: int) -> None:
-    """A worker that is killed is replaced. One that fails by itself would only fail again."""
-    _leave_signals_to_the_client()
-    import_module("knndist.runs.stages")  # once, for all of them
+def supervise(config: WorkerConfig, workers: Workers, client_pipe: Any) -> None:
+    """Run workers until `client_pipe` closes, and replace any that is killed or dropped."""
+    _ignore_stop_signals()
+    for name in config.preload:
+        import_module(name)
     running: dict[Any, BaseProcess] = {}
     with tempfile.TemporaryDirectory(prefix="knndist-") as scratch:
         wanted = workers.count
         while wanted:
             while len(running) < wanted:
-                process = _spawned(_work, order, workers, scratch)
+                process = _start_process(_run_worker, config, workers, scratch)
                 running[process.sentinel] = process
-            ready = wait([lifeline, *running])
-            if lifeline in ready:
+            ready = wait([client_pipe, *running])
+            if client_pipe in ready:
                 break
             for process in map(running.pop, ready):
                 process.join()
-                wanted -= (process.exitcode or 0) >= 0
+                if (process.exitcode or 0) > 0:  # It failed by itself, and would only fail again.
+                    wanted -= 1
         for process in running.values():
-            process.kill()  # every write is atomic, so there is nothing to wait for
+            process.kill()  # Every write is atomic, so there is nothing to wait for.
         for process in running.values():
             process.join()
 
 
-def _leave_signals_to_the_client() -> None:
-    """A terminal and Slurm send them to every process, and the client stops the rest in order."""
-    for name in STOP_SIGNALS:
-        signal.signal(name, signal.SIG_IGN)
+def _ignore_stop_signals() -> None:
+    """Leave stopping to the client, since a terminal and Slurm signal every process at once."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
 
-def _work(order: Order, workers: Workers, scratch: str) -> None:
+def _run_worker(config: WorkerConfig, workers: Workers, scratch: str) -> None:
+    async def serve() -> None:
+        options = worker_options(workers) | {"host": get_ip(get_address_host(config.scheduler))}
+        async with Worker(config.scheduler, death_timeout=60, **options) as worker:
+            await worker.finished()
+
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # the client reports failures
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # The client reports failures.
     logging.getLogger("knndist").setLevel(logging.WARNING)
-    dask.config.set(order.settings | {"temporary-directory": scratch})
+    dask.config.set(config.settings | {"temporary-directory": scratch})
     try:
-        asyncio.run(_serve(order.scheduler, workers))
+        asyncio.run(serve())
     except (OSError, RuntimeError) as error:
         cause = error.__cause__ or error
-        print(f"A worker could not join {order.scheduler}: {cause}", file=sys.stderr, flush=True)
+        print(f"A worker could not join {config.scheduler}: {cause}", file=sys.stderr, flush=True)
         os._exit(1)
-    os.kill(os.getpid(), signal.SIGKILL)  # the scheduler gave it up, so it is to be replaced
+    os._exit(0)  # The scheduler dropped this worker. A normal exit would wait for its tasks.
 
 
-async def _serve(scheduler: str, workers: Workers) -> None:
-    host = get_ip(get_address_host(scheduler))
-    async with Worker(scheduler, host=host, death_timeout=60, **worker_options(workers)) as worker:
-        await worker.finished()
-
-
-def worker_options(workers: Workers) -> dict[str, Any]:
-    """Dask gives every worker an HTTP server. This one has no page, and is on loopback."""
-    return {
-        "nthreads": workers.threads,
-        "memory_limit": workers.memory,
-        "dashboard_address": f"{LOOPBACK}:0",
-    }
-
-
-def _end_with_parent() -> None:
+def _exit_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

@@ -95,6 +95,7 @@ print(connection.getresponse().status)"""
     return int(subprocess.check_output([*host, sys.executable, "-c", script]))
 
 
+@pytest.mark.slow
 def test_unlike_workers_join_and_leave_and_the_scheduler_is_killed(trial, pod, hosts, secret):
     if "avx2" not in kernels.available():
         pytest.skip("this CPU has no AVX2")
@@ -126,6 +127,7 @@ def test_unlike_workers_join_and_leave_and_the_scheduler_is_killed(trial, pod, h
     assert trial.has_local_bits()
 
 
+@pytest.mark.slow
 def test_a_worker_with_a_disk_of_its_own_is_refused_before_any_work(trial, pod):
     trial.run.mkdir()
     pod("scheduler", 0)

@@ -9,6 +9,8 @@ import pytest
 from tests.cluster.test_kubernetes import FOLDER, operator_crd
 from tests.cluster.trial import eventually
 
+pytestmark = pytest.mark.slow
+
 KUBECONFIG = """
 clusters:
   - {name: test, cluster: {server: "https://127.0.0.1:6443", certificate-authority: apiserver.crt}}

@@ -13,10 +13,11 @@ from itertools import product
 from urllib.parse import urlsplit
 
 import dask
+import psutil
 import pytest
 from distributed import Security
 
-from knndist.cluster.settings import throw_away_tls
+from knndist.cluster.settings import temporary_tls
 from tests.cluster.trial import eventually
 
 RESUME = "The same command goes on from the last checkpoint."
@@ -83,7 +84,7 @@ def test_a_killed_worker_is_replaced_and_strangers_are_refused(trial):
     assert trial.exposed_keys() == []
     for_work = [port for _, port in trial.listening() if not is_a_site_with_no_pages(port)]
     assert len(for_work) == 3
-    with dask.config.set(throw_away_tls()):
+    with dask.config.set(temporary_tls()):
         another_runs = Security().get_connection_args("client")["ssl_context"]
     for port, context in product(for_work, [ssl.create_default_context(), another_runs]):
         with pytest.raises((ssl.SSLError, ConnectionResetError)):
@@ -134,3 +135,28 @@ def test_a_task_that_kills_every_worker_is_named(trial):
     assert re.search(r"error: 4 workers in turn died while running \w+", trial.ended(process, 1))
     assert trial.status()["state"] == "failed"
     assert trial.processes() == []
+
+
+def test_a_frozen_worker_is_named_and_its_tasks_move(trial):
+    trial.environment["DASK_KNNDIST__WORKER_TIMEOUT"] = "4s"
+    process = trial.start_held("--workers=2", "--threads=1", "--dashboard=off", workers=2)
+    frozen = psutil.Process(trial.held()[0])
+    ports = {one.laddr.port for one in frozen.net_connections() if one.status == "LISTEN"}
+    frozen.suspend()
+    trial.open_gate()
+    named = re.findall(r"Worker tls://127.0.0.1:(\d+) has not answered", trial.ended(process))
+    assert ports & set(map(int, named))
+    assert trial.has_local_bits()
+    assert trial.processes() == []
+
+
+def test_a_run_needs_no_signal_that_windows_lacks(trial):
+    script = """
+import signal
+kept = {"SIGABRT", "SIGFPE", "SIGILL", "SIGINT", "SIGSEGV", "SIGTERM", "SIG_DFL", "SIG_IGN"}
+for name in {name for name in dir(signal) if name.startswith("SIG")} - kept:
+    delattr(signal, name)
+from knndist.cli import main
+main()"""
+    trial.ended(trial.start("python", "-c", script, *trial.job, "--workers=1", "--dashboard=off"))
+    assert trial.has_local_bits()

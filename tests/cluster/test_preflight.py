@@ -20,21 +20,23 @@ def client(local_cluster):
 
 
 def test_a_store_that_a_worker_cannot_see_is_named(client, tmp_path):
-    needs = preflight.Needs(stores=(f"{tmp_path}/train.zarr",))
+    needs = preflight.Requirements(stores=(f"{tmp_path}/train.zarr",))
     with pytest.raises(knndist.InputError, match=r"worker tcp://.* cannot read .*train\.zarr"):
         client.sync(preflight.check_workers, client, list(client.nthreads()), needs)
 
 
 def test_another_knndist_is_refused_before_any_task(client, monkeypatch):
-    monkeypatch.setattr(preflight, "build", lambda: "0.0.1 (other)")
-    with pytest.raises(knndist.InputError, match=r"worker tcp://.* has knndist .* is 0\.0\.1"):
-        client.sync(preflight.check_workers, client, list(client.nthreads()), preflight.Needs())
+    monkeypatch.setattr(preflight, "build_id", lambda: "0.0.1 (other)")
+    with pytest.raises(knndist.InputError, match=r"worker tcp://.* has knndist .* has 0\.0\.1"):
+        client.sync(
+            preflight.check_workers, client, list(client.nthreads()), preflight.Requirements()
+        )
 
 
 def test_a_late_worker_with_another_knndist_gives_no_result(client, monkeypatch):
     with closing(Runner()) as runner:
         assert runner.compute(task("check", int)) == 0
-        monkeypatch.setattr(preflight, "build", lambda: "0.0.1 (other)")
+        monkeypatch.setattr(preflight, "build_id", lambda: "0.0.1 (other)")
         with runner.listening(print) as tell, pytest.raises(knndist.InputError, match=r"0\.0\.1"):
             runner.compute(task("search", partial(tell, 1, "float")))
 

@@ -84,7 +84,7 @@ def test_the_limits_of_the_control_groups_above_count(tmp_path, membership, file
     ],
 )
 def test_a_machine_is_shared_out(flags, expected):
-    assert Resources(**flags).dividing(Allowance(32, 64)) == expected
+    assert Resources(**flags).workers_on(Allowance(32, 64)) == expected
 
 
 def test_a_pool_has_all_the_cores_and_the_least_memory_for_each():
@@ -96,7 +96,7 @@ def test_a_pool_has_all_the_cores_and_the_least_memory_for_each():
     [
         ("--cluster srun", "sbatch or salloc"),
         ("--cluster slurm", "jobqueue.slurm.cores"),
-        ("--cluster slurm --scheduler 127.0.0.1:1", "Give one"),
+        ("--cluster slurm --scheduler 127.0.0.1:1", "only one of"),
         ("--scheduler 127.0.0.1:1 --memory 4GB", "set them on that cluster"),
         ("--scheduler tls://127.0.0.1:1", "distributed.comm.tls"),
         ("--scheduler-file notes.txt", "notes.txt is not a scheduler file"),

@@ -12,6 +12,8 @@ import pytest
 
 from tests.cluster.trial import ROOT, eventually
 
+pytestmark = pytest.mark.slow
+
 CONFIGURATION = """
 ClusterName=test
 SlurmctldHost={host}(10.77.0.1)
@@ -119,7 +121,7 @@ def test_an_allocation_stops_before_its_wall_time_and_a_requeue_resumes_it(slurm
 
 
 def test_jobs_that_end_are_replaced_and_kill_9_leaves_none_in_the_queue(slurm, trial, hosts):
-    configure(trial, "job-extra-directives: [--exclusive]")  # so the third has to wait
+    configure(trial, "job-extra-directives: [--exclusive, --mem-per-cpu=1G]")  # One has to wait.
     flags = "--cluster=slurm", "--workers=3"
     process = trial.start_held(*flags, on=slurm.login, workers=2)
     eventually(lambda: "Workers: 2" in process.log.read_text(), process)

@@ -15,12 +15,12 @@ def is_shut():
 def dask_setup(worker):
     tell = worker.log_event
 
-    def tell_and_wait(topic, news):
+    def tell_and_wait(topic, event):
         if str(topic).startswith("knndist-"):
-            (WATCHED / f"kernel-{news[1]}").touch()
+            (WATCHED / f"kernel-{event[-1]}").touch()
             while is_shut():
                 (WATCHED / f"held-{os.getpid()}").touch()
                 time.sleep(0.02)
-        tell(topic, news)
+        tell(topic, event)
 
     worker.log_event = tell_and_wait
