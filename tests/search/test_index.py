@@ -81,6 +81,20 @@ def test_numbers_labels_groups_and_ties_work_as_without_an_index(case, shape, ti
         np.testing.assert_array_equal(search(*arguments, params=params, block_rows=150), expected)
 
 
+@settings(max_examples=25)
+@given(searches(), SHAPES)
+def test_a_fixed_radius_gives_each_pair_within_it_once(case, shape):
+    train, test, _ = case
+    table = oracle.distances(train, test)
+    radius = np.sort(table.ravel())[table.size // 5]
+    with pytest.MonkeyPatch.context() as patch:
+        force(patch, **shape)
+        found = candidates(train, test, 5, radius=radius)
+    assert sorted(found[["query", "row"]].tolist()) == list(
+        map(tuple, np.argwhere(table <= radius))
+    )
+
+
 @pytest.mark.parametrize("exponent", [-1060, -600, 600, 1000])
 @pytest.mark.parametrize("kept", [0, 0.5])
 def test_magnitudes_whose_squares_leave_float64(monkeypatch, exponent, kept):

@@ -38,7 +38,10 @@ class IndexFilter:
     def __init__(
         self, index: Index, queries: Points, seeds: int, pruning_radius: Callable[[Array], Array]
     ) -> None:
-        """`pruning_radius` takes query numbers. `seeds` rows are enough to give a query one."""
+        """`pruning_radius` takes query numbers. `seeds` rows are enough to give a query one.
+
+        With no seeds the radii are fixed, so the order of the visits does not matter.
+        """
         self._index, self._queries, self._seeds = index, queries, seeds
         self._points, self._pruning_radius = queries, pruning_radius
         if index.strategy.projection:
@@ -50,7 +53,7 @@ class IndexFilter:
     def candidates(self) -> Iterator[Pairs]:
         """Yield batches of pairs. Each must be scored before the next is taken."""
         (strategy, root, byte_rows), count = self._index, len(self._queries.weights)
-        batches = self._visit(root, np.arange(count), is_home=True)
+        batches = self._visit(root, np.arange(count), is_home=self._seeds > 0)
         if not byte_rows or not strategy.projection:
             yield from batches
             return
