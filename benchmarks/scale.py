@@ -82,13 +82,13 @@ def scheduler():
             search = searching.Search(test, train, SearchParams(10, EUCLIDEAN), made, store)
             seconds = _seconds_a_task(search, runner)
             cores = WINDOW_SECONDS / seconds
-            print(f"| {rows:,} | {made.lanes} | {1000 * seconds:.1f} | {cores:,.0f} |")
+            print(f"| {rows:,} | {made.train_splits} | {1000 * seconds:.1f} | {cores:,.0f} |")
 
 
 def _seconds_a_task(search, runner, tasks=2000):
     """CPU time of this process, which holds the scheduler and the client but no worker."""
     plan, chunk = search.plan, search.store.chunks[0]
-    window, windows = slice(0, plan.lanes * plan.train_chunk), tasks // plan.lanes
+    window, windows = slice(0, plan.train_splits * plan.train_chunk), tasks // plan.train_splits
     with runner.listening(lambda *news: None) as watcher:
 
         def chain():
@@ -96,8 +96,8 @@ def _seconds_a_task(search, runner, tasks=2000):
 
         runner.run_chains([chain()], 1)
         started = time.process_time()
-        runner.run_chains((chain() for _ in range(windows)), max(2, 1000 // plan.lanes))
-    return (time.process_time() - started) / windows / plan.lanes
+        runner.run_chains((chain() for _ in range(windows)), max(2, 1000 // plan.train_splits))
+    return (time.process_time() - started) / windows / plan.train_splits
 
 
 def workers():

@@ -1,4 +1,4 @@
-"""What a worker may hold, and what a search holds. benchmarks/planning.py checks the figures."""
+"""The memory that a worker has and that a search takes. benchmarks/planning.py checks it."""
 
 import ctypes
 import math
@@ -10,45 +10,51 @@ from typing import Any, Self
 import numpy as np
 from dask.array.core import Array as DaskArray
 
-from knndist.rows.blocks import LazyRows, values_per_row
+from knndist.rows.blocks import LazyRows, values_per_row, working_type
 from knndist.rows.dask_arrays import Source
 from knndist.storage.arrays import DECODED_BYTES
 
 MIB = 1 << 20
 
 PROCESS_BYTES = 310 * MIB
-"""Python with Dask, Zarr and Numba loaded, after compiling the kernels."""
+"""The size of a process with Dask, Zarr and Numba loaded, after compiling the kernels."""
 
 LEAST_TASK_BYTES = 48 * MIB
-"""What the stages take whose blocks have a fixed size: reading, learning and voting."""
+"""What a task takes in the stages whose blocks have a fixed size: reading, learning and voting."""
 
-COMFORT, BRINK = 0.6, 0.9
-"""Shares of a worker's memory. Dask spills above the first, and restarts it near the second."""
+TARGET_SHARE, MAX_SHARE = 0.6, 0.9
+"""Dask spills above the first share of a worker's memory, and restarts it near the second."""
 
 CANDIDATE_BYTES = 24
 
-_SCREEN_BYTES = 20 * MIB
+INDEXED_QUERIES = 500
+"""With fewer queries than this, a task builds no index of its blocks."""
+
+_FILTER_BYTES = 25 * MIB
+_INDEXED_WIDTH, _STRIP_ROWS = 4096, 64
 _M_ARENA_MAX = -8
 
 
 def share_one_heap() -> None:
-    """Arrow and each of Zarr's threads would have a heap of their own, and keep what they free."""
+    """Make Arrow and Zarr's threads use one heap, since each heap keeps what it frees."""
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    with suppress(AttributeError, OSError, TypeError):  # another C library
+    with suppress(AttributeError, OSError, TypeError):  # Only glibc has mallopt.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def threads_within(memory: int) -> int:
-    """The most that leave an ordinary job room in a worker of this size."""
-    return max(0, int(BRINK * memory - PROCESS_BYTES) // LEAST_TASK_BYTES)
+    """Return how many threads can run an ordinary job in a worker of this size."""
+    return max(0, int(MAX_SHARE * memory - PROCESS_BYTES) // LEAST_TASK_BYTES)
 
 
 @dataclass(frozen=True)
 class Workers:
+    """The workers that a plan is made for."""
+
     count: int
     threads: int
     memory: int
-    """Bytes, for each worker."""
+    """The limit of each worker, in bytes."""
 
     @property
     def cores(self) -> int:
@@ -56,13 +62,17 @@ class Workers:
 
     @property
     def task_memory(self) -> int:
-        """What a task of any stage should keep to. Under a low limit, speed goes before comfort."""
-        comfortable, most = (
-            int(share * self.memory - PROCESS_BYTES) // self.threads for share in (COMFORT, BRINK)
-        )
-        return max(comfortable, min(most, 2 * LEAST_TASK_BYTES), LEAST_TASK_BYTES)
+        """The bytes that a task should keep to. Under a low limit it may exceed TARGET_SHARE."""
+        target = int(TARGET_SHARE * self.memory - PROCESS_BYTES) // self.threads
+        return max(target, min(self.max_task_memory, 2 * LEAST_TASK_BYTES), LEAST_TASK_BYTES)
+
+    @property
+    def max_task_memory(self) -> int:
+        """The bytes that a task must keep to."""
+        return int(MAX_SHARE * self.memory - PROCESS_BYTES) // self.threads
 
     def peak_bytes(self, task_bytes: int) -> int:
+        """Return the size of a worker in which every thread runs such a task."""
         return PROCESS_BYTES + self.threads * max(task_bytes, LEAST_TASK_BYTES)
 
 
@@ -75,13 +85,15 @@ class Shape:
     dtype: np.dtype[Any]
     stored_chunk: tuple[int, ...] = (1, 1)
     streamed: bool = True
-    """A task takes a block at a time. Otherwise it is handed its whole chunk."""
+    """Whether a task reads a block at a time. Otherwise it is handed its whole chunk."""
 
     kept_chunk: int | None = None
     """The rows in a chunk of a search that has begun. A task may take fewer, but not more."""
 
     prepared_size: int = 0
-    """Bytes for each value, if the metric makes a copy of its own."""
+    """The bytes for each value, if the metric makes a copy of its own."""
+
+    is_sparse: bool = False
 
     @classmethod
     def of(cls, rows: Source) -> Self:
@@ -89,16 +101,16 @@ class Shape:
         (count, width), streamed = rows.shape, not isinstance(rows, DaskArray)
         if (values := values_per_row(rows)) is None:
             return cls(count, width, rows.dtype, stored, streamed)
-        # As dense float64 rows that take as much memory, with all their indices and copies.
+        # Sparse rows count as dense float64 rows that take as much memory, copies included.
         width = math.ceil(3 * values) + 1
-        return cls(count, width, np.dtype(float), (stored[0], width), streamed)
+        return cls(count, width, np.dtype(float), (stored[0], width), streamed, is_sparse=True)
 
     @property
     def stored_chunk_bytes(self) -> int:
         return math.prod(self.stored_chunk) * self.dtype.itemsize
 
     def row_bytes(self, working_size: int) -> int:
-        """As stored, as the kernels take it, and as flags."""
+        """Return the bytes of a row as it is stored, as the kernels take it, and as flags."""
         size = self.dtype.itemsize
         return (
             self.width * (size + working_size * (working_size != size) + self.prepared_size + 1)
@@ -106,7 +118,7 @@ class Shape:
         )
 
     def decoding_bytes(self, rows: int) -> int:
-        """The stored chunks that Zarr works on together, each both packed and unpacked."""
+        """Return the bytes of the stored chunks that Zarr decodes at once, packed and unpacked."""
         height, width = self.stored_chunk[0], self.stored_chunk[-1]
         touched = math.ceil(rows / height) * math.ceil(self.width / width) * self.stored_chunk_bytes
         return 2 * max(self.stored_chunk_bytes, min(touched, DECODED_BYTES))
@@ -114,24 +126,35 @@ class Shape:
 
 @dataclass(frozen=True)
 class Footprint:
-    """The memory of one pair task, in the two parts that a plan can trade."""
+    """The memory of the task for one chunk pair."""
 
     test: Shape
     train: Shape
     k: int
-    working_size: int
+
+    @property
+    def _working_size(self) -> int:
+        return working_type(self.test.dtype, self.train.dtype).itemsize
 
     def of_queries(self, rows: int) -> int:
-        """The rows, their rounded copy, and their lists: growing, finished and being merged."""
-        rounded = 6 * self.test.width
+        """Return the bytes of the queries, their codes, and their lists while those are merged."""
         lists = max(rows, self.test.kept_chunk or 0) * self.k * 6 * CANDIDATE_BYTES
-        return rows * (self.test.row_bytes(self.working_size) + rounded) + lists
+        return rows * (self.test.row_bytes(self._working_size) + 6 * self.test.width) + lists
 
-    def of_block(self, rows: int) -> int:
-        handed = 0 if self.train.streamed else 4 * self.train.row_bytes(0)
-        return rows * (self.train.row_bytes(self.working_size) + handed)
+    def of_block(self, rows: int, queries: int) -> int:
+        """Return the bytes of a block of training rows, with the index that it may get."""
+        train = self.train
+        row_bytes = train.row_bytes(self._working_size)
+        if not train.streamed:
+            row_bytes += 4 * train.row_bytes(0)
+        if queries >= INDEXED_QUERIES and train.width <= _INDEXED_WIDTH and not train.is_sparse:
+            row_bytes += 5 * train.width + 150
+        return rows * row_bytes
 
     def total(self, queries: int, block: int) -> int:
+        """Return the bytes of a task with so many queries and so many rows in a block."""
         decoding = max(self.test.decoding_bytes(queries), self.train.decoding_bytes(block))
-        strip = 3 * min(64, block) * 4 * self.train.width  # the least that the filter takes at once
-        return self.of_queries(queries) + self.of_block(block) + decoding + strip + _SCREEN_BYTES
+        # The filter holds a strip of rows in float32, and its codes, which are padded.
+        strip = (4 * min(_STRIP_ROWS, block) + _STRIP_ROWS) * self.train.width
+        held = self.of_queries(queries) + self.of_block(block, queries)
+        return held + decoding + strip + _FILTER_BYTES

@@ -1,32 +1,43 @@
-"""Shapes, k and the workers' memory, turned into chunk sizes and a figure for peak memory."""
+"""Chooses a search's chunk sizes from the shapes of its sets, k, and the workers' memory."""
 
 import math
 from dataclasses import dataclass, replace
 
 from knndist.config.job import Chunks
 from knndist.errors import InputError
+from knndist.metrics.registry import REGISTRY, MetricSpec
 from knndist.planning.costs import Costs
-from knndist.planning.memory import BRINK, MIB, Footprint, Shape, Workers
-from knndist.rows.blocks import working_type
+from knndist.planning.memory import INDEXED_QUERIES, MAX_SHARE, MIB, Footprint, Shape, Workers
+from knndist.rows.blocks import spans
 from knndist.rows.dask_arrays import Source
 
 FAN_IN = 4
-"""How many candidate lists one task merges."""
+"""How many candidate lists one task merges. A large training set has at least so many chunks."""
 
 WINDOW_SECONDS = 60
-"""Between two checkpoints."""
+"""The time between two checkpoints of a test chunk."""
 
-FEWEST_QUERIES = 96
-"""With fewer, a task's time goes to reading."""
+_FEWEST_QUERIES = 96
+"""With fewer queries, most of a task's time goes to reading."""
 
-_MOST_QUERIES, _MOST_QUERY_BYTES = 32_768, 512 * MIB
-_MOST_BLOCK_BYTES, _LEAST_BYTES = 80 * MIB, 4 * MIB
-_TRIVIAL_CELLS = 1 << 20
-"""Pairs × columns that no metric needs a second core for."""
+_MOST_QUERY_BYTES, _MOST_BLOCK_BYTES, _LEAST_BLOCK_BYTES = 1024 * MIB, 80 * MIB, 4 * MIB
+_MOST_INDEXED_BYTES = 2048 * MIB
+"""An index skips more pairs in a larger block, so blocks for many queries may be this large."""
+
+_LARGE_VALUES = 120_000_000
+"""A training set with more values than this is large, even if it would fit in one block."""
+
+_TRIVIAL_VALUES = 1 << 20
+"""A search with no more pairs × columns than this needs no second core under any metric."""
+
+_FIRST_CHUNK_PARTS = 32
+"""While the first training chunk is searched other cores wait, so it is this part of their work."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """How a search is cut into chunk pairs, and their training chunks into blocks."""
+
     test: Shape
     train: Shape
     k: int
@@ -35,8 +46,14 @@ class Plan:
     test_chunk: int
     train_chunk: int
     block_rows: int
+    first_chunk: int = 0
+    """If not zero, the rows of a first training chunk, whose neighbors bound all the others."""
+
     filtered: bool = False
-    """The metric is known to have a screen on every CPU, so a first window may be long."""
+    """Whether the metric has a filter on every CPU, so that the search is known to be fast."""
+
+    other_bytes: int = 0
+    """The most memory that a task of another stage of the job takes."""
 
     @property
     def test_chunks(self) -> int:
@@ -44,70 +61,118 @@ class Plan:
 
     @property
     def train_chunks(self) -> int:
-        return math.ceil(self.train.rows / self.train_chunk)
+        rest = math.ceil((self.train.rows - self.first_chunk) / self.train_chunk)
+        return rest + bool(self.first_chunk)
 
     @property
-    def lanes(self) -> int:
-        """The cores that work on one test chunk."""
+    def train_splits(self) -> int:
+        """How many cores work on one test chunk at once."""
         return min(math.ceil(self.workers.cores / max(self.test_chunks, 1)), self.train_chunks)
 
     @property
     def is_trivial(self) -> bool:
-        return _is_trivial(self.test, self.train)
+        return self.test.rows * self.train.rows * self.train.width <= _TRIVIAL_VALUES
 
     @property
-    def task_bytes(self) -> int:
-        footprint = _footprint(self.test, self.train, self.k)
-        return footprint.total(self.test_chunk, min(self.block_rows, self.train_chunk))
+    def is_large(self) -> bool:
+        """Whether the training set is larger than a few blocks."""
+        rows, width = self.train.rows, self.train.width
+        return rows > FAN_IN * self.block_rows or rows * width > _LARGE_VALUES
 
     @property
     def peak_bytes(self) -> int:
-        """Of one worker."""
-        return self.workers.peak_bytes(self.task_bytes)
+        """The most memory that one worker takes."""
+        block = min(self.block_rows, self.train_chunk)
+        task_bytes = Footprint(self.test, self.train, self.k).total(self.test_chunk, block)
+        return self.workers.peak_bytes(max(task_bytes, self.other_bytes))
+
+    def train_spans(self, rows: int) -> list[slice]:
+        """Return the training chunks of so many rows."""
+        first = min(self.first_chunk, rows)
+        return [*spans(first, max(first, 1)), *spans(rows, self.train_chunk, first)]
 
     def seconds(self, costs: Costs) -> float:
-        waves = math.ceil(self.test_chunks * self.lanes / self.workers.cores)
-        return waves * costs.seconds(self.test_chunk, self.train.rows / self.lanes, self.k)
+        """Return the time that the search takes on the planned workers."""
+        splits = self.train_splits
+        waves = math.ceil(self.test_chunks * splits / self.workers.cores)
+        return waves * costs.seconds(self.test_chunk, self.train.rows / splits, self.k)
+
+    def cut(self, rows: int, splits: int, *, waves: int = 1, bounded: bool = False) -> "Plan":
+        """Return a plan that gives each of `splits` cores `waves` or more chunks of `rows`.
+
+        Chunks that each start from nothing repeat each other's work. So in a large search, queries
+        that are not `bounded` yet get a first chunk.
+        """
+        if self.asked.train or self.is_trivial:
+            return replace(self, train_chunk=min(self.asked.train or rows, rows))
+        if self.is_large:
+            waves = max(waves, math.ceil(FAN_IN / splits))
+        first = 0
+        # Dask would load all the chunks of a Dask array while their tasks wait for the bound.
+        if self.is_large and self.train.streamed and not bounded:
+            first = math.ceil(rows / (waves if splits == 1 else _FIRST_CHUNK_PARTS * splits))
+        chunk = first if first and splits == 1 else math.ceil((rows - first) / (splits * waves))
+        return replace(self, train_chunk=max(chunk, 1), first_chunk=first)
 
     def paced(self, costs: Costs) -> "Plan":
-        """With training chunks that take a window's time at most, and fill the lanes evenly."""
-        if self.asked.train or self.is_trivial:
-            return replace(
-                self, train_chunk=min(self.asked.train or self.train.rows, self.train.rows)
-            )
-        lanes = math.ceil(self.workers.cores / max(self.test_chunks, 1))
-        lane = self.train.rows / lanes
-        windows = costs.seconds(self.test_chunk, lane, self.k) / WINDOW_SECONDS
+        """Return a plan whose tasks take at most WINDOW_SECONDS and keep the cores evenly busy."""
+        splits = math.ceil(self.workers.cores / max(self.test_chunks, 1))
+        rows = self.train.rows / splits
+        waves = costs.seconds(self.test_chunk, rows, self.k) / WINDOW_SECONDS
         if not self.train.streamed:
-            windows = max(windows, lane / (2 * self.block_rows))
-        return replace(self, train_chunk=math.ceil(lane / math.ceil(windows)))
+            waves = max(waves, rows / (2 * self.block_rows))
+        return self.cut(self.train.rows, splits, waves=math.ceil(waves))
 
 
-def plan_search(test: Source, train: Source, k: int, workers: Workers, asked: Chunks) -> Plan:
-    plan = plan_shapes(Shape.of(test), Shape.of(train), k, workers, asked)
-    refuse_unless_fits(plan.peak_bytes, plan)
+def plan_search(
+    test: Source | Shape,
+    train: Source | Shape,
+    k: int,
+    workers: Workers,
+    asked: Chunks,
+    *,
+    metric: str | None = None,
+    kept_chunk: int | None = None,
+    other_bytes: int = 0,
+) -> Plan:
+    """Return the fastest plan that fits in the workers' memory, or raise InputError if none does.
+
+    `kept_chunk` is the test chunk of a search that has begun, which no task may exceed.
+    """
+    spec = REGISTRY[metric] if metric else MetricSpec()
+    test, train = (
+        replace(
+            rows if isinstance(rows, Shape) else Shape.of(rows), prepared_size=spec.prepared_size
+        )
+        for rows in (test, train)
+    )
+    test = replace(test, kept_chunk=kept_chunk)
+    most_queries, block_rows = _task_size(Footprint(test, train, k), workers, asked)
+    largest = Plan(test, train, k, workers, asked, most_queries, train.rows, block_rows)
+    heights = [most_queries]
+    if not (asked.test or most_queries == kept_chunk or largest.is_trivial):
+        counts = _even_counts(largest.test_chunks, workers.cores)
+        heights = [min(_storable(math.ceil(test.rows / n), k), most_queries) for n in counts]
+    costs = Costs.guessed(train)
+    plans = (replace(largest, test_chunk=height).paced(costs) for height in heights)
+    plan = replace(
+        min(plans, key=lambda plan: plan.seconds(costs)),
+        filtered=spec.filters_sparse if test.is_sparse or train.is_sparse else spec.filters_dense,
+        other_bytes=other_bytes,
+    )
+    _refuse_unless_fits(plan)
     return plan
 
 
-def plan_shapes(test: Shape, train: Shape, k: int, workers: Workers, asked: Chunks) -> Plan:
-    """The quickest plan that fits in memory or, if none does, the smallest."""
-    most_queries, block_rows = _largest_that_fit(_footprint(test, train, k), workers, asked)
-    heights = [most_queries]
-    if not (asked.test or most_queries == test.kept_chunk or _is_trivial(test, train)):
-        counts = _even_counts(math.ceil(test.rows / most_queries), workers.cores)
-        heights = [min(_storable(math.ceil(test.rows / n), k), most_queries) for n in counts]
-    costs = Costs.guessed(train)
-    plans = (Plan(test, train, k, workers, asked, rows, 1, block_rows) for rows in heights)
-    return min((plan.paced(costs) for plan in plans), key=lambda plan: plan.seconds(costs))
-
-
-def refuse_unless_fits(peak_bytes: int, plan: Plan) -> None:
-    if peak_bytes <= BRINK * plan.workers.memory:
+def _refuse_unless_fits(plan: Plan) -> None:
+    if plan.peak_bytes <= MAX_SHARE * plan.workers.memory:
         return
-    needed = math.ceil(peak_bytes / BRINK / 1e7) * 10
+    needed = math.ceil(plan.peak_bytes / MAX_SHARE / 1e7) * 10
     ways = [f"Use --memory {needed}MB or more"]
-    ways += ["fewer --threads"] * (plan.workers.threads > 1)
-    ways += ["a smaller --test-chunk"] * bool(plan.asked.test)
+    if plan.workers.threads > 1:
+        ways.append("fewer --threads")
+    if plan.asked.test:
+        ways.append("a smaller --test-chunk")
     if max(plan.test.stored_chunk_bytes, plan.train.stored_chunk_bytes) > 16 * MIB:
         ways.append("smaller stored chunks, as knndist ingest writes them")
     raise InputError(
@@ -116,55 +181,64 @@ def refuse_unless_fits(peak_bytes: int, plan: Plan) -> None:
     )
 
 
-def _footprint(test: Shape, train: Shape, k: int) -> Footprint:
-    return Footprint(test, train, k, working_type(test.dtype, train.dtype).itemsize)
+def _task_size(footprint: Footprint, workers: Workers, asked: Chunks) -> tuple[int, int]:
+    """Return the most queries for a task, and the rows of a block."""
+    queries, block = _largest_within(workers.task_memory, footprint, workers.cores, asked)
+    # With so few rows, the same stored chunks would be decoded again and again.
+    if max(queries, block) < min(footprint.train.stored_chunk[0], footprint.train.rows, 64):
+        return _largest_within(workers.max_task_memory, footprint, workers.cores, asked)
+    return queries, block
 
 
-def _is_trivial(test: Shape, train: Shape) -> bool:
-    return test.rows * train.rows * train.width <= _TRIVIAL_CELLS
+def _largest_within(
+    memory: int, footprint: Footprint, cores: int, asked: Chunks
+) -> tuple[int, int]:
+    """Return queries and block rows that fit in `memory` or, if none do, the fewest worth running.
 
-
-def _largest_that_fit(footprint: Footprint, workers: Workers, asked: Chunks) -> tuple[int, int]:
-    """Queries for a task and rows for a block; if none fit, the least that are worth running.
-
-    Blocks give way first, since fewer queries mean more passes over the training set.
+    Blocks shrink first, since fewer queries mean more passes over the training set.
     """
-    test, train = footprint.test, footprint.train
+    test, train, k = footprint.test, footprint.train, footprint.k
     query_bytes = replace(footprint, test=replace(test, kept_chunk=None)).of_queries(1)
-    usual = _storable(min(_MOST_QUERIES, _MOST_QUERY_BYTES // query_bytes), footprint.k)
+    usual = _storable(_MOST_QUERY_BYTES // query_bytes, k)
     queries = max(1, min(asked.test or usual, test.kept_chunk or test.rows, test.rows))
-    fewest = queries if asked.test else max(1, min(FEWEST_QUERIES, 8 * MIB // query_bytes))
-    block_bytes = min(_MOST_BLOCK_BYTES, footprint.of_block(train.rows))
+    fewest = queries if asked.test else max(1, min(_FEWEST_QUERIES, 8 * MIB // query_bytes))
+    is_indexed = queries >= INDEXED_QUERIES * cores and train.streamed and not train.is_sparse
+    block_bytes = _MOST_INDEXED_BYTES if is_indexed else _MOST_BLOCK_BYTES
+    block_bytes = max(block_bytes, footprint.of_block(min(train.stored_chunk[0], 64), queries))
+    block_bytes = min(block_bytes, footprint.of_block(train.rows, queries))
     while True:
-        block = _block_rows(train, block_bytes // footprint.of_block(1))
-        if footprint.total(queries, block) <= workers.task_memory:
+        block = _block_rows(train, block_bytes // footprint.of_block(1, queries))
+        if footprint.total(queries, block) <= memory:
             return queries, block
+        # A block that is smaller than a stored chunk costs as many passes as few queries do.
+        weight = 1 if block < train.stored_chunk[0] or is_indexed else 4
         can_shrink = queries > fewest
-        if block_bytes > _LEAST_BYTES and (
-            4 * block_bytes > queries * query_bytes or not can_shrink
+        if block_bytes > _LEAST_BLOCK_BYTES and (
+            weight * block_bytes > queries * query_bytes or not can_shrink
         ):
-            block_bytes = block_bytes * 3 // 4
+            block_bytes = block_bytes * 7 // 8
         elif can_shrink:
-            queries = max(fewest, min(_storable(queries * 3 // 4, footprint.k), queries - 1))
+            queries = max(fewest, min(_storable(queries * 7 // 8, k), queries - 1))
         else:
             return queries, block
 
 
 def _block_rows(train: Shape, most: int) -> int:
-    """Whole stored chunks if possible, so that none is decoded twice."""
-    stored = min(train.stored_chunk[0], train.rows)
-    parts = math.ceil(stored / max(most, 1))
+    """Return at most `most` rows: whole stored chunks, or else an equal part of one."""
     if most >= train.rows:
         return train.rows
+    stored = min(train.stored_chunk[0], train.rows)
+    parts = math.ceil(stored / max(most, 1))
     return most // stored * stored if parts == 1 else math.ceil(stored / parts)
 
 
 def _even_counts(fewest: int, cores: int) -> list[int]:
-    """Numbers of test chunks that leave no core without a task."""
+    """Return numbers of test chunks that leave no core without a task."""
     sharing = [count for count in range(fewest, cores) if cores % count == 0]
     return [*sharing, math.ceil(fewest / cores) * cores]
 
 
 def _storable(queries: int, k: int) -> int:
-    """Long lists are stored in up to 16 equal parts, which voting can read one by one."""
-    return math.ceil(queries / 16) * 16 if queries * k > 1 << 19 and queries > 16 else queries
+    """Round up a chunk of long lists, so that it can be stored in equal parts for the vote."""
+    parts = 1 << (queries * k >> 18).bit_length()
+    return math.ceil(queries / parts) * parts if 2 < parts < queries else queries

@@ -1,49 +1,58 @@
-"""Any source of rows as a Dask array."""
+"""Keys, single tasks and Dask arrays for any source of rows."""
 
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
 import numpy as np
 from dask.array.core import Array as DaskArray
 from dask.delayed import Delayed, delayed
-from dask.task_spec import DataNode
+from dask.system import CPU_COUNT
+from dask.tokenize import tokenize
 from scipy.sparse import csr_array, issparse
+from xxhash import xxh3_128_digest
 
-from knndist.rows.blocks import Block, Rows, spans
+from knndist.rows.blocks import Array, Block, Rows, spans
 
 Source: TypeAlias = Rows | DaskArray
 
 
+_HASHED_BYTES = 16 << 20
+
+
 def unique_key(name: str) -> str:
-    """A key that the dashboard shows as `name`. Hashing the data would cost as much as using it."""
+    """Return a new key that the dashboard shows as `name`, for a task that must always run."""
     return f"{name}-{uuid.uuid4().hex}"
 
 
+def token_of(*values: Any) -> str:
+    """Return a token that is equal for equal values, as Dask's is, but faster for large arrays."""
+    token: str = tokenize(*(_hashed(value) if _is_large(value) else value for value in values))
+    return token
+
+
+def _is_large(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.nbytes > _HASHED_BYTES
+
+
+def _hashed(rows: Array) -> object:
+    def digest(span: slice) -> bytes:
+        return xxh3_128_digest(np.ascontiguousarray(rows[span]).data)
+
+    parts = spans(len(rows), max(1, len(rows) * _HASHED_BYTES // rows.nbytes))
+    with ThreadPoolExecutor(CPU_COUNT) as pool:
+        return rows.shape, rows.dtype.str, b"".join(pool.map(digest, parts))
+
+
 def task(name: str, function: Callable[..., Any], *inputs: Any) -> Delayed:
-    """One task on the results of `inputs`. Plain arguments are best bound with `partial`."""
+    """Return one task on the results of `inputs`. Bind plain arguments with `partial`."""
     call: Delayed = delayed(function, name=name)(*inputs, dask_key_name=unique_key(name))
     return call
 
 
-def as_dask_array(rows: Source, chunk_rows: int, name: str) -> DaskArray:
-    """Chunks of whole rows. Those of stored rows are handles, which a task reads block by block.
-
-    Handing it the data instead would make Dask hold every chunk that two tasks share.
-    """
-    if isinstance(rows, DaskArray):
-        regrouped: DaskArray = rows.rechunk((chunk_rows, -1), method="tasks")
-        return regrouped
-    name, cuts = unique_key(name), list(spans(rows.shape[0], chunk_rows)) or [slice(0, 0)]
-    graph: dict[Any, Any] = {
-        (name, at, 0): DataNode((name, at, 0), rows[cut]) for at, cut in enumerate(cuts)
-    }
-    heights = tuple(cut.stop - cut.start for cut in cuts)
-    return DaskArray(graph, name, (heights, rows.shape[1:]), meta=np.empty((0, 0), rows.dtype))
-
-
 def as_blocks(rows: DaskArray) -> DaskArray:
-    """With sparse chunks as CSR, which can be cut and joined. Dask may take them for dense."""
+    """Convert sparse chunks to CSR, which can be sliced and stacked. Dask may think them dense."""
     blocks: DaskArray = rows.map_blocks(_as_block, meta=rows._meta, token="as-block")
     return blocks
 
@@ -53,6 +62,7 @@ def _as_block(chunk: Any) -> Block:
 
 
 def as_csr(matrix: Any) -> Block:
+    """Return a CSR array with sorted indices and no repeats, without changing `matrix`."""
     block = csr_array(matrix)
     if not block.has_canonical_format:
         block = block.copy()
@@ -61,5 +71,6 @@ def as_csr(matrix: Any) -> Block:
 
 
 def row_spans(array: DaskArray) -> list[slice]:
+    """Return the rows of each chunk."""
     ends = np.cumsum(array.chunks[0]).tolist()
     return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]

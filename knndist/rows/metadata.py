@@ -31,6 +31,7 @@ class RowMetadata:
         return int(self.numbers[0])
 
     def listed(self) -> Array:
+        """Return the rows' numbers as an array."""
         numbers = self.numbers
         return np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
 
@@ -38,6 +39,7 @@ class RowMetadata:
         return None if self.groups is None else load(self.groups)
 
     def eligible(self) -> Array:
+        """Return the positions of the rows that can be neighbors."""
         if self.labeled is None:
             return np.arange(len(self.numbers))
         return np.flatnonzero(load(self.labeled))

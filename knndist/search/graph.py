@@ -1,35 +1,29 @@
-"""The search as a Dask array: top-k for each chunk pair, then a tree of merges."""
+"""The search as a Dask array: the top k of each chunk pair, then a tree of merges."""
 
-import time
-from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import dask.array as da
 import numpy as np
 from dask.array.core import Array as DaskArray
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import Alias, TaskRef
 
 from knndist.features.folds import FoldedRows
-from knndist.planning.plan import FAN_IN, Plan
+from knndist.planning.plan import Plan
 from knndist.rows.blocks import Array, LazyRows, spans
-from knndist.rows.dask_arrays import Source, as_dask_array, row_spans, unique_key
+from knndist.rows.dask_arrays import Source, token_of
 from knndist.rows.metadata import RowMetadata
 from knndist.search.by_fold import search_by_fold
-from knndist.search.chunk_pair import Watcher, search
+from knndist.search.chunk_pair import prepare, search
 from knndist.search.scan import SearchParams
+from knndist.search.tasks import Tasks
 from knndist.search.top_k import CANDIDATE, merge
-
-_NEWS_A_SECOND = 50
-"""Of progress, from all cores together."""
 
 
 @dataclass(frozen=True)
 class RowSet:
-    """The test rows or the training rows, or a run of them."""
+    """The test rows or the training rows, or a slice of them, with their metadata."""
 
     rows: Source
     metadata: RowMetadata
@@ -46,96 +40,77 @@ class RowSet:
 
 
 def neighbor_graph(
+    test: RowSet, train: RowSet, params: SearchParams, plan: Plan, *, token: str | None = None
+) -> DaskArray:
+    """Return each test row's k nearest training rows, as a lazy array of CANDIDATE.
+
+    Its keys come from a hash of the arguments, unless the caller has a `token` for them.
+    """
+    if token is None:
+        test_rows = None if test is train else test.rows
+        token = token_of(test_rows, test.metadata, train.rows, train.metadata, params, plan)
+    tasks, name = Tasks(token), f"neighbors-{token}"
+    test_spans = list(spans(len(test), plan.test_chunk)) or [slice(0, 0)]
+    for at, found in enumerate(add_grid(tasks, test, test_spans, train, params, plan)):
+        tasks.graph[name, at, 0] = Alias((name, at, 0), found.key)
+    heights = tuple(span.stop - span.start for span in test_spans)
+    graph = HighLevelGraph.from_collections(name, tasks.graph)
+    return DaskArray(graph, name, (heights, (params.k,)), meta=np.empty((0, 0), CANDIDATE))
+
+
+def add_grid(
+    tasks: Tasks,
     test: RowSet,
+    test_spans: list[slice],
     train: RowSet,
     params: SearchParams,
     plan: Plan,
-    *,
     bound: Array | None = None,
-    watcher: Watcher | None = None,
-) -> DaskArray:
-    """Candidates, test rows × k. `bound` is each row's k-th distance among other training rows."""
-    queries, rows = (
-        _chunks(test, plan.test_chunk, "test"),
-        _chunks(train, plan.train_chunk, "train"),
-    )
+) -> list[TaskRef]:
+    """Add a task for each chunk pair, and return the root of each test chunk's merge tree.
+
+    `bound` is each test row's k-th distance among other training rows.
+    """
     pair_task = search_by_fold if isinstance(test.rows, FoldedRows) else search
     top_k = partial(pair_task, params=params, block_rows=plan.block_rows)
-    if watcher:
-        top_k = partial(_watched, top_k, watcher, plan.workers.cores / _NEWS_A_SECOND)
-    name, tasks = unique_key("search"), dict[Any, Any]()
-    for i, (span, *asking) in enumerate(queries.each):
-        within = DataNode(None, None if bound is None else bound[span])
-        for j, (_, *asked) in enumerate(rows.each):
-            tasks[name, i, j] = Task((name, i, j), top_k, *asking, *asked, within)
-    graph = HighLevelGraph.from_collections(name, tasks, queries.arrays + rows.arrays)
-    heights = tuple(span.stop - span.start for span, *_ in queries.each)
-    chunks = heights, (params.k,) * len(rows.each)
-    return _merged(DaskArray(graph, name, chunks, meta=np.empty((0, 0), CANDIDATE)), params.k)
+    train_chunks = _chunks(tasks, train, plan.train_spans(len(train)))
+    # Rows in memory are indexed once, unless each task can do so on a core that would be idle.
+    if isinstance(train.rows, np.ndarray) and plan.workers.count == 1 and len(test_spans) > 2:
+        index = partial(prepare, params=params, queries=len(test), block_rows=plan.block_rows)
+        train_chunks = [
+            (tasks.add("prepare", (j,), index, rows, metadata), metadata)
+            for j, (rows, metadata) in enumerate(train_chunks)
+        ]
+    roots = []
+    for i, queries in enumerate(_chunks(tasks, test, test_spans)):
+        within: Array | TaskRef | None = None if bound is None else bound[test_spans[i]]
+        found = []
+        for j, rows in enumerate(train_chunks):
+            found.append(tasks.add_watched("search", (i, j), top_k, *queries, *rows, within))
+            if j == 0 and plan.first_chunk:
+                within = tasks.add("bound", (i,), kth_distances, found[0])
+        roots.append(tasks.add_tree("merge", i, merge, found))
+    return roots
 
 
-def _watched(top_k: Callable[..., Array], watcher: Watcher, pause: float, *pair: Any) -> Array:
-    """News of every block, from every core, would be most of the scheduler's work."""
-    covered, compared, told = Counter[str](), Counter[str](), time.monotonic()
-
-    def tell() -> None:
-        while covered:
-            kernel, pairs = covered.popitem()
-            watcher(pairs, compared.pop(kernel), kernel)
-
-    def note(pairs: int, filtered: int, kernel: str) -> None:
-        nonlocal told
-        covered[kernel] += pairs
-        compared[kernel] += filtered
-        if time.monotonic() - told > pause:
-            told = time.monotonic()
-            tell()
-
-    found = top_k(*pair, watcher=note)
-    tell()
-    return found
+def kth_distances(lists: Array) -> Array:
+    """Return the distance of each query's last candidate."""
+    return lists["distance"][:, -1].copy()
 
 
-class _Chunks(NamedTuple):
-    each: list[tuple[slice, Any, DataNode]]
-    """Its span, and as a task's arguments its rows and their metadata."""
+def _chunks(tasks: Tasks, side: RowSet, cuts: list[slice]) -> list[tuple[Any, RowMetadata]]:
+    """Return the rows and the metadata of each chunk, as a task's arguments.
 
-    arrays: list[Any]
-
-
-def _chunks(side: RowSet, height: int, name: str) -> _Chunks:
-    """A handle on stored rows is so small that it rides in each task, and is no task itself."""
-    if isinstance(side.rows, LazyRows):
-        cuts, arrays = list(spans(len(side), height)) or [slice(0, 0)], []
-        rows: list[Any] = [DataNode(None, side.rows[cut]) for cut in cuts]
+    Stored rows are passed as a handle that the task reads block by block. If tasks read them, Dask
+    would keep every chunk in memory that two tasks share.
+    """
+    rows = side.rows
+    if isinstance(rows, DaskArray):
+        rows = rows.rechunk((tuple(cut.stop - cut.start for cut in cuts), -1), method="tasks")
+        tasks.graph.update(rows.dask)
+        chunks: list[Any] = [TaskRef((rows.name, at, 0)) for at in range(len(cuts))]
+    elif isinstance(rows, LazyRows):
+        chunks = [rows[cut] for cut in cuts]
     else:
-        arrays = [array := as_dask_array(side.rows, height, name)]
-        cuts, rows = (
-            row_spans(array),
-            [TaskRef((array.name, at, 0)) for at in range(array.npartitions)],
-        )
-    metadata = (DataNode(None, side.metadata[cut]) for cut in cuts)
-    return _Chunks(list(zip(cuts, rows, metadata, strict=True)), arrays)
-
-
-def _merged(candidates: DaskArray, k: int) -> DaskArray:
-    if candidates.numblocks[1] == 1:
-        return candidates
-    merged: DaskArray = da.reduction(
-        candidates,
-        chunk=_merge,
-        aggregate=_merge,
-        axis=1,
-        keepdims=True,
-        output_size=k,
-        split_every={1: FAN_IN},
-        concatenate=False,
-        name="merge",
-        dtype=CANDIDATE,
-        meta=candidates._meta,
-    )
-    return merged
-
-
-def _merge(lists: Array | list[Array], axis: object, keepdims: bool) -> Array:
-    return merge(*lists) if isinstance(lists, list) else lists
+        chunks = [tasks.add_data("rows", rows[cut]) for cut in cuts]
+    return [(chunk, side.metadata[cut]) for chunk, cut in zip(chunks, cuts, strict=True)]

@@ -1,13 +1,13 @@
-"""The search, in windows of training rows, each saved as it ends."""
+"""Runs a search into a store, in windows of training rows, with a checkpoint after each."""
 
 import math
 import time
+import uuid
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
-from dask.array.core import Array as DaskArray
 from dask.delayed import Delayed
 from dask.task_spec import Task, TaskRef
 
@@ -16,18 +16,20 @@ from knndist.errors import InputError
 from knndist.planning.memory import Workers
 from knndist.planning.plan import Plan
 from knndist.planning.windows import Throughput, next_window
-from knndist.rows.blocks import Array
-from knndist.rows.dask_arrays import unique_key
+from knndist.rows.blocks import Array, spans
 from knndist.rows.metadata import RowMetadata
 from knndist.search.chunk_pair import Watcher
-from knndist.search.graph import RowSet, neighbor_graph
+from knndist.search.graph import RowSet, add_grid, kth_distances
 from knndist.search.scan import SearchParams
 from knndist.search.store import Checkpoint, NeighborStore
+from knndist.search.tasks import Tasks
 from knndist.search.top_k import NO_ROW, candidates, merge, tie_salts
 
 
 @dataclass
 class SearchOutcome:
+    """What one command searched, leaving out what an earlier one had."""
+
     chunks_searched: int = 0
     chunks_reused: int = 0
     pairs_by_kernel: Counter[str] = field(default_factory=Counter)
@@ -35,25 +37,25 @@ class SearchOutcome:
 
 
 @dataclass
-class _Crew:
-    """The cores, as the unfinished test chunks share them."""
+class _WorkerPool:
+    """Divides the available cores among the unfinished test chunks."""
 
     runner: Runner
     planned: Workers
     unfinished: int
-    pace: Throughput = field(default_factory=Throughput)
+    throughput: Throughput = field(default_factory=Throughput)
 
     @property
     def cores(self) -> int:
-        """Workers may join and leave."""
+        """The cores that there are now, since workers may join and leave."""
         return self.runner.present(self.planned).cores
 
     @property
-    def lanes(self) -> int:
+    def train_splits(self) -> int:
         return math.ceil(self.cores / self.unfinished)
 
     def chunks_at_once(self) -> int:
-        """Enough for a task to be waiting whenever a core comes free."""
+        """Return enough test chunks for a task to be waiting whenever a core comes free."""
         return self.cores * 9 // 8 + 1
 
 
@@ -68,29 +70,30 @@ class SearchStage:
     store: NeighborStore
 
     def run(self, runner: Runner) -> SearchOutcome:
+        """Search, and mark the store as complete."""
         lacking, observer = self._lacking(runner), runner.observer
         outcome = SearchOutcome(len(lacking), len(self.store.chunks) - len(lacking))
 
-        def hear(pairs: int, compared: int, kernel: str) -> None:
+        def count(pairs: int, compared: int, kernel: str) -> None:
             outcome.pairs_compared += compared
             outcome.pairs_by_kernel[kernel] += pairs
             observer.advance(pairs)
 
         if lacking:
             self.store.mark(complete=False)
-            crew = _Crew(runner, self.plan.workers, len(lacking))
+            pool = _WorkerPool(runner, self.plan.workers, len(lacking))
             pairs = len(self.test) * len(self.train)
             left = sum(_length(chunk) * (len(self.train) - done) for chunk, done in lacking)
-            with runner.listening(hear) as watcher:
+            with runner.listening(count) as watcher:
                 whole = len(self.test) - sum(_length(chunk) for chunk, _ in lacking)
                 observer.expect(pairs, "pairs", pairs - left, rows=len(self.test), rows_done=whole)
-                chains = (self._windows(chunk, done, crew, watcher) for chunk, done in lacking)
-                runner.run_chains(chains, crew.chunks_at_once)
+                chains = (self._windows(chunk, done, pool, watcher) for chunk, done in lacking)
+                runner.run_chains(chains, pool.chunks_at_once)
         self.store.mark(complete=True)
         return outcome
 
     def _lacking(self, runner: Runner) -> list[tuple[slice, int]]:
-        """Each unfinished chunk, and the training rows that it has been through."""
+        """Return each unfinished chunk, and how many training rows it has met."""
         chunks = self.store.chunks
         if not self.store.has_work():
             return [(chunk, 0) for chunk in chunks]
@@ -99,19 +102,19 @@ class SearchStage:
             (chunk, done) for chunk, done in zip(chunks, found, strict=True) if done is not None
         ]
 
-    def _windows(self, chunk: slice, done: int, crew: _Crew, watcher: Watcher) -> Chain:
+    def _windows(self, chunk: slice, done: int, pool: _WorkerPool, watcher: Watcher) -> Chain:
         bound, queries = None, _length(chunk)
         while left := len(self.train) - done:
-            lanes, started = crew.lanes, time.perf_counter()
+            splits, started = pool.train_splits, time.perf_counter()
             rows, plan = next_window(
-                self.plan, queries, left, lanes, crew.pace, bounded=bound is not None
+                self.plan, queries, left, splits, pool.throughput, bounded=bound is not None
             )
             span = slice(done, done + rows)
             bound = yield replace(self, plan=plan).window(chunk, span, bound, watcher)
-            crew.pace.note(queries * rows / lanes, time.perf_counter() - started)
+            pool.throughput.record(queries * rows / splits, time.perf_counter() - started)
             done += rows
-        crew.unfinished -= 1
-        crew.runner.observer.advance(rows=queries)
+        pool.unfinished -= 1
+        pool.runner.observer.advance(rows=queries)
 
     def window(
         self,
@@ -120,26 +123,24 @@ class SearchStage:
         bound: Array | None = None,
         watcher: Watcher | None = None,
     ) -> Delayed:
-        """The graph that takes one test chunk through one window, and gives its new bound."""
+        """Return the graph that takes one test chunk through one window and gives its new bound."""
         test, params = self.test[chunk], replace(self.params, k=self.store.k + 1)
-        found = neighbor_graph(
-            test, self.train[window], params, self.plan, bound=bound, watcher=watcher
-        )
+        # These tasks write, so they must not be mistaken for those of an earlier attempt.
+        tasks = Tasks(uuid.uuid4().hex, watcher, self.plan.workers.cores)
+        parts = list(spans(len(test), self.plan.test_chunk))
+        found = add_grid(tasks, test, parts, self.train[window], params, self.plan, bound)
         is_last = window.stop == len(self.train)
-        return _ending_in(
-            partial(_save, self.store, chunk, window, is_last, params, test.metadata), found
-        )
+        save = partial(_save, self.store, chunk, window, is_last, params, test.metadata)
+        return _ending_in(tasks, save, found)
 
 
-def _ending_in(save: partial[Array | None], found: DaskArray) -> Delayed:
-    """A lone pair task saves its own result, which would otherwise queue behind the next one."""
-    graph = dict(found.dask)
-    if len(graph) == 1:
-        key, *parts = unique_key("search"), graph.popitem()[1]
-    else:
-        key = unique_key("save")
-        parts = [TaskRef((found.name, at, 0)) for at in range(found.npartitions)]
-    return Delayed(key, graph | {key: Task(key, save, *parts)})
+def _ending_in(tasks: Tasks, save: partial[Array | None], found: list[TaskRef]) -> Delayed:
+    """Add the task that saves. A lone result is saved by its own task, so that it never waits."""
+    if len(found) > 1:
+        return Delayed(tasks.add("save", (), save, *found).key, tasks.graph)
+    key = found[0].key
+    tasks.graph[key] = Task(key, save, tasks.graph[key])
+    return Delayed(key, tasks.graph)
 
 
 def _length(span: slice) -> int:
@@ -162,7 +163,7 @@ def _save(
     metadata: RowMetadata,
     *parts: Array,
 ) -> Array | None:
-    """Dask may run a task twice, so a window that is saved already is not merged again."""
+    """Save a window's result, and return the new bound. Dask may run this twice."""
     found, earlier = parts[0] if len(parts) == 1 else np.concatenate(parts), store.saved(chunk)
     if earlier and earlier.rows_done >= window.stop:
         return earlier.distances[:, -1].copy()
@@ -175,7 +176,7 @@ def _save(
         found = merge(found, candidates(earlier.distances, earlier.indices, salts))
     if not is_last:
         store.save(chunk, Checkpoint(window.stop, found["distance"], found["row"]))
-        return found["distance"][:, -1].copy()
+        return kth_distances(found)
     _refuse_short_lists(found, store.k, metadata)
     store.finish(chunk, found["distance"], found["row"])
     return None

@@ -20,7 +20,7 @@ from knndist.storage.arrays import (
 )
 
 _VOTED_CELLS = 1 << 18
-"""About what voting reads at once. It would decode a larger chunk again and again."""
+"""About how many neighbors the vote reads at once. It would decode a larger chunk repeatedly."""
 
 
 class Neighbors(NamedTuple):
@@ -39,13 +39,15 @@ class Checkpoint(NamedTuple):
 
 @dataclass(frozen=True)
 class NeighborStore:
+    """A handle on neighbors.zarr that tasks can write through."""
+
     url: str
     checkpoints: str
     group: Group
     distances: StoredArray
     indices: StoredArray
     next_distance: StoredArray
-    """To the nearest row that was left out, which shows whether the k-th neighbor is tied."""
+    """The distance to the nearest row that was left out, which shows whether the k-th is tied."""
 
     permit: files.FencingToken | None
 
@@ -54,8 +56,9 @@ class NeighborStore:
         files.remove_store(url)
         files.remove(checkpoints)
         height = chunk_rows
-        while height * k > _VOTED_CELLS and height % 2 == 0:
-            height //= 2
+        # No stored chunk may be shared by two test chunks, since they are written at once.
+        while height * k > _VOTED_CELLS and height > 1 and (height % 2 == 0 or chunk_rows >= rows):
+            height -= height // 2
         group, shape, chunks = create_group(url, complete=False), (rows, k), (height, k)
         distances = create_array(group, "distances", shape, "f8", chunks=chunks, fill_value=np.nan)
         indices = create_array(group, "indices", shape, "i8", chunks=chunks, fill_value=-1)
@@ -82,7 +85,7 @@ class NeighborStore:
 
     @property
     def chunk_rows(self) -> int:
-        """Of a test chunk. Its `next_distance` is one file, which is written last."""
+        """The rows of a test chunk. Its `next_distance` is one file, which is written last."""
         return self.next_distance.stored_chunk[0]
 
     @property
@@ -102,14 +105,14 @@ class NeighborStore:
         return all(array[chunk].is_intact() for array in arrays)
 
     def finish(self, chunk: slice, distances: Array, indices: Array) -> None:
-        """Takes k + 1 neighbors."""
+        """Write a chunk from lists of k + 1 neighbors, and remove its checkpoint."""
         self.distances[chunk].write(distances[:, :-1])
         self.indices[chunk].write(indices[:, :-1])
         self.next_distance[chunk].write(distances[:, -1])
         files.remove(self._checkpoint(chunk), self.permit)
 
     def save(self, chunk: slice, progress: Checkpoint) -> None:
-        """An .npz, for its checksums."""
+        """Write a checkpoint as an .npz file, which has checksums."""
         content = io.BytesIO()
         np.savez(content, allow_pickle=False, **progress._asdict())
         files.write(self._checkpoint(chunk), content.getbuffer(), self.permit)
@@ -120,7 +123,7 @@ class NeighborStore:
             with zipfile.ZipFile(io.BytesIO(content or b"")) as archive:
                 members = (io.BytesIO(archive.read(f"{name}.npy")) for name in Checkpoint._fields)
                 rows_done, distances, indices = map(np.load, members)
-        except Exception:  # none yet, or damaged in any way: the chunk starts again
+        except Exception:  # With no checkpoint or a damaged one, the chunk starts again.
             return None
         return Checkpoint(int(rows_done), distances, indices)
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from knndist.config.job import Chunks
 from knndist.errors import InputError
-from knndist.planning.memory import BRINK, Shape, Workers
-from knndist.planning.plan import WINDOW_SECONDS, plan_shapes, refuse_unless_fits
+from knndist.planning.memory import MAX_SHARE, Shape, Workers
+from knndist.planning.plan import WINDOW_SECONDS, plan_search
 from knndist.planning.windows import Throughput, next_window
 
 GB = 10**9
@@ -19,9 +19,7 @@ def plan(test_rows, train_rows, width=128, k=10, workers=(1, 2, 4 * GB), **asked
         Shape(rows, width, np.dtype("f4"), (min(rows, 1000), width))
         for rows in (test_rows, train_rows)
     )
-    made = plan_shapes(test, train, k, Workers(*workers), Chunks(**asked))
-    refuse_unless_fits(made.peak_bytes, made)
-    return made
+    return plan_search(test, train, k, Workers(*workers), Chunks(**asked))
 
 
 @pytest.mark.parametrize("cores", [2, 7, 64, 1000])
@@ -30,7 +28,7 @@ def plan(test_rows, train_rows, width=128, k=10, workers=(1, 2, 4 * GB), **asked
 )
 def test_every_core_has_work_whichever_set_is_large(test_rows, train_rows, cores):
     made = plan(test_rows, train_rows, workers=(cores, 1, 4 * GB))
-    tasks = made.test_chunks * made.lanes
+    tasks = made.test_chunks * made.train_splits
     assert tasks / (math.ceil(tasks / cores) * cores) > 0.9
 
 
@@ -42,9 +40,9 @@ def test_every_core_has_work_whichever_set_is_large(test_rows, train_rows, cores
 )
 def test_a_plan_fits_the_memory(test_rows, train_rows, width, k, workers):
     made = plan(test_rows, train_rows, width, min(k, train_rows), workers)
-    assert made.peak_bytes <= BRINK * workers[2]
+    assert made.peak_bytes <= MAX_SHARE * workers[2]
     assert made.test_chunk * made.test_chunks >= test_rows
-    assert made.train_chunk * made.train_chunks >= train_rows
+    assert made.first_chunk + made.train_chunk * made.train_chunks >= train_rows
 
 
 @pytest.mark.parametrize("k", [10, 10_000])
@@ -65,11 +63,14 @@ def simulated_windows(made, pairs_per_second):
     left, pace, seconds = made.train.rows, Throughput(), []
     while left and len(seconds) < 20:
         queries = made.test_chunk
-        rows, cut = next_window(made, queries, left, made.lanes, pace, bounded=bool(seconds))
-        tasks = math.ceil(rows / cut.train_chunk) * math.ceil(queries / cut.test_chunk)
+        rows, cut = next_window(made, queries, left, made.train_splits, pace, bounded=bool(seconds))
+        tasks = math.ceil((rows - cut.first_chunk) / cut.train_chunk) * math.ceil(
+            queries / cut.test_chunk
+        )
         task = 0.05 + min(rows, cut.train_chunk) * cut.test_chunk / pairs_per_second
-        seconds.append(math.ceil(tasks / made.lanes) * task)
-        pace.note(queries * rows / made.lanes, seconds[-1])
+        first = cut.first_chunk * cut.test_chunk / pairs_per_second
+        seconds.append(first + math.ceil(tasks / made.train_splits) * task)
+        pace.record(queries * rows / made.train_splits, seconds[-1])
         left -= rows
     return seconds
 
@@ -82,8 +83,19 @@ def test_checkpoints_come_every_minute_at_any_speed(test_rows, train_rows, pairs
     assert min(seconds[4:]) > 0.9 * WINDOW_SECONDS
 
 
-def test_lanes_get_a_bound_from_a_window_that_repeats_no_work():
+def test_a_large_search_gets_a_bound_from_a_short_first_chunk():
     made = plan(4000, 10**8, workers=(8, 1, 4 * GB), test=4000)
     rows, cut = next_window(made, 4000, 10**8, 8, Throughput(1e9), bounded=False)
-    assert (cut.test_chunk, cut.train_chunk) == (500, rows)
-    assert rows < 10**8 / 8 / 16
+    first, *others = cut.train_spans(rows)
+    assert len(others) == 8
+    assert first.stop < (others[0].stop - others[0].start) / 16
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "memory", "most_reads"),
+    [(8, 120_000, 0.6, 2), (8, 300_000, 0.6, 16), (100, 850_000, 2, 36)],
+)
+def test_very_wide_rows_fit_and_are_not_decoded_over_and_over(rows, width, memory, most_reads):
+    shape = Shape(rows, width, np.dtype(float), (min(rows, 64), 8192))
+    made = plan_search(shape, shape, 6, Workers(1, 2, int(memory * GB)), Chunks())
+    assert made.test_chunks * math.ceil(rows / made.block_rows) <= most_reads

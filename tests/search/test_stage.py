@@ -65,10 +65,10 @@ def test_a_damaged_checkpoint_is_done_again(search, tmp_path):
     assert finish(search) == 480
 
 
-def test_a_short_first_window_and_then_several_lanes_give_the_whole_answer(search, monkeypatch):
-    monkeypatch.setattr(windows, "_BLIND_CELLS", 5000)
-    monkeypatch.setattr(windows, "FEWEST_QUERIES", 6)
-    plan = replace(search.plan, asked=Chunks(), workers=Workers(5, 1, 10**10))
+def test_a_first_chunk_and_then_several_cores_give_the_whole_answer(search):
+    plan = replace(search.plan, asked=Chunks(), workers=Workers(5, 1, 10**10), block_rows=30)
+    plan = replace(plan, train=replace(plan.train, width=1000))
+    assert plan.cut(480, 5).first_chunk
     assert finish(replace(search, plan=plan)) == 480
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from knndist.analysis.forecast.preview import picked, spread
 from knndist.cluster.resources import MOST_THREADS, allowance
-from knndist.planning.costs import Costs, entrants
+from knndist.planning.costs import Costs, insertions
 from knndist.planning.plan import Plan
 from knndist.projection.projector import LEAST_SEGMENT, Projector, finished, unscaled
 from knndist.rows.blocks import Array, Block, LazyRows, is_sparse
@@ -128,7 +128,7 @@ class Trials:
         """For each, how much of each kind of work it did, and its time."""
         k = self.plan.k
         found, seconds = self.timed(partial(self._search, queries, rows))
-        yield [queries, rows, queries * rows, queries * entrants(rows, k)], seconds
+        yield [queries, rows, queries * rows, queries * insertions(rows, k)], seconds
 
         # The bound that the queries have for most of the real search, as near as the sample gets.
         rank = min(k, max(1, round(k * rows / self.plan.train.rows)))

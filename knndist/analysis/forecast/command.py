@@ -15,7 +15,7 @@ from knndist.planning.plan import FAN_IN, Plan
 from knndist.planning.windows import Throughput, next_window
 from knndist.projection.projector import projected_dtype
 from knndist.runs.inputs import Inputs
-from knndist.runs.planning import layouts, peak_bytes, plan_of
+from knndist.runs.planning import layouts, plan_of
 from knndist.runs.projecting import projector_of
 from knndist.search.filters import backends as kernels
 from knndist.storage import files
@@ -48,7 +48,7 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
         "workers": workers.count,
         "threads": workers.threads,
         "memory_limit_bytes": workers.memory,
-        "peak_memory_bytes": peak_bytes(inputs, plan),
+        "peak_memory_bytes": plan.peak_bytes,
         "disk_bytes": ingested + _written_bytes(inputs),
         "read_bytes": plan.test_chunks * plan.train.rows * _row_bytes(inputs, plan),
         "search_seconds": _START_SECONDS + plan.seconds(costs),
@@ -69,11 +69,12 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
 
 
 def _chunks(plan: Plan, costs: Costs) -> dict[str, Any]:
-    """If the search keeps the pace that was measured."""
-    lane = plan.train.rows / plan.lanes
-    pace = Throughput(plan.test_chunk * lane / costs.seconds(plan.test_chunk, lane, plan.k))
-    rows, _ = next_window(plan, plan.test_chunk, plan.train.rows, plan.lanes, pace, bounded=True)
-    windows = math.ceil(plan.train.rows / rows)
+    """Return the chunks and tasks of a search that keeps the measured speed."""
+    splits = plan.train_splits
+    rows = plan.train.rows / splits
+    rate = Throughput(plan.test_chunk * rows / costs.seconds(plan.test_chunk, rows, plan.k))
+    window, _ = next_window(plan, plan.test_chunk, plan.train.rows, splits, rate, bounded=True)
+    windows = math.ceil(plan.train.rows / window)
     merged = math.ceil(plan.train_chunks / windows)
     return {
         "test_rows": plan.test.rows,
