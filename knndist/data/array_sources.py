@@ -1,10 +1,11 @@
 """Sources that hold arrays: Zarr stores, and NumPy, HDF5 and AnnData files."""
 
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from knndist.data.datasets import ArraySelection, Dataset, are_all_features, as_dataset
 from knndist.data.formats import registry
+from knndist.data.formats.arrays.objects import as_node
 from knndist.data.formats.batch import Request
 from knndist.data.schema import Schema, asked_roles, find_column
 from knndist.errors import InputError, quoted_list
@@ -39,12 +40,13 @@ def open_arrays(url: str) -> Iterator[trees.Node]:
 
 
 def read_parts(
-    parts: list[str], request: Request, choice: ArraySelection
+    parts: Sequence[str], request: Request, choice: ArraySelection
 ) -> Generator[Dataset, None, Schema]:
     """Yield a handle on each part. The writer copies it in tiles, however wide its rows are."""
     first, gaps = None, 0
     for part in parts:
-        with open_arrays(part) as node:
+        given = None if request.data is None else nullcontext(as_node(request.data, part))
+        with given or open_arrays(part) as node:
             found = as_dataset(node, part, choice)
             refuse_column_settings(found, request)
             if not choice.fill_missing:

@@ -1,7 +1,6 @@
 """Whatever a Python caller hands in, as rows that a graph can take."""
 
 import os
-from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -10,10 +9,11 @@ from scipy import sparse
 
 from knndist.data.alignment import Alignment, Columns
 from knndist.data.datasets import open_dataset
+from knndist.data.formats.arrays.objects import numeric_array
 from knndist.data.formats.table.cells import number
 from knndist.data.schema import Schema
 from knndist.errors import InputError
-from knndist.rows.blocks import Block, LazyRows, MappedRows, describe_cell, inexact_error
+from knndist.rows.blocks import Block, LazyRows, MappedRows
 from knndist.rows.dask_arrays import Source, as_blocks, as_csr
 from knndist.storage.arrays import is_zarr_array
 from knndist.storage.chunks import refuse_missing_rows
@@ -44,32 +44,6 @@ def as_rows(
     if isinstance(rows, LazyRows) and missing_chunks == "refuse":
         refuse_missing_rows(rows, name)
     return rows, name
-
-
-def refuse_lossy_conversion(given: Any, name: str) -> None:
-    """Refuse an integer that would be rounded when a list or data frame is turned into floats."""
-    if sparse.issparse(given) or (isinstance(given, np.ndarray) and given.dtype != object):
-        return  # These keep their type, so `refuse_inexact` sees their values.
-    try:
-        floats = np.asarray(given, float)
-    except OverflowError:
-        raise inexact_error(f"{name} has a value beyond 1e308") from None
-    except (TypeError, ValueError):
-        return  # The conversion itself reports this.
-    if floats.ndim not in (1, 2) or not floats.size:
-        return
-    floats = floats.reshape(len(floats), -1)
-    is_large = np.abs(floats) >= 2**53
-    if not is_large.any():
-        return
-    if hasattr(given, "iloc"):
-        given = given.astype(object)  # Otherwise pandas would convert to the common type first.
-    cells = np.asarray(given, object).reshape(floats.shape)
-    for row, column in np.argwhere(is_large):
-        cell = cells[row, column]
-        if isinstance(cell, Integral) and int(cell) != float(cell):
-            flags = np.ones((1, 1), bool)
-            raise inexact_error(describe_cell(np.array([[cell]]), flags, name, row, column))
 
 
 def columns_of(given: Any, rows: Source, name: str) -> Columns:
@@ -110,10 +84,5 @@ def _lazy(array: DaskArray) -> DaskArray:
 def _held(given: Any, name: str) -> Block:
     if sparse.issparse(given):
         return as_csr(given)
-    refuse_lossy_conversion(given, name)
-    try:
-        array = np.asarray(given.filled(np.nan) if np.ma.is_masked(given) else given)
-        array = array.astype(float) if array.dtype == object else array
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} is not a table of numbers: {error}.") from None
+    array = numeric_array(given, name)
     return array[:, None] if array.ndim == 1 else array

@@ -1,35 +1,94 @@
 """Reading any source: choosing its format, and calling that format's reader."""
 
+import posixpath
 import re
-from collections.abc import Generator, Sequence
+from collections import Counter
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
+from email.message import Message
+from typing import Any
 
 from knndist.data import sources
 from knndist.data.array_sources import read_parts
 from knndist.data.datasets import ArraySelection, Dataset
 from knndist.data.formats import registry
-from knndist.data.formats.batch import Batch, Request
+from knndist.data.formats.batch import Batch, Request, WithSchema
 from knndist.data.schema import Schema
-from knndist.errors import InputError, quoted_list
+from knndist.errors import InputError, quoted_list, redacted
 from knndist.storage import trees
+from knndist.storage.remote import locate
+
+Parts = Generator[Batch | Dataset, None, Schema]
 
 
-def read_source(
-    request: Request, choice: ArraySelection
-) -> Generator[Batch | Dataset, None, Schema]:
+def read_source(request: Request, choice: ArraySelection) -> Parts:
     """Yield the rows of a source in order, and return its schema.
 
     Tables and documents come in batches. A file of arrays comes as one lazy `Dataset`, which can be
     read until the next item is asked for.
     """
-    urls = sources.matches(request.source)
+    reader = WithSchema(
+        _read_data(request, choice) if request.data is not None else _read_files(request, choice)
+    )
+    row_counts: Counter[str] = Counter()
+    with closing(iter(reader)) as batches:
+        for batch in batches:
+            row_counts[batch.name] += batch.features.shape[0]
+            yield batch
+    if len(row_counts) < 2 or "id" in reader.schema.roles:
+        return reader.schema
+    paths = [locate(redacted(url))[1] for url in row_counts]
+    folder = posixpath.commonpath(paths)
+    names = (posixpath.relpath(path, folder) for path in paths)
+    files = tuple(zip(names, row_counts.values(), strict=True))
+    return reader.schema.model_copy(update={"files": files})
+
+
+def _read_data(request: Request, choice: ArraySelection) -> Parts:
+    """Read `request.data`. Its kind is told by its attributes, so no library is imported for it."""
+    data = request.data
+    if hasattr(data, "columns"):
+        from knndist.data.formats import frames
+
+        return frames.read(request)
+    if isinstance(data, bytes | Message):
+        data = [data]
+    elif hasattr(data, "to_pylist"):
+        data = data.to_pylist()
+    if not _holds_texts(data, request.like):
+        return read_parts([request.source], request, choice)
+
+    from knndist.data.formats.mail.reader import read_list
+
+    return read_list(data, request)
+
+
+def _holds_texts(data: Any, like: Schema | None) -> bool:
+    """Return whether this is a sequence of texts or mails. For a model of text it may be empty."""
+    if len(getattr(data, "shape", [None])) != 1 or not isinstance(data, Iterable):
+        return False
+    if like is not None and like.kind == "words":
+        return True
+    return isinstance(next(iter(data), None), str | bytes | Message)
+
+
+def _read_files(request: Request, choice: ArraySelection) -> Parts:
+    if request.files is not None and not request.files:
+        return _no_rows()
+    urls = request.files or sources.matches(request.source)
     if all(map(trees.is_zarr, urls)):
         return read_parts(urls, request, choice)
-    urls = sources.parts(request.source)
+    urls = request.files or sources.parts(request.source)
     if all(map(registry.holds_arrays, urls)):
         return read_parts(urls, request, choice)
     if request.source == sources.DIGITS:
         request = request.with_input(label=request.job.input.label or "last", header=False)
     return _choose_reader(urls, request)(urls, request)
+
+
+def _no_rows() -> Parts:
+    yield from ()
+    return Schema()
 
 
 def _choose_reader(urls: Sequence[str], request: Request) -> registry.Reader:

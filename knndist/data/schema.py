@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 from unicodedata import normalize
 
+import numpy as np
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 from knndist.errors import InputError, quoted_list
+from knndist.rows.blocks import Array
 
 if TYPE_CHECKING:
     from knndist.config.job import Job
@@ -31,7 +33,7 @@ _USUAL_HEADINGS: dict[Role, tuple[set[str], ...]] = {
 DateOrder = Literal["dmy", "mdy", "ymd"]
 """The order of day, month and year in a date such as 01/02/03."""
 
-_OMITTED_WHEN_EMPTY = ("times", "has_vector")
+_OMITTED_WHEN_EMPTY = ("times", "has_vector", "has_mail", "files", "unpacked_bits")
 """Stores of format 1 lack these fields, and the digest of their schema must not change."""
 
 
@@ -56,6 +58,15 @@ class Schema(BaseModel, frozen=True):
 
     has_vector: bool = False
     """Whether features came from a table's column of lists, such as an embedding."""
+
+    has_mail: bool = False
+    """Whether the documents are mail, whose headers are shown beside the predictions."""
+
+    unpacked_bits: bool = False
+    """Whether the columns are the bits of packed bytes, as `input.packed_bits` asks."""
+
+    files: tuple[tuple[str, int], ...] = ()
+    """For a set of several files without ids: each file's name and row count, in row order."""
 
     gaps: int = 0
     """How many cells were empty. X holds NaN for them."""
@@ -84,6 +95,13 @@ class Schema(BaseModel, frozen=True):
     def _without_empty_fields(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         fields = dump(self).items()
         return {name: value for name, value in fields if value or name not in _OMITTED_WHEN_EMPTY}
+
+
+def locate_rows(files: Sequence[tuple[str, int]], rows: Array) -> tuple[Array, Array]:
+    """Return each row's file name and its number in that file, from 0, given `Schema.files`."""
+    starts = np.cumsum([0, *(count for _, count in files)])
+    numbers = np.searchsorted(starts, rows, side="right") - 1
+    return np.array([name for name, _ in files], object)[numbers], rows - starts[numbers]
 
 
 def asked_roles(job: "Job") -> dict[Role, str]:

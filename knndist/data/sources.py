@@ -28,6 +28,10 @@ _NOT_DATA = re.compile(
 """Hidden files, marks such as _SUCCESS, and the notes that lie beside data."""
 
 
+class EmptySourceError(InputError):
+    """The source exists, but has no rows. A prediction takes this for an empty result."""
+
+
 def resolved(source: str) -> str:
     """The place that a source stands for."""
     if not source.startswith("example:"):
@@ -73,7 +77,7 @@ def parts(source: str) -> list[str]:
         kept = kept or [name for name in below if "/" in name]  # Maildir hides its folders
         found += [f"{match.rstrip('/')}/{name}" for name in sorted(kept, key=_natural_sort_key)]
     if not found:
-        raise InputError(f"{source} holds no data files. Check the path.")
+        raise EmptySourceError(f"{source} holds no data files. Check the path.")
     return found
 
 
@@ -142,10 +146,10 @@ def _decompress(file: IO[bytes], url: str) -> Any:
 def on_disk(url: str) -> Iterator[str]:
     """A local, unpacked path, for the formats that are read out of order."""
     if "://" not in url and not _suffixes(url)[1]:
-        yield str(Path(url).expanduser())
+        yield str(Path(url).expanduser().absolute())
         return
-    with tempfile.NamedTemporaryFile() as copy:
-        with opened(url) as file:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "copy")
+        with opened(url) as file, path.open("wb") as copy:
             shutil.copyfileobj(file, copy)
-        copy.flush()
-        yield copy.name
+        yield str(path)

@@ -17,7 +17,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from knndist.cluster.runner import Runner
 from knndist.config.job import Chunks
-from knndist.data.python_inputs import as_rows, columns_of, matched, refuse_lossy_conversion
+from knndist.data.formats.arrays.objects import refuse_lossy_conversion
+from knndist.data.python_inputs import as_rows, columns_of, matched
 from knndist.errors import InputError
 from knndist.estimators.blocks import in_memory, per_block
 from knndist.estimators.parameters import Parameters, space_of

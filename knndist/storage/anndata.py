@@ -25,7 +25,7 @@ def is_matrix(node: "Node | None") -> bool:
 
 def matrix(node: Node, name: str) -> LazyRows:
     """Real rows × columns, of which there is at least one each."""
-    rows = node if isinstance(node, LazyRows) else _sparse(node)
+    rows = node if isinstance(node, LazyRows) else sparse_rows(node)
     if rows.dtype.kind not in "biuf":
         held = "text" if rows.dtype.kind in "SUTO" else rows.dtype
         raise InputError(
@@ -44,7 +44,7 @@ def csr_group(name: str, matrix: Any) -> Tree:
     return Tree.holding(name, members, {"encoding-type": CSR, "shape": matrix.shape})
 
 
-def _sparse(group: Tree) -> LazyRows:
+def sparse_rows(group: Tree) -> LazyRows:
     if encoding(group) == "csc_matrix":
         raise InputError(
             f"{group.name} is stored by column (CSC), so its rows cannot be streamed. "

@@ -63,8 +63,7 @@ class GrowingArray:
 
     def _flush(self, *, last: bool = False) -> None:
         if self._waiting:
-            dtype = _common(*{block.dtype for block in self._waiting})
-            rows = np.concatenate([_converted(block, dtype) for block in self._waiting])
+            rows = concatenate(self._waiting)
             self._waiting, self._waiting_bytes = [], 0
             self._extend(rows, last=last)
 
@@ -137,6 +136,12 @@ class GrowingSparse:
         self._group.update_attributes(
             {"encoding-type": CSR, "encoding-version": "0.1.0", "shape": [self._rows, self._width]}
         )
+
+
+def concatenate(blocks: list[Any]) -> Array:
+    """Join dense blocks in a type that holds all their values, which is text if any of them is."""
+    dtype = _common(*{block.dtype for block in blocks})
+    return np.concatenate([_converted(block, dtype) for block in blocks])
 
 
 def _common(*dtypes: np.dtype[Any]) -> np.dtype[Any]:

@@ -147,7 +147,7 @@ def _read_sparse(
             if positions[name] in allowed:
                 cells = replace(cells, missing_texts=EXPLICIT_MISSING_TEXTS)
             others[role] = roles.values(role, cells)
-        yield Batch(matrix, others)
+        yield Batch(matrix, others, name=url)
     return layout.model_copy(update={"gaps": gaps, "notes": layout.notes + roles.notes()})
 
 

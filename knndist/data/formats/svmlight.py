@@ -48,7 +48,7 @@ def read(parts: Sequence[str], request: Request) -> Batches:
                     )
                 _refuse_multilabel(labels, numbers, url)
                 matrix = _to_csr(pairs, numbers, url)
-                yield Batch(matrix, {"label": _labels(labels)} if labeled else {})
+                yield Batch(matrix, {"label": _labels(labels)} if labeled else {}, name=url)
     return Schema(kind="indexed", roles={"label": "label"} if labeled else {})
 
 

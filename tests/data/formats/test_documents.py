@@ -77,7 +77,9 @@ def pack(path, files):
 )
 def test_counts_and_word_order_do_not_depend_on_batches(texts, step):
     parts = [
-        ([" ".join(text) for text in texts[at : at + step]], {"id": np.arange(8)[at : at + step]})
+        words.DocumentBatch(
+            [" ".join(text) for text in texts[at : at + step]], {"id": np.arange(8)[at : at + step]}
+        )
         for at in range(0, len(texts), step)
     ]
     counts, _, schema = drain(words.count_words(parts, Request("", JOB, map=pickling_map)))
@@ -88,7 +90,9 @@ def test_counts_and_word_order_do_not_depend_on_batches(texts, step):
 
 def test_an_overlong_text_is_cut_and_reported(monkeypatch):
     monkeypatch.setattr(words, "MAX_CHARACTERS", 7)
-    _, _, schema = drain(words.count_words([(["a", "cat dog emu"], {})], Request("", JOB)))
+    _, _, schema = drain(
+        words.count_words([words.DocumentBatch(["a", "cat dog emu"], {})], Request("", JOB))
+    )
     assert schema.names == ("a", "cat", "dog")
     assert schema.notes == ("row 1: only its first 7 characters were counted.",)
 

@@ -35,7 +35,7 @@ def compose(tree, boundary="b"):
 
 
 def words_of(content):
-    return messages.parse(content)[0].split()
+    return messages.parse(content).text.split()
 
 
 @given(st.lists(TREES, min_size=1, max_size=3), WORDS, st.sampled_from([default, SMTP]))
@@ -46,12 +46,13 @@ def test_reads_what_the_standard_library_writes(tree, subject, policy):
 
 
 def test_only_telling_headers_are_kept():
-    text, headers = messages.parse(
+    parsed = messages.parse(
         b"From ann@example.org Sat Jan  2 10:00:00 2021\nNewsgroups: sci.med\nXref: sci.med:1\n"
         b"X-Spam-Flag: YES\nFROM: =?latin-1?Q?Ren=E9?=\n <r@example.org>\nSubject: Hi\n\nbody"
     )
-    assert text.split() == ["Hi", "body"]
-    assert headers == {"from": "René <r@example.org>"}
+    assert parsed.text.split() == ["Hi", "body"]
+    assert parsed.headers == {"from": "René <r@example.org>"}
+    assert parsed.details == {"message_id": "", "sender": "René <r@example.org>", "subject": "Hi"}
 
 
 @pytest.mark.parametrize(
@@ -103,7 +104,7 @@ FRAGMENTS = [
 
 @given(st.lists(st.sampled_from(FRAGMENTS), max_size=40).map(b"".join))
 def test_garbled_mail_still_gives_text(content):
-    assert isinstance(messages.parse(content)[0], str)
+    assert isinstance(messages.parse(content).text, str)
 
 
 @given(

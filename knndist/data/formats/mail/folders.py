@@ -57,10 +57,10 @@ def _branch(file: File, folder: Path, root: Path) -> str:
         return ""
     if len(folder) > len(root):
         return folder[len(root)]
-    return file.path[-1] if folder == file.path[:-1] and _is_mbox(file) else ""
+    return file.path[-1] if folder == file.path[:-1] and is_mbox(file) else ""
 
 
-def _is_mbox(file: File) -> bool:
+def is_mbox(file: File) -> bool:
     """A single mail may begin as an mbox does, so it takes the name or a second mail."""
     if _MBOX.search(file.path[-1]):
         return True

@@ -5,6 +5,7 @@ that are not read, and the body of a mail that has no parts.
 """
 
 import codecs
+import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,6 +20,7 @@ from typing import Any, BinaryIO
 
 import webencodings
 
+from knndist.data.formats.words import Document
 from knndist.data.text import charsets
 from knndist.errors import InputError
 
@@ -34,6 +36,13 @@ FEATURE_HEADERS = (
 )
 """Not dates, Received, Newsgroups or a spam filter's verdict: those give the label away."""
 
+DETAIL_HEADERS = {"message_id": "message-id", "sender": "from", "subject": "subject"}
+"""The header behind each of `Document.details`."""
+
+_MAILBOX_LINES = re.compile(
+    rb"\n(?:From |(?i:(?:x-)?status|x-keywords|x-uid|x-imap(?:base)?|x-mozilla-\w+"
+    rb"|content-length|lines):).*(?:\n[ \t].*)*"
+)
 _PARSED_HEADERS = (*FEATURE_HEADERS, "subject", "content-transfer-encoding")
 _NAME = rb"[\w.-]{1,80}+:(?!//)"
 _FIELD = re.compile(rb"\n(%b):" % "|".join(_PARSED_HEADERS).encode(), re.IGNORECASE)
@@ -89,8 +98,8 @@ class _Part(Message):
         return _FORWARDED if declared in _MAIL_TYPES else declared
 
 
-def parse(content: bytes, encoding: str | None = None) -> tuple[str, dict[str, str]]:
-    """Return the text of a mail, and its telling headers by name.
+def parse(content: bytes, encoding: str | None = None) -> Document:
+    """Return the text of a mail, with its headers.
 
     The text is the subject, the text parts that are not attachments, and the text of any forwarded
     mail. `encoding` applies to plain text, and to the parts of a mail that declare no charset.
@@ -106,12 +115,26 @@ def parse(content: bytes, encoding: str | None = None) -> tuple[str, dict[str, s
     content = _normalize_newlines(content)
     if not has_headers(content):
         try:
-            return charsets.decoded(content, encoding), {}
+            return Document(charsets.decoded(content, encoding))
         except UnicodeError:
             raise InputError(f"it is not {encoding}, which input.encoding names") from None
     fields, body = _split_head(content)
     headers = {name: _header(fields[name], encoding) for name in FEATURE_HEADERS if name in fields}
-    return "\n".join(_mail_texts(fields, body, encoding)), headers
+    texts = list(_mail_texts(fields, body, encoding))
+    shown = headers | {"subject": texts[0]}
+    details = {key: " ".join(shown.get(name, "").split()) for key, name in DETAIL_HEADERS.items()}
+    return Document("\n".join(texts), headers, details)
+
+
+def content_hash(content: bytes) -> str:
+    """Return a digest of a document that stays the same when a mail program moves or flags it.
+
+    It leaves out the kind of line ends, an mbox's `From ` line, and the headers that hold flags.
+    """
+    head, blank_line, body = _normalize_newlines(content).rstrip(b"\n").partition(b"\n\n")
+    if has_headers(head):
+        head = _MAILBOX_LINES.sub(b"", b"\n" + head)
+    return hashlib.sha256(b"".join([head, blank_line, body])).hexdigest()[:32]
 
 
 def has_headers(content: bytes) -> bool:

@@ -52,6 +52,8 @@ class TextColumn:
     @classmethod
     def of(cls, column: pa.Array, name: str, where: Callable[[int], str]) -> Self:
         try:
+            if pa.types.is_dictionary(column.type):  # Arrow cannot cast that of polars directly.
+                column = column.dictionary.cast(pa.large_string()).take(column.indices)
             encoded = column.cast(pa.large_string()).dictionary_encode("encode")
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
             raise InputError(

@@ -14,6 +14,7 @@ from knndist.data.formats.table.feature_columns import FeatureConverter
 from knndist.data.formats.table.kinds import EXPLICIT_MISSING_TEXTS, TextColumn, is_prose
 from knndist.data.formats.table.partitions import with_partition_columns
 from knndist.data.formats.table.table_file import RowGroup, TableFile, TableOpener
+from knndist.data.formats.words import DocumentBatch, count_words
 from knndist.data.schema import Role, Schema
 from knndist.errors import InputError, quoted_list
 from knndist.rows.blocks import Array
@@ -29,12 +30,15 @@ def read_table(parts: Sequence[str], open_table: TableOpener, request: Request) 
         rows = chain([first], row_groups)
         if text is None:
             for group in rows:
-                yield Batch(table.numbers(group), table.roles.read(group))
+                yield Batch(table.numbers(group), table.roles.read(group), name=group.file.url)
             return table.schema()
 
-        from knndist.data.formats.words import count_words
-
-        texts = ((group.cells(text).as_texts().tolist(), table.roles.read(group)) for group in rows)
+        texts = (
+            DocumentBatch(
+                group.cells(text).as_texts().tolist(), table.roles.read(group), name=group.file.url
+            )
+            for group in rows
+        )
         words = yield from count_words(texts, request)
     layout = table.schema()
     kept = layout.model_dump(include={"roles", "ignored", "heading", "blank_columns", "decimal"})
