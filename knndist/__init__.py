@@ -7,7 +7,15 @@ if TYPE_CHECKING:
     from knndist.api import Result, kneighbors, project, run
     from knndist.config.job import Job
     from knndist.errors import InputError, KnndistError
-    from knndist.estimators import KNeighborsClassifier, KNeighborsRegressor, KNeighborsTransformer
+    from knndist.estimators import (
+        KNeighborsClassifier,
+        KNeighborsRegressor,
+        KNeighborsTransformer,
+        NearestNeighbors,
+        RadiusNeighborsClassifier,
+        RadiusNeighborsRegressor,
+        RadiusNeighborsTransformer,
+    )
 
 __all__ = [
     "InputError",
@@ -16,6 +24,10 @@ __all__ = [
     "KNeighborsRegressor",
     "KNeighborsTransformer",
     "KnndistError",
+    "NearestNeighbors",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
     "Result",
     "kneighbors",
     "project",
@@ -25,7 +37,15 @@ __all__ = [
 _MODULES = {
     "api": ("Result", "kneighbors", "project", "run"),
     "errors": ("InputError", "KnndistError"),
-    "estimators": ("KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsTransformer"),
+    "estimators": (
+        "KNeighborsClassifier",
+        "KNeighborsRegressor",
+        "KNeighborsTransformer",
+        "NearestNeighbors",
+        "RadiusNeighborsClassifier",
+        "RadiusNeighborsRegressor",
+        "RadiusNeighborsTransformer",
+    ),
     "config.job": ("Job",),
 }
 

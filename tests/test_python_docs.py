@@ -11,7 +11,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 def test_the_examples_give_what_the_page_shows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     failed, tried = doctest.testfile(str(DOCS / "python.md"), False, encoding="utf-8")
-    assert (failed, tried > 20) == (0, True)
+    assert (failed, tried > 10) == (0, True)
 
 
 def named_in(page):

@@ -1,6 +1,23 @@
-"""The scikit-learn interface, over the same graph and the same votes as a job."""
+"""Subclasses of scikit-learn's neighbors estimators that use knndist's exact search."""
 
-from knndist.estimators.transformer import KNeighborsTransformer
-from knndist.estimators.voters import KNeighborsClassifier, KNeighborsRegressor
+from knndist.estimators.supervised import (
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    RadiusNeighborsClassifier,
+    RadiusNeighborsRegressor,
+)
+from knndist.estimators.unsupervised import (
+    KNeighborsTransformer,
+    NearestNeighbors,
+    RadiusNeighborsTransformer,
+)
 
-__all__ = ["KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsTransformer"]
+__all__ = [
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "KNeighborsTransformer",
+    "NearestNeighbors",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
+]

@@ -108,6 +108,6 @@ def _nearest(points: Array, labels: Array, k: int, *, scaled: bool, voting: bool
             return np.asarray(labels[rows].mean(axis=1))
         rule = DecisionRule(labels.max() + 1)
         vote = classify(labels[rows], np.ones(rows.shape), distances, rule, Vote())
-        return np.eye(rule.classes)[vote.predicted]
+        return np.eye(rule.class_count)[vote.predicted]
 
     return scores

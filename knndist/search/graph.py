@@ -16,6 +16,7 @@ from knndist.rows.dask_arrays import Source, token_of
 from knndist.rows.metadata import RowMetadata
 from knndist.search.by_fold import search_by_fold
 from knndist.search.chunk_pair import prepare, search
+from knndist.search.radius import merge_pairs
 from knndist.search.scan import SearchParams
 from knndist.search.tasks import Tasks
 from knndist.search.top_k import CANDIDATE, merge
@@ -87,9 +88,11 @@ def add_grid(
         found = []
         for j, rows in enumerate(train_chunks):
             found.append(tasks.add_watched("search", (i, j), top_k, *queries, *rows, within))
-            if j == 0 and plan.first_chunk:
+            if j == 0 and plan.first_chunk and params.radius is None:
                 within = tasks.add("bound", (i,), kth_distances, found[0])
-        roots.append(tasks.add_tree("merge", i, merge, found))
+        roots.append(
+            tasks.add_tree("merge", i, merge if params.radius is None else merge_pairs, found)
+        )
     return roots
 
 

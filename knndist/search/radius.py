@@ -1,15 +1,18 @@
 """Collects every row within a radius of each query. It takes TopK's place in a radius search."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import csr_array, csr_matrix
 
 from knndist.kernels.grouping import sorted_lists
 from knndist.rows.blocks import Array
 
 PAIR = np.dtype([("distance", np.float64), ("row", np.int64), ("query", np.int32)], align=True)
 """A training row within the radius of a query, which is counted from the start of its chunk."""
+
+USUAL_LENGTH = 8
+"""The k for which to plan a radius search, if nothing is known of its lists."""
 
 
 class WithinRadius:
@@ -55,10 +58,16 @@ class RadiusLists(NamedTuple):
         return cls(*sorted_lists(pairs, salts))
 
     @classmethod
-    def stack(cls, chunks: Sequence[Self]) -> Self:
+    def stack(cls, *chunks: Self) -> Self:
         """Join the lists of consecutive chunks of queries."""
         if len(chunks) == 1:
             return chunks[0]
         indptrs, indices, distances = zip(*chunks, strict=True)
         indptr = np.cumsum(np.concatenate([[0], *map(np.diff, indptrs)]))
         return cls(indptr, np.concatenate(indices), np.concatenate(distances))
+
+    def as_csr(self, width: int) -> Any:
+        """Return the distances as a sparse array, in which those of zero are stored too."""
+        shape = len(self.indptr) - 1, width
+        # csr_matrix narrows the indices to int32 where it can, which most solvers need.
+        return csr_array(csr_matrix((self.distances, self.indices, self.indptr), shape=shape))

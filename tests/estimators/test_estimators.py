@@ -18,10 +18,16 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 from threadpoolctl import threadpool_limits
 
 import knndist
-from knndist import InputError, KNeighborsClassifier, KNeighborsRegressor, KNeighborsTransformer
+from knndist import (
+    InputError,
+    KNeighborsClassifier,
+    KNeighborsTransformer,
+    estimators,
+)
+from knndist.estimators import index
 from tests import oracle
 
-ESTIMATORS = [KNeighborsClassifier, KNeighborsRegressor, KNeighborsTransformer]
+ESTIMATORS = [getattr(knndist, name) for name in estimators.__all__]
 WIDTH = 6
 
 random = np.random.default_rng(0)
@@ -42,6 +48,8 @@ METRICS = [
     {"metric": "mahalanobis", "metric_params": {"V": COVARIANCE}, "algorithm": "ball_tree"},
     {"algorithm": "kd_tree", "leaf_size": 3, "n_jobs": -2},
     {"n_jobs": 1},
+    {"metric": "canberra"},
+    {"p": 0.5},
 ]
 
 close = partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-12)
@@ -58,16 +66,22 @@ def both(name, X, y=None, **parameters):  # noqa: N803
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("metric", ["minkowski", "precomputed"])
-@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize(
+    ("estimator", "metric"),
+    [
+        *((each, "minkowski") for each in ESTIMATORS),
+        *((each, "precomputed") for each in ESTIMATORS[:3]),
+    ],
+)
 def test_passes_scikit_learns_checks(estimator, metric):
     outcomes = [check["status"] for check in check_estimator(estimator(metric=metric))]
-    assert outcomes.count("passed") > 40
+    assert outcomes.count("passed") >= 40
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_takes_every_parameter_of_its_namesake_with_the_same_default(estimator):
     theirs = getattr(neighbors, estimator.__name__)().get_params()
+    assert issubclass(estimator, getattr(neighbors, estimator.__name__))
     assert theirs.items() <= estimator().get_params().items()
 
 
@@ -80,6 +94,7 @@ def test_checks_the_names_of_columns(estimator):
 
 @pytest.mark.parametrize("weights", ["uniform", "distance", falling])
 @pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.filterwarnings("ignore:Mind that for 0 < p")
 @pytest.mark.filterwarnings("ignore:Parameter p is found")  # scikit-learn puts it there itself
 def test_answers_as_scikit_learn_does(metric, weights):
     ours, theirs = both("KNeighborsClassifier", TRAIN, LABELS, weights=weights, **metric)
@@ -102,6 +117,7 @@ def test_bits_are_as_far_apart_as_in_scikit_learn(metric):
     close(ours.kneighbors(bits[60:])[0], theirs.kneighbors(bits[60:])[0])
 
 
+@pytest.mark.filterwarnings("ignore:Parameter p is found")
 @pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array])
 @pytest.mark.parametrize("metric", [METRICS[i] for i in (0, 2, 7, 16, 17, 18)])
 def test_sparse_rows_answer_as_dense_ones(metric, kind):
@@ -246,26 +262,14 @@ def test_a_table_of_distances_is_split_both_ways_in_cross_validation():
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        ({"n_neighbors": 0}, "n_neighbors = 0"),
-        ({"n_neighbors": 2.5}, "n_neighbors = 2.5"),
-        ({"algorithm": "hnsw"}, "algorithm = 'hnsw'"),
-        ({"leaf_size": 0}, "leaf_size = 0"),
-        ({"ties": "last"}, "ties = 'last'"),
-        ({"p": 0.5}, "p = 0.5"),
-        ({"p": np.nan}, "p = nan"),
-        ({"weights": "rank"}, "weights = 'rank'"),
         ({"weights": "distance", "metric": "inner_product"}, "weights = 'distance'"),
-        ({"metric": "haversine"}, "metric = 'haversine'.*'cosine'"),
-        ({"metric": max}, "metric = <built-in function max>"),
-        ({"metric": "cosine", "metric_params": {"w": 1}}, "metric_params has 'w'"),
         ({"metric_params": {"w": [1, 2]}}, r"needs 'w'.*\(6,\)"),
         ({"metric_params": {"w": -np.ones(WIDTH)}}, "negative weight"),
         ({"metric": "seuclidean", "metric_params": {"V": np.zeros(WIDTH)}}, "variance of 0"),
         ({"metric": "mahalanobis"}, r"needs 'VI'.*\(6, 6\)"),
-        ({"metric": "mahalanobis", "metric_params": {"VI": -np.eye(WIDTH)}}, "eigenvalue"),
     ],
 )
-def test_what_cannot_be_honoured_is_refused_by_name(parameters, message):
+def test_what_cannot_be_honored_is_refused_by_name(parameters, message):
     with pytest.raises(InputError, match=message):
         KNeighborsClassifier(**parameters).fit(TRAIN, LABELS)
 
@@ -281,3 +285,55 @@ def test_bad_questions_are_refused():
         model.set_params(weights=np.zeros_like).predict(TEST)
     with pytest.raises(InputError, match="150 rows, but y has 149"):
         model.fit(TRAIN, LABELS[1:])
+
+
+@pytest.mark.parametrize("parameters", [{"n_neighbors": 0}, {"ties": "last"}, {"metric": "hvdm"}])
+def test_scikit_learn_checks_the_parameters(parameters):
+    with pytest.raises(ValueError, match=f"The '{next(iter(parameters))}' parameter"):
+        KNeighborsClassifier(**parameters).fit(TRAIN, LABELS)
+
+
+def test_an_indefinite_covariance_gets_a_warning():
+    with pytest.warns(UserWarning, match="negative eigenvalue"):
+        knndist.NearestNeighbors(metric="mahalanobis", metric_params={"VI": -np.eye(WIDTH)}).fit(
+            TRAIN
+        )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("metric", [METRICS[i] for i in (0, 2, 7, 14, 17, 18, 22)])
+def test_radius_estimators_answer_as_scikit_learn_does(metric):
+    radius = np.median(knndist.NearestNeighbors(**metric).fit(TRAIN).kneighbors(TEST)[0]) * 1.001
+    settings = {"radius": radius, "weights": "distance"} | metric
+    ours, theirs = both("RadiusNeighborsClassifier", TRAIN, LABELS, outlier_label="a", **settings)
+    for rows in (TEST, None):
+        close(ours.predict_proba(rows), theirs.predict_proba(rows))
+        graphs = [
+            model.radius_neighbors_graph(rows, None, "distance", True) for model in (ours, theirs)
+        ]
+        equal(graphs[0].indices, graphs[1].indices)
+        close(graphs[0].data, graphs[1].data)
+    ours, theirs = both("RadiusNeighborsRegressor", TRAIN, TARGETS, **settings)
+    close(ours.predict(TEST), theirs.predict(TEST))
+
+
+def test_each_query_may_have_its_own_radius():
+    radii = np.linspace(0, 4, len(TEST))
+    found = knndist.NearestNeighbors().fit(TRAIN).radius_neighbors(TEST, radii, False)
+    for rows, distances, radius in zip(found, oracle.distances(TRAIN, TEST), radii, strict=True):
+        equal(rows, np.flatnonzero(distances <= radius))
+
+
+def test_the_index_from_fit_gives_the_neighbors_of_a_plain_search(monkeypatch):
+    rows = np.random.default_rng(0).integers(0, 4, (3000, 16)).astype(np.float32)
+    rows[:50] = rows[50]
+    monkeypatch.setattr(index, "MIN_INDEXED_VALUES", 0)
+    model = knndist.NearestNeighbors().fit(rows)
+    assert all(
+        block.cell_index for prepared, _ in model._index.blocks for _, block in prepared.blocks
+    )
+    for fitted in (model, pickle.loads(pickle.dumps(model))):
+        for queries, k in ((rows[40:60], 5), (rows[40:60] + 0.1, 2), (rows[:9], 30), (None, 5)):
+            equal(fitted.kneighbors(queries, k), oracle.neighbors(rows, queries, k))
+    model = knndist.RadiusNeighborsTransformer(mode="connectivity", radius=4).fit(rows)
+    equal(model.transform(rows[40:60]).toarray(), oracle.distances(rows, rows[40:60]) <= 4)

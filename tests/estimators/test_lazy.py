@@ -16,6 +16,7 @@ from scipy import sparse
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
+import knndist
 from knndist import InputError, KNeighborsClassifier, KNeighborsRegressor, KNeighborsTransformer
 from knndist.cluster.clients import local_client
 from knndist.planning.memory import Workers
@@ -123,7 +124,7 @@ def test_the_current_client_does_the_work_and_none_is_started():
     expected = model.predict(TEST)
     with pytest.raises(ValueError, match="No clients"):
         Client.current()
-    with local_client(Workers(1, 2, 2**32), "off") as client, client.as_current():
+    with local_client(Workers(1, 2, 2**32), "127.0.0.1:0") as client, client.as_current():
         with get_task_stream(client) as stream:
             np.testing.assert_array_equal(model.predict(TEST), expected)
         np.testing.assert_array_equal(model.predict(da.from_array(TEST)).compute(), expected)
@@ -138,3 +139,14 @@ def test_importing_the_package_does_not_import_scikit_learn():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert not {"sklearn", "dask", "numpy"} & set(done.stdout.split())
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "canberra"])
+def test_a_radius_search_takes_rows_that_are_not_in_memory(tmp_path, metric):
+    model = knndist.RadiusNeighborsClassifier(3, metric=metric, outlier_label="x")
+    expected = model.fit(TRAIN, LABELS).predict_proba(TEST)
+    for name, rows in (("train", TRAIN), ("test", TEST)):
+        zarr.create_array(tmp_path / name, data=rows, chunks=(7, 5))
+    for pair in (map(LAZY["array"], (TRAIN, TEST)), (tmp_path / "train", tmp_path / "test")):
+        train, test = pair
+        np.testing.assert_array_equal(model.fit(train, LABELS).predict_proba(test), expected)

@@ -1,0 +1,32 @@
+"""The radius search as a Dask graph, for results that fit in memory."""
+
+import uuid
+
+from dask.delayed import Delayed
+
+from knndist.planning.plan import Plan
+from knndist.rows.blocks import Array, spans
+from knndist.rows.metadata import RowMetadata
+from knndist.search.graph import RowSet, add_grid
+from knndist.search.radius import RadiusLists
+from knndist.search.scan import SearchParams
+from knndist.search.tasks import Tasks
+from knndist.search.top_k import tie_salts
+
+
+def radius_graph(
+    test: RowSet, train: RowSet, params: SearchParams, plan: Plan, radii: Array | None = None
+) -> Delayed:
+    """Return the lazy RadiusLists of all test rows. `radii` lower the radius for each of them."""
+    tasks = Tasks(uuid.uuid4().hex)
+    test_spans = list(spans(len(test), plan.test_chunk)) or [slice(0, 0)]
+    found = add_grid(tasks, test, test_spans, train, params, plan, radii)
+    chunks = [
+        tasks.add("sort", (at,), _sorted, pairs, test.metadata[span], params)
+        for at, (pairs, span) in enumerate(zip(found, test_spans, strict=True))
+    ]
+    return Delayed(tasks.add("stack", (0,), RadiusLists.stack, *chunks).key, tasks.graph)
+
+
+def _sorted(pairs: Array, queries: RowMetadata, params: SearchParams) -> RadiusLists:
+    return RadiusLists.of(pairs, tie_salts(params.ties, params.seed, queries.listed()))
