@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from knndist.data.schema import ROLE_KEYS, Role, Schema, find_column, normalize_name, usual_column
+from knndist.data.schema import (
+    ROLE_KEYS,
+    Role,
+    Schema,
+    find_column,
+    normalize_name,
+    usual_column,
+)
 from knndist.errors import InputError, quoted_list
 from knndist.rows.blocks import LazyRows
 from knndist.storage import anndata, files
@@ -15,6 +22,11 @@ from knndist.storage.trees import Node, Tree, open_zarr
 
 ROLE_ARRAYS: dict[Role, str] = {role: role for role in ROLE_KEYS} | {"label": "y"}
 """The array in which a knndist store keeps each role."""
+
+DETAILS = ("message_id", "sender", "subject", "content_hash")
+
+COLUMN_ARRAYS: dict[str, str] = {name: name for name in (*ROLE_KEYS, *DETAILS)} | {"label": "y"}
+"""The same for every column beside the features."""
 
 SCHEMA_ARRAY = "schema"
 """The schema is JSON in an array of bytes, since attributes are small and have no checksum."""
@@ -50,6 +62,10 @@ class Dataset:
     @property
     def width(self) -> int:
         return self.features.shape[1]
+
+    @property
+    def all_columns(self) -> dict[str, LazyRows]:
+        return dict([*self.columns.items(), *self.details.items()])
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -93,7 +109,11 @@ def as_dataset(node: Node, name: str, choice: ArraySelection) -> Dataset:
         features = _matrix(node, path, f"{name}/{path}")
     schema = _schema(node, path, features.shape[1])
     columns, roles = _roles(node, choice, schema)
-    return Dataset(name, features, "", schema.model_copy(update={"roles": roles}), columns)
+    details = {}
+    if own_metadata(node) and schema.kind == "words":
+        held = (detail for detail in DETAILS if node.get(detail) is not None)
+        details = {detail: anndata.member(node, detail) for detail in held}
+    return Dataset(name, features, "", schema.model_copy(update={"roles": roles}), columns, details)
 
 
 def are_all_features(asked: Sequence[str], schema: Schema) -> bool:

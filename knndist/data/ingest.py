@@ -1,80 +1,92 @@
-"""From any source to a data set in Zarr."""
+"""From any source to a data set in Zarr: a user's store, or the inputs of a job."""
 
-import logging
-import time
-from collections.abc import Generator
-from contextlib import closing
 from dataclasses import replace
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from knndist.data import sources, stamps
-from knndist.data.array_sources import choice_for, refuse_column_settings
+from knndist.data.append import Appended, add_new, describe_parts
+from knndist.data.array_sources import refuse_column_settings
+from knndist.data.concatenation import Concatenation, holds_documents
+from knndist.data.copies import current_copy, open_copy
 from knndist.data.dataset_writer import (
     DatasetWriter,
+    extended_dataset,
+    features_checksum,
     finished_metadata,
+    has_same_files,
     holds_other_data,
-    is_untouched,
     new_dataset,
-    sole_writer,
-    update_metadata,
 )
 from knndist.data.datasets import ArraySelection, Dataset, check_length, open_dataset
-from knndist.data.formats.batch import Batch, Request
-from knndist.data.idle_keys import check_reading_keys
+from knndist.data.formats.batch import Request
 from knndist.data.labels.stored_files import stored_labels
-from knndist.data.reading import read_source
-from knndist.data.schema import Role, Schema
-from knndist.errors import InputError, redacted
-from knndist.storage import files, format1, trees, versions
-
-log = logging.getLogger(__name__)
-
-PROGRESS_SECONDS = 3.0
-
-Pieces = Generator[Batch | Dataset, None, Schema]
-"""Consecutive features with their other columns, and then what they all mean."""
+from knndist.data.source_set import SourceSet
+from knndist.errors import InputError
+from knndist.storage import files, format1, trees, updates
+from knndist.storage.artifacts import Dependency, is_current
 
 
 def ingest(
     request: Request, store: str, labels: str | None = None, *, overwrite: bool = False
 ) -> Dataset:
-    """Write any source as a store of our own. `labels` is a file with one label for each row.
+    """Write any source as a store. `labels` is a file with one label for each row.
 
     Without `overwrite`, a store that exists is refused unless it holds just this source already.
     """
-    _refuse_wrong_paths(request.source, labels)
-    for source in filter(None, (request.source, labels)):
-        if stamps.would_read(source, store):
-            raise InputError(f"{store} lies within its source, {source}. Give another place.")
-    with sole_writer(store):
-        choice = choice_for(request, labeled=labels is not None)
-        origin = _origin(request, choice, stamps.list_source(request.source)) | {
-            "source": files.digest(files.absolute(request.source)),
-            "labels": labels and stamps.source_stamp(labels),
+    given = _checked_sources(request, store, labels)
+    with updates.sole_writer(store):
+        return _write_store(given, store, overwrite=overwrite)
+
+
+def append(request: Request, store: str, labels: str | None = None) -> tuple[Dataset, Appended]:
+    """Add to a store the files or mails that it does not hold yet. A missing store is created."""
+    given, url = _checked_sources(request, store, labels), files.absolute(store)
+    with updates.sole_writer(store):
+        if not (held := finished_metadata(url)):
+            written = _write_store(given, store, overwrite=False)
+            return written, Appended(written.rows, 0, 0)
+        base = open_in_place(store, ArraySelection(fill_missing=True), None)
+        if not has_same_files(url, held) and features_checksum(url, base) != held["stamp"]:
+            raise InputError(f"{store} is damaged, or was edited. Ingest its sources again.")
+        earlier = {**base.earlier, base.stamp: base.rows}
+        if "recipe" in held and not held.get("earlier"):
+            earlier[format1.features_digest(base.features)] = base.rows
+        roles = {
+            role: name for role, name in base.schema.roles.items() if not labels or role != "label"
         }
-        held = finished_metadata(files.absolute(store))
-        if not overwrite and held.get("source", origin["source"]) != origin["source"]:
-            raise holds_other_data(store)
-        # A store of these very files is written again, which mends any damage to it.
-        overwrite = overwrite or origin.items() <= held.items()
-        _write(request, choice, store, origin, labels, overwrite=overwrite)
-        return _stored(request, store)
+        choice = replace(
+            given.choice,
+            features=given.choice.features or held.get("features"),
+            roles={**roles, **given.choice.roles},
+            optional=True,
+        )
+        given.check_keys(base.schema)
+        _ = given.dependencies  # The files are listed first, so that a later change is noticed.
+        with extended_dataset(url, base) as writer:
+            name = held.get("name", store.rstrip("/").rpartition("/")[2])
+            whole = Concatenation(writer, base.schema, name, ignore_labels=labels is not None)
+            appended, metadata = add_new(whole, base, held, given.requests, choice)
+            if appended.rows:
+                _add_labels(given, writer, base.rows)
+            if not holds_documents(base.schema):  # Mail may be delivered while it is read.
+                given.check(whole)
+            if writer.has_changes:
+                metadata |= {"earlier": earlier if appended.rows else dict(base.earlier)}
+                writer.finish(whole.schema, **metadata | {"dependencies": {}})
+        return open_copy(given, url), appended
 
 
 def dataset(
     request: Request, scratch: str, labels: str | None = None, *, overwrite: bool = False
 ) -> Dataset:
-    """A Zarr source where it lies; any other by way of `scratch`, which a rerun uses again."""
-    _refuse_wrong_paths(request.source, labels)
-    choice, scratch = choice_for(request, labeled=labels is not None), files.absolute(scratch)
-    if is_read_in_place(request.source):
-        found = open_in_place(request.source, choice, scratch, overwrite=overwrite)
+    """Open a job's input: a Zarr store where it lies, and any other as a copy at `scratch`."""
+    given, scratch = SourceSet(request, labels), files.absolute(scratch)
+    if len(given.sources) == 1 and is_read_in_place(request.source):
+        found = open_in_place(request.source, given.choice, scratch, overwrite=overwrite)
         refuse_column_settings(found, request)
-        _refuse_idle_label(found.schema, request)
-        check_reading_keys(found.schema, request)
+        given.check_keys(found.schema)
     else:
-        found = _copied(request, choice, scratch, overwrite=overwrite)
+        found = current_copy(given, scratch, overwrite=overwrite)
     if labels is None:
         return found
     copy = f"{scratch.removesuffix('.zarr')}-labels.zarr"
@@ -82,135 +94,69 @@ def dataset(
     return replace(found, columns=found.columns | {"label": column})
 
 
-def is_read_in_place(source: str) -> bool:
-    return trees.is_zarr(sources.resolved(source))
+def is_read_in_place(source: str | tuple[str, ...]) -> bool:
+    """Return whether a job's input is one Zarr store, of which a run makes no copy."""
+    first, *others = stamps.as_sources(source)
+    return not others and trees.is_zarr(sources.resolved(first))
 
 
 def open_in_place(
-    source: str, choice: ArraySelection, scratch: str, *, overwrite: bool = False
+    source: str, choice: ArraySelection, scratch: str | None, *, overwrite: bool = False
 ) -> Dataset:
-    """Open, check and stamp a Zarr store. What a run knows of it is kept beside `scratch`."""
-    found = open_dataset(source, choice)
-    if found is None:
-        raise InputError(f"{source} is no longer a Zarr store. Restore it.")
-    cache = f"{scratch.removesuffix('.zarr')}-stamp.json"
-    found = stamps.checked_and_stamped(found, choice, cache, refresh=overwrite)
-    return replace(
-        found, stamp=format1.recorded_digest(found.features, found.stamp, source, scratch)
-    )
+    """Open, check and digest a Zarr store. What a run knows of it is kept beside `scratch`."""
+    cache = scratch and f"{scratch.removesuffix('.zarr')}-stamp.json"
+
+    def read() -> Dataset:
+        if (found := open_dataset(source, choice)) is None:
+            raise InputError(f"{source} is no longer a Zarr store. Restore it.")
+        return stamps.checked_and_stamped(found, choice, cache, refresh=overwrite)
+
+    found = updates.between_updates(files.absolute(source), read)
+    return found if scratch is None else _with_format1_digests(found, source, scratch)
 
 
-def _copied(request: Request, choice: ArraySelection, scratch: str, *, overwrite: bool) -> Dataset:
-    listing = stamps.list_source(request.source)
-    origin = _origin(request, choice, listing)
-    held = finished_metadata(scratch)
-    if "settings" not in held and held.get("recipe"):
-        like, matches = request.like and request.like.model_dump(), sources.matches(request.source)
-        settings = request.job.input
-        if held["recipe"] == format1.copy_digest(
-            request.source, matches, settings, choice.roles, like
-        ):
-            update_metadata(scratch, **origin, checksum=versions.checksum(listing, any_size=True))
-    if overwrite or not _is_current(scratch, origin, listing):
-        _write(request, choice, scratch, origin)
-        return _stored(request, scratch)
-    found = _stored(request, scratch)
-    check_reading_keys(found.schema, request)
-    return found
+def _with_format1_digests(found: Dataset, source: str, scratch: str) -> Dataset:
+    aliases = format1.digest_aliases(found.features, found.stamp, source, scratch)
+    renamed = {aliases[digest]: rows for digest, rows in found.earlier.items() if digest in aliases}
+    stamp = aliases.get(found.stamp, found.stamp)
+    return replace(found, stamp=stamp, earlier={**found.earlier, **renamed})
 
 
-def _is_current(store: str, origin: dict[str, Any], listing: versions.Listing) -> bool:
-    """Whether a store was read from these files with these settings, and is still whole."""
-    held = finished_metadata(store)
-    if held.get("settings") != origin["settings"]:
-        return False
-    if held["version"] != origin["version"]:
-        if "checksum" not in held or held["checksum"] != versions.checksum(listing, any_size=True):
-            return False
-        update_metadata(store, **origin)
-    return is_untouched(store)
+def _checked_sources(request: Request, store: str, labels: str | None) -> SourceSet:
+    given = SourceSet(request, labels)
+    for source in filter(None, (*given.sources, labels)):
+        if stamps.would_read(source, store):
+            raise InputError(f"{store} lies within its source, {source}. Give another place.")
+    return given
 
 
-def _refuse_wrong_paths(*paths: str | None) -> None:
-    for path in filter(None, paths):
-        sources.matches(path)
+def _write_store(given: SourceSet, store: str, *, overwrite: bool) -> Dataset:
+    url, path = files.absolute(store), files.digest(list(map(files.absolute, given.sources)))
+    dependencies = given.dependencies | {
+        Dependency.SOURCE: path,
+        Dependency.LABEL_FILE: given.labels and stamps.source_stamp(given.labels),
+    }
+    recorded = finished_metadata(url).get("dependencies")
+    if not overwrite and recorded is not None and recorded.get(Dependency.SOURCE) != path:
+        raise holds_other_data(store)
+    # A store of these very files is written again, which mends any damage to it.
+    with new_dataset(store, overwrite=overwrite or is_current(recorded, dependencies)) as writer:
+        whole = given.read(writer, ignore_labels=given.labels is not None)
+        parts = []
+        if not holds_documents(whole.schema):
+            parts = [part for source in given.sources for _, part in describe_parts(source)]
+        given.check(whole)
+        _add_labels(given, writer, 0)
+        metadata = given.metadata | {"dependencies": dependencies, "name": whole.name}
+        writer.finish(whole.schema, **metadata | {"parts": parts})
+    return open_copy(given, url)
 
 
-def _origin(request: Request, choice: ArraySelection, listing: versions.Listing) -> dict[str, Any]:
-    """Return all that decides what a store holds. Keys left at their defaults do not count."""
-    unused = {"classes", "train_labels", "test_labels"}
-    settings = [
-        request.job.input.model_dump(exclude_defaults=True, exclude=unused),
-        choice.roles,
-        request.like and request.like.model_dump(exclude_defaults=True),
-        stamps.part_within_archive(request.source),
-    ]
-    return {"settings": files.digest(settings), "version": versions.version(listing)}
-
-
-def _stored(request: Request, store: str) -> Dataset:
-    found = open_dataset(store)
-    assert found is not None
-    return replace(
-        found, name=request.source, stamp=finished_metadata(files.absolute(store))["stamp"]
-    )
-
-
-def _write(
-    request: Request,
-    choice: ArraySelection,
-    store: str,
-    origin: dict[str, Any],
-    labels: str | None = None,
-    *,
-    overwrite: bool = True,
-) -> None:
-    with (
-        new_dataset(store, overwrite=overwrite) as writer,
-        closing(read_source(request, choice)) as pieces,
-    ):
-        schema = _pour(pieces, writer, request.source, skip="label" if labels else None)
-        _refuse_idle_label(schema, request)
-        check_reading_keys(schema, request)
-        if not writer.rows or not writer.width:
-            lacking = "features" if writer.rows else "rows"
-            raise InputError(f"{request.source} is empty: it has no {lacking}. Check the file.")
-        if labels is not None:
-            with TemporaryDirectory() as folder:
-                encoding = request.job.input.encoding
-                column = stored_labels(labels, writer.rows, encoding, f"{folder}/labels.zarr")
-                check_length(request.source, writer.rows, "label", labels, column.shape[0])
-                writer.append_columns({"label": column})
-        if versions.version(stamps.list_source(request.source)) != origin["version"]:
-            raise InputError(f"{request.source} changed while it was read. Run this again.")
-        writer.finish(schema, features=choice.features, **origin)
-
-
-def _pour(batches: Pieces, writer: DatasetWriter, name: str, skip: Role | None) -> Schema:
-    told = time.monotonic()
-    while True:
-        try:
-            batch = next(batches)
-        except StopIteration as end:
-            schema: Schema = end.value
-            return schema
-        writer.append(
-            batch.features, {role: batch.columns[role] for role in batch.columns if role != skip}
-        )
-        if time.monotonic() - told > PROGRESS_SECONDS:
-            told = time.monotonic()
-            log.info("Reading %s: %s rows so far", redacted(name), f"{writer.rows:,}")
-
-
-def _refuse_idle_label(schema: Schema, request: Request) -> None:
-    """Documents have no columns. The other set may be a table, so the last one read decides."""
-    job, like = request.job, request.like
-    if job.input.label is None or (job.test and like is None):
+def _add_labels(given: SourceSet, writer: DatasetWriter, first_row: int) -> None:
+    if given.labels is None:
         return
-    if any(one.kind != "words" or one.heading for one in (schema, like) if one):
-        return
-    if job.input.label != (like or schema).roles.get("label"):
-        raise InputError(
-            f"--label names {job.input.label!r}, but {job.train} has no columns: the class of a "
-            "mail or a text is its folder or mbox. Drop --label, or input.label from the job."
-        )
+    rows, encoding = writer.rows - first_row, given.requests[0].job.input.encoding
+    with TemporaryDirectory() as folder:
+        column = stored_labels(given.labels, rows, encoding, f"{folder}/labels.zarr")
+        check_length(given.name, rows, "label", given.labels, column.shape[0])
+        writer.append_column("label", column, first_row)

@@ -1,24 +1,45 @@
 """The files behind a job's sources, and the stamps by which a change to them is noticed."""
 
+import json
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
 from knndist.config.job import Job, is_local
 from knndist.data import sources
 from knndist.data.archives import file_behind
 from knndist.data.array_sources import choice_for, open_arrays
-from knndist.data.dataset_writer import features_checksum, finished_metadata
+from knndist.data.dataset_writer import (
+    StoreMetadata,
+    features_checksum,
+    finished_metadata,
+    has_same_files,
+)
 from knndist.data.datasets import ArraySelection, Dataset, as_dataset
 from knndist.data.formats.batch import Request
 from knndist.data.labels.stored_files import label_array
 from knndist.rows.blocks import LazyRows
 from knndist.storage import files, trees, versions
 from knndist.storage.chunks import list_array, refuse_missing_rows, stored_arrays
+from knndist.storage.growth import Extent
 
 
-def list_source(source: str) -> versions.Listing:
-    """List every file of a source, by names that do not depend on where the source lies."""
-    return _merged([versions.list_files(match) for match in sources.matches(source)])
+def as_sources(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    """Return the sources of a job's `train` or `test`, which may be one, a list or absent."""
+    return (given,) if isinstance(given, str) else tuple(given or ())
+
+
+def list_source(*given: str) -> versions.Listing:
+    """List every file of these sources, by names that do not depend on where they lie."""
+    return _merged([versions.list_files(url) for one in given for url in sources.matches(one)])
+
+
+def part_urls(source: str) -> list[str]:
+    """Return the files or Zarr stores that a source consists of, in row order."""
+    matches = sources.matches(source)
+    return matches if all(map(trees.is_zarr, matches)) else sources.parts(source)
 
 
 def source_stamp(source: str) -> str:
@@ -33,45 +54,90 @@ def part_within_archive(source: str) -> str:
 
 def input_versions(job: Job) -> dict[str, str]:
     """Return a stamp for each source that a job reads, to compare before and after a run."""
-    sets = (job.train, job.input.train_labels), (job.test, job.input.test_labels)
+    sets = [(source, job.input.train_labels) for source in as_sources(job.train)]
+    sets += [(source, job.input.test_labels) for source in as_sources(job.test)]
     stamps = {}
     for source, labels in sets:
-        if source and trees.is_zarr(source):
+        if trees.is_zarr(source):
             choice = choice_for(Request(source, job), labeled=labels is not None)
             with open_arrays(source) as node:
                 found = as_dataset(node, source, replace(choice, optional=True))
             stamps[source] = versions.version(_list_arrays(found.features, *found.columns.values()))
-        elif source:
+        else:
             stamps[source] = source_stamp(source)
-        if source and labels and trees.is_zarr(labels):
+        if labels and trees.is_zarr(labels):
             with open_arrays(labels) as node:
                 column = label_array(node, labels)
             stamps[f"the labels in {labels}"] = versions.version(_list_arrays(column))
-        elif source and labels:
+        elif labels:
             stamps[labels] = source_stamp(labels)
     if job.text.vocabulary:
         stamps[job.text.vocabulary] = source_stamp(job.text.vocabulary)
     return stamps
 
 
+class _KnownStore(NamedTuple):
+    """What a run keeps about a Zarr store that it reads in place."""
+
+    version: str = ""
+    """A digest of its files' metadata. While that is the same, so is all that follows."""
+
+    stamp: str = ""
+    rows: int = 0
+    earlier: dict[str, int] = {}  # noqa: RUF012
+    extents: Sequence[Any] = ()
+
+
 def checked_and_stamped(
-    found: Dataset, choice: ArraySelection, cache: str, *, refresh: bool
+    found: Dataset, choice: ArraySelection, cache: str | None, *, refresh: bool
 ) -> Dataset:
-    """Refuse a Zarr store that lacks rows, and stamp its features. One listing serves for both."""
+    """Refuse a Zarr store that lacks rows, and digest its features. One listing serves for both.
+
+    Within a run, the answer is kept in the file `cache`, which also shows whether the store has
+    only gained rows since. `refresh` reads the store again, even if its files look the same.
+    """
     listings = {stored.url: list_array(stored) for stored in stored_arrays(found.features)}
     if not choice.fill_missing:
         refuse_missing_rows(found.features, found.name, lambda stored: listings[stored.url])
+    known = _KnownStore()
+    with suppress(ValueError, TypeError):
+        known = _KnownStore(**json.loads((cache and files.read(cache)) or "{}"))
     listing, url = _merged(list(listings.values())), files.absolute(found.name)
-    is_ours = bool(finished_metadata(url))
+    held = finished_metadata(url)
+    meaning = found.schema.model_dump(include={"names", "categories"}) if held else None
+    version = versions.version(listing)
+    current = files.digest([found.features.shape, meaning, version])
+    if known.version == current and not refresh:
+        return replace(found, stamp=known.stamp, earlier=known.earlier)
 
-    def checksum() -> str | None:
-        if is_ours and is_local(url):  # Its chunks end in their checksums, so any size will do.
-            return features_checksum(url, found.schema, found.features.shape)
-        return versions.checksum(listing)
+    # Each chunk of a knndist store ends in its checksum, so a local one may have any size.
+    content = (
+        features_checksum(url, found) if held and is_local(url) else versions.checksum(listing)
+    )
+    stamp = files.digest([found.features.shape, meaning, content or version])
+    arrays = [(stored, listings[stored.url]) for stored in stored_arrays(found.features)]
+    earlier: dict[str, int] = {}
+    if held:
+        if held.get("earlier") and _is_as_recorded(url, found, held, content):
+            earlier = held["earlier"]
+    elif stamp == known.stamp:
+        earlier = known.earlier
+    elif found.rows > known.rows and len(known.extents) == len(arrays):
+        pairs = zip(known.extents, arrays, strict=True)
+        if all(Extent(*extent).is_start_of(*array) for extent, array in pairs):
+            earlier = known.earlier | {known.stamp: known.rows}
+    if cache and files.fencing_token_for(cache):
+        extents = [] if held else [Extent.of(*array) for array in arrays]
+        known = _KnownStore(current, stamp, found.rows, earlier, extents)
+        files.write(cache, json.dumps(known._asdict()).encode())
+    return replace(found, stamp=stamp, earlier=earlier)
 
-    content = versions.content_stamp(listing, cache, checksum, refresh=refresh)
-    meaning = found.schema.model_dump(include={"names", "categories"}) if is_ours else None
-    return replace(found, stamp=files.digest([found.features.shape, meaning, content]))
+
+def _is_as_recorded(url: str, found: Dataset, held: StoreMetadata, content: str | None) -> bool:
+    """Return whether a knndist store is unedited, so that what it says of its past holds."""
+    if is_local(url):
+        return content == held["stamp"]
+    return has_same_files(url, held) or features_checksum(url, found) == held["stamp"]
 
 
 def would_read(source: str, place: str) -> bool:

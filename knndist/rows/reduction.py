@@ -25,7 +25,9 @@ def reduce_blocks(
     `part` returns None for a block that adds nothing, but it must not do so for every block.
     """
     tasks = ([column[at] for column in columns] for at in spans(columns[0].shape[0], task_rows))
-    total = _combined(combine, map_tasks(partial(_task_total, part, combine, block_rows), tasks))
+    total: T | None = _combined(
+        combine, map_tasks(partial(_task_total, part, combine, block_rows), tasks)
+    )
     assert total is not None
     return total
 

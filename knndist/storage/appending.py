@@ -1,7 +1,8 @@
 """Arrays that grow as rows arrive, in bounded memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby, zip_longest
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from knndist.storage.arrays import (
     fitting_chunks,
     text_bytes,
 )
-from knndist.storage.sparse import index_type
+from knndist.storage.sparse import PARTS, index_type
 from knndist.storage.views import TEXT, tiles
 
 BUFFER_BYTES = 8 << 20
@@ -33,19 +34,37 @@ _MOST_TEXTS = 1 << 14
 
 
 class GrowingArray:
-    """An array whose first rows set its type and chunks. Later rows may cause a rewrite."""
+    """An array whose first rows set its type and chunks. Later rows may cause a rewrite.
 
-    def __init__(self, group: Group, name: str) -> None:
-        self._group, self._name = group, name
+    With `base`, it continues that array of another group. Only the chunks that differ from those
+    of `base` are then written, so its files are meant to be moved over those of `base`.
+    """
+
+    def __init__(self, group: Group, name: str, base: StoredArray | None = None) -> None:
+        self._group, self._name, self._base = group, name, base
         self._stored: StoredArray | None = None
         self._waiting: list[Any] = []
-        self._waiting_bytes = 0
+        self._waiting_bytes = self.rows = 0
+        self._shared_rows = 0
+        """The rows at the start whose chunks only `base` holds."""
+
+        if base is None:
+            return
+        if base.shape[0] <= base.stored_chunk[0]:
+            self.append(base)  # Its one chunk may be short, and many short chunks read slowly.
+            return
+        self.rows, height = base.shape[0], base.stored_chunk[0]
+        self._shared_rows = self.rows // height * height
+        self._stored = self._create(name, base.shape, base.dtype, base.stored_chunk)
+        if self._shared_rows < self.rows:
+            _copy(base[self._shared_rows :], self._stored[self._shared_rows :])
 
     def append(self, rows: Rows) -> None:
         if isinstance(rows, LazyRows) and rows.dtype == TEXT:
             for block in _text_blocks(rows):
                 self.append(block)
             return
+        self.rows += rows.shape[0]
         size = math.prod(rows.shape) * _cell_bytes(rows)
         if size > BUFFER_BYTES:
             self._flush()
@@ -60,6 +79,23 @@ class GrowingArray:
         """Write the last rows, and return the array, or None if nothing was appended."""
         self._flush(last=True)
         return self._stored
+
+    def replace(self, texts: Mapping[int, str]) -> None:
+        """Give these rows of a closed array other texts."""
+        if not texts or self._stored is None:
+            return
+        if self._stored.dtype != TEXT:
+            chunks = fitting_chunks(self._stored.shape, SHORT_TEXT_BYTES)
+            self._stored = self._rewritten(self._stored, TEXT, chunks)
+        height = self._stored.stored_chunk[0]
+        for chunk, rows in groupby(sorted(texts), lambda row: row // height):
+            span = slice(chunk * height, (chunk + 1) * height)
+            source = self._base if span.start < self._shared_rows else self._stored
+            assert source is not None
+            values = source[span].read()
+            for row in rows:
+                values[row - span.start] = texts[row]
+            self._stored[span].write(values)
 
     def _flush(self, *, last: bool = False) -> None:
         if self._waiting:
@@ -88,6 +124,9 @@ class GrowingArray:
         self, old: StoredArray, dtype: np.dtype[Any], chunks: tuple[int, ...]
     ) -> StoredArray:
         """Change the type or the chunks, by way of a spare array, since Zarr cannot rename one."""
+        if self._base is not None and self._shared_rows:
+            _copy(self._base[: self._shared_rows], old[: self._shared_rows])
+            self._shared_rows = 0
         spare = self._create(self._name + SPARE, old.shape, old.dtype, old.stored_chunk)
         _copy(old, spare)
         new = self._create(self._name, old.shape, dtype, chunks)
@@ -98,21 +137,31 @@ class GrowingArray:
     def _create(
         self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], chunks: tuple[int, ...]
     ) -> StoredArray:
-        return create_array(
-            self._group, name, shape, str if dtype == TEXT else dtype, chunks=chunks
-        )
+        base, metadata = self._base, {}
+        if base is not None:
+            # A reader that opened the base must not take a chunk of another type for its own.
+            old_bytes = math.prod(base.stored_chunk) * base.dtype.itemsize
+            if dtype != base.dtype and math.prod(chunks) * dtype.itemsize == old_bytes:
+                chunks = chunks[0] + 1, *chunks[1:]
+            metadata = {"extended": True}
+        kind = str if dtype == TEXT else dtype
+        return create_array(self._group, name, shape, kind, chunks=chunks, **metadata)
 
 
 class GrowingSparse:
     """A sparse matrix in AnnData's CSR layout, which grows as wide as its widest rows."""
 
-    def __init__(self, group: Group, name: str) -> None:
+    def __init__(
+        self, group: Group, name: str, base: Sequence[StoredArray] = (), width: int = 0
+    ) -> None:
+        """`base` holds the data, indices and indptr of a matrix to continue, which has `width`."""
         self._group = group.create_group(name, attributes={MARK: {"format": FORMAT}})
-        self._data = GrowingArray(self._group, "data")
-        self._indices = GrowingArray(self._group, "indices")
-        self._indptr = GrowingArray(self._group, "indptr")
-        self._indptr.append(np.zeros(1, np.int64))
-        self._rows = self._width = self._values = 0
+        self._data, self._indices, self._indptr = (
+            GrowingArray(self._group, part, held) for part, held in zip_longest(PARTS, base)
+        )
+        if not base:
+            self._indptr.append(np.zeros(1, np.int64))
+        self._rows, self._width, self._values = self._indptr.rows - 1, width, self._data.rows
 
     def append(self, rows: Rows) -> None:
         per_row = rows.values_per_row if isinstance(rows, LazyRows) else None

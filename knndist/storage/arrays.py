@@ -3,10 +3,11 @@
 import math
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from typing import Any, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 import zarr
@@ -18,7 +19,7 @@ from zarr.storage import LocalStore, StorePath, WrapperStore
 
 from knndist.errors import DamageError, InputError, KnndistError
 from knndist.rows.blocks import Array, spans
-from knndist.storage import files, versions
+from knndist.storage import files, updates, versions
 from knndist.storage.views import Window, Windowed, as_slice, tiles
 from knndist.storage.zarr_store import ZarrStore
 
@@ -86,6 +87,8 @@ class StoredArray(Windowed):
         except (MemoryError, KnndistError):
             raise
         except Exception:  # Each codec has exceptions of its own.
+            if rechunked := self._rechunked():
+                return rechunked.read().astype(self.dtype, copy=False)
             self._report_damaged_chunk()
             raise
 
@@ -105,6 +108,21 @@ class StoredArray(Windowed):
     def has_chunks(self) -> bool:
         """Return whether any chunk of this array, which knndist created, has been written."""
         return bool(files.contents(f"{self.url}/c"))
+
+    def _rechunked(self) -> Self | None:
+        """Open the array again if an append has since given it other chunks or a wider type."""
+        if MARK not in self.array.attrs:
+            return None
+        with suppress(InputError):
+            open_node(self.url.rpartition("/")[0])  # This waits for an append to end.
+            new = open_node(self.url)
+            if (
+                isinstance(new, zarr.Array)
+                and own_metadata(new).get("extended")
+                and (new.chunks, new.dtype) != (self.array.chunks, self.dtype)
+            ):
+                return replace(self, array=new)
+        return None
 
     def _decode(self, window: Window) -> Array:
         array = self.array
@@ -162,17 +180,22 @@ def _slices(window: Window) -> tuple[slice, ...]:
     return tuple(map(as_slice, window))
 
 
-def open_node(url: str, *, writable: bool = False) -> Group | ZarrArray | None:
+def open_node(
+    url: str, *, writable: bool = False, zarr_format: Literal[3] | None = None
+) -> Group | ZarrArray | None:
     """Return the Zarr group or array at `url`, or None if there is none."""
     store = ZarrStore.at(url, read_only=not writable)
     try:
-        node = zarr.open(store, mode="r+" if writable else "r")
+        node = zarr.open(store, mode="r+" if writable else "r", zarr_format=zarr_format)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except KnndistError:
         raise
     except (ValueError, TypeError, KeyError) as error:
         raise DamageError(f"{url}: its Zarr metadata cannot be read ({error}).", url) from None
+    if updates.is_pending(node.attrs):
+        updates.wait_for(files.absolute(url))
+        return open_node(url, writable=writable, zarr_format=zarr_format)
     if (version := own_metadata(node).get("format", FORMAT)) > FORMAT:
         raise InputError(f"{url} has format {version}, from a later knndist. Upgrade knndist.")
     return node
@@ -222,6 +245,7 @@ def create_array(
     *,
     chunks: tuple[int, ...] | None = None,
     fill_value: Any = None,
+    **metadata: Any,
 ) -> StoredArray:
     """Create an array with a checksum on each chunk. For text, `dtype` is `str`."""
     compression = [ZstdCodec(level=1)] if dtype is str else []  # Numbers are left raw, for speed.
@@ -233,7 +257,7 @@ def create_array(
         or fitting_chunks(shape, SHORT_TEXT_BYTES if dtype is str else np.dtype(dtype).itemsize),
         fill_value=fill_value,
         compressors=[*compression, Crc32cCodec()],
-        attributes={MARK: {"format": FORMAT}},
+        attributes={MARK: {"format": FORMAT, **metadata}},
         overwrite=True,
     )
     return StoredArray.of(array)

@@ -42,7 +42,7 @@ def list_array(stored: StoredArray) -> versions.Listing:
     if not versions.is_http(stored.url):
         return versions.list_files(stored.url)
     metadata = ["zarr.json"] if stored.array.metadata.zarr_format == 3 else [".zarray", ".zattrs"]
-    return versions.probe_files(stored.url, [*metadata, *_file_keys(stored.array)])
+    return versions.probe_files(stored.url, [*metadata, *file_keys(stored.array)])
 
 
 def present_keys(stored: StoredArray) -> Collection[str]:
@@ -57,7 +57,7 @@ def present_keys(stored: StoredArray) -> Collection[str]:
             listed = {key.removeprefix(prefix) for key in keys}
     if listed & {"zarr.json", ".zarray"}:  # Otherwise the listing is no use, as over HTTP.
         return listed
-    return {key for key in _file_keys(array) if sync(array.store.exists(prefix + key))}
+    return {key for key in file_keys(array) if sync(array.store.exists(prefix + key))}
 
 
 def refuse_missing_rows(features: LazyRows, name: str, keys: Keys = present_keys) -> None:
@@ -81,7 +81,7 @@ def refuse_missing_rows(features: LazyRows, name: str, keys: Keys = present_keys
             )
 
 
-def _file_keys(array: ZarrArray) -> dict[str, tuple[int, ...]]:
+def file_keys(array: ZarrArray) -> dict[str, tuple[int, ...]]:
     """Return the name and grid position of every chunk file, or shard, that the array can have."""
     sizes = zip(array.shape, array.shards or array.chunks, strict=True)
     grid = product(*(range(math.ceil(length / size)) for length, size in sizes))
@@ -93,7 +93,7 @@ def _written_bands(array: ZarrArray, present: Collection[str]) -> Array:
     per_file = (array.shards or array.chunks)[0] // array.chunks[0]
     bands = math.ceil(array.shape[0] / array.chunks[0])
     written = np.zeros((math.ceil(bands / per_file), per_file), bool)
-    found = {key: place[0] for key, place in _file_keys(array).items() if key in present}
+    found = {key: place[0] for key, place in file_keys(array).items() if key in present}
     if per_file == 1:
         written[list(found.values())] = True
     else:

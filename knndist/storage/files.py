@@ -9,7 +9,7 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -118,7 +118,7 @@ def writing(
             yield file
         if token:
             token.check()
-        _rename(temporary, url)
+        move(temporary, url)
     except BaseException as error:
         if is_local(temporary):  # elsewhere it is left to the next run, as the store may be down
             with suppress(OSError):
@@ -145,7 +145,7 @@ def _new_file(url: str, *, flush: bool) -> Iterator[IO[bytes]]:
         filesystem.put_file(copy.name, path)
 
 
-def _rename(old: str, new: str) -> None:
+def move(old: str, new: str) -> None:
     make_folder(new.rpartition("/")[0])
     (filesystem, source), target = locate(old), locate(new)[1]
     # Each of two steps can be repeated, and neither takes a path for a pattern, as mv may.
@@ -248,13 +248,22 @@ def contents(url: str) -> dict[str, dict[str, Any]]:
 
 def listing_digest(*urls: str) -> str:
     """Digest the names, sizes and times of files. For a user's inputs, see `versions` instead."""
-    return digest(
-        [
-            (name, facts.get("size"), next(filter(None, map(facts.get, _VERSION_KEYS)), None))
-            for url in urls
-            for name, facts in contents(url).items()
-        ]
-    )
+    return digest([entry for url in urls for entry in versions_of(contents(url))])
+
+
+def versions_of(listed: Mapping[str, Mapping[str, Any]]) -> list[tuple[str, object, object]]:
+    """Return the name, the size and the ETag or time of each listed file."""
+    return [
+        (name, info.get("size"), next(filter(None, map(info.get, _VERSION_KEYS)), None))
+        for name, info in listed.items()
+    ]
+
+
+def flush(url: str) -> None:
+    """Make the files below a local folder survive a crash of the machine."""
+    for name in contents(url) if is_local(url) else ():
+        with Path(url, name).open("r+b") as file:
+            os.fsync(file.fileno())
 
 
 def digest(value: object) -> str:

@@ -127,29 +127,27 @@ def copy_digest(
     )
 
 
-def recorded_digest(features: LazyRows, digest: str, source: str, scratch: str) -> str:
-    """Return the digest under which the run's folder knows the features of a Zarr store.
+def digest_aliases(features: LazyRows, digest: str, source: str, scratch: str) -> dict[str, str]:
+    """Return a run folder's table from today's digests of Zarr stores to those of format 1.
 
-    Searches, projections and studies all record that digest. They are not rewritten: the folder
-    keeps a table from today's digests to those of format 1.
+    Searches, projections and studies all record the old digests, and are not rewritten. If the
+    folder knows these features under an old digest, they are first added to the table.
     """
     if f"/{_WORK}/" not in scratch:
-        return digest
+        return {}
     folder = files.absolute(scratch).partition(f"/{_WORK}/")[0]  # A study lies within its run.
     aliases: dict[str, str] = json.loads(files.read(f"{folder}/{_ALIASES}") or "{}")
-    if digest in aliases:
-        return aliases[digest]
-    if _is_unpacked(features) or versions.is_http(source):
-        return digest
+    if digest in aliases or _is_unpacked(features) or versions.is_http(source):
+        return aliases
     recorded = b"".join(files.read(f"{folder}/{name}") or b"" for name in _FILES_WITH_DIGESTS)
     if digest.encode() in recorded or not re.search(rb'"(the training set|train)": "', recorded):
-        return digest
-    old = _features_digest(features)
-    if old.encode() not in recorded or old in aliases.values():
-        return digest
-    if files.fencing_token_for(folder) or files.fencing_token_for(scratch):
-        files.write(f"{folder}/{_ALIASES}", json.dumps(aliases | {digest: old}).encode())
-    return old
+        return aliases
+    old = features_digest(features)
+    if old.encode() in recorded and old not in aliases.values():
+        aliases[digest] = old
+        if files.fencing_token_for(folder):
+            files.write(f"{folder}/{_ALIASES}", json.dumps(aliases).encode())
+    return aliases
 
 
 def _is_unpacked(features: LazyRows) -> bool:
@@ -158,7 +156,8 @@ def _is_unpacked(features: LazyRows) -> bool:
     return isinstance(rows, Unpacked) and (rows.is_scaled or rows.number_type != rows.stored.dtype)
 
 
-def _features_digest(features: LazyRows) -> str:
+def features_digest(features: LazyRows) -> str:
+    """Return the digest by which format 1 knew the features of a Zarr store."""
     first, *others = stored_arrays(features)
     url = first.url.rpartition("/")[0] if others else first.url  # Sparse rows are a group.
     return files.digest([redacted(url), files.listing_digest(url)])

@@ -33,6 +33,10 @@ _TRIES = 3
 _TIME_KEYS = ("mtime", "LastModified", "last_modified", "created")
 
 
+class InUseError(InputError):
+    """Another process that is alive holds the lease."""
+
+
 class Holder(NamedTuple):
     """The process that holds a lease. The file's name stores it, so it is never half written."""
 
@@ -107,7 +111,7 @@ def _acquire(folder: str, name: str) -> Holder:
         files.remove(f"{folder}/{me.file}")
         for rival in rivals.keys() & before.keys():
             if attempt >= _TRIES and (rival.is_here() or rivals[rival] != before[rival]):
-                raise InputError(
+                raise InUseError(
                     f"{name} is in use by {rival}. Wait for it to end, or write somewhere else."
                 )
             if attempt == _TRIES:

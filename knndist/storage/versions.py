@@ -1,15 +1,16 @@
 """Noticing that an input has changed, by its files' metadata and by their content."""
 
-import json
 import math
 import os
 import stat
-import zlib
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+
+import xxhash
 
 from knndist.config.job import is_local
 from knndist.errors import redacted
@@ -86,28 +87,10 @@ def checksum(listing: Listing, *, any_size: bool = False) -> str | None:
     size = sum(math.inf if file.size is None else file.size for file in to_read)
     if not any_size and size > (LOCAL_CHECKSUM_BYTES if local else REMOTE_CHECKSUM_BYTES):
         return None
-    sums = dict(zip(to_read, in_threads(_crc, to_read), strict=True))
+    sums = dict(zip(to_read, in_threads(content_hash, to_read), strict=True))
     return files.digest(
         [(name, file.size, file.etag or sums[file]) for name, file in listing.items()]
     )
-
-
-def content_stamp(
-    listing: Listing, cache: str, compute: Callable[[], str | None], *, refresh: bool = False
-) -> str:
-    """Return the checksum that `compute` gives for the files, or else their version.
-
-    Within a run, the answer is kept in the file `cache` until the version changes.
-    """
-    current = version(listing)
-    with suppress(ValueError, KeyError):
-        cached = json.loads(files.read(cache) or "{}")
-        if cached["version"] == current and not refresh:
-            return str(cached["stamp"])
-    stamp = compute() or current
-    if files.fencing_token_for(cache):
-        files.write(cache, json.dumps({"version": current, "stamp": stamp}).encode())
-    return stamp
 
 
 def in_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -120,14 +103,16 @@ def in_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return [result for share in results for result in share]
 
 
-def _crc(file: FileVersion) -> int:
+def content_hash(file: FileVersion, size: int | None = None) -> str:
+    """Hash a file's bytes, or only the first `size` of them."""
     filesystem, path = files.locate(file.url)
-    crc = 0
+    hashed, left = xxhash.xxh3_128(), sys.maxsize if size is None else size
     # With no block size, a web server's file is streamed, and it need not support ranges.
     with filesystem.open(path, "rb", **({"block_size": 0} if is_http(file.url) else {})) as content:
-        while block := content.read(_READ_BYTES):
-            crc = zlib.crc32(block, crc)
-    return crc
+        while left > 0 and (block := content.read(min(_READ_BYTES, left))):
+            hashed.update(block)
+            left -= len(block)
+    return hashed.hexdigest()
 
 
 def _local_files(root: str) -> Iterator[tuple[str, FileVersion]]:

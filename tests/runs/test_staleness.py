@@ -114,7 +114,7 @@ def test_a_file_on_a_web_server_is_checked(server):
 
 
 def test_overwrite_trusts_no_stamp(monkeypatch):
-    monkeypatch.setattr(versions, "content_stamp", lambda *_, **__: "always the same")
+    monkeypatch.setattr(versions, "checksum", lambda *_, **__: "always the same")
     write_store()
     run("train.zarr", features={"scale": "range"})
     zarr.open_array("train.zarr/X")[3] = 17
