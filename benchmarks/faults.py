@@ -18,7 +18,7 @@ from unittest.mock import patch
 
 import knndist
 from benchmarks import jobs
-from knndist.search import stage as searching
+from knndist.search import windowed
 from tests.support import s3
 from tests.support.faults import go_back, halves, moments, write_tables
 from tests.support.runs import bits, start, wait_for
@@ -62,7 +62,7 @@ def kills(count, chance):
     print(f"The same bits after every kill. They landed in: {dict(landed)}")
 
 
-@patch.object(searching, "next_window", halves)  # so that small sets have checkpoints too
+@patch.object(windowed, "next_window", halves)  # so that small sets have checkpoints too
 def every_moment(count, chance):
     def run(dimensions):
         settings = {"projection": {"dimensions": dimensions}, "features": {"scale": "standard"}}

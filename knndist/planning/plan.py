@@ -52,6 +52,9 @@ class Plan:
     filtered: bool = False
     """Whether the metric has a filter on every CPU, so that the search is known to be fast."""
 
+    speedup: float = 1
+    """How much faster skipping is expected to make the search."""
+
     other_bytes: int = 0
     """The most memory that a task of another stage of the job takes."""
 

@@ -31,7 +31,7 @@ def next_window(
 ) -> tuple[int, Plan]:
     """Return how many of the `left` training rows come next, and a plan for `splits` cores."""
     safe_rows = math.ceil(_UNTIMED_VALUES / ((queries + 16) * (plan.train.width + 24)))
-    core_rows = safe_rows * (_FILTER_SPEEDUP if plan.filtered else 1)
+    core_rows = math.ceil(safe_rows * plan.speedup * (_FILTER_SPEEDUP if plan.filtered else 1))
     if throughput.pairs is not None:
         core_rows = math.ceil(throughput.pairs * WINDOW_SECONDS / queries)
     if plan.asked.train:

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 from knndist.errors import InputError
 from knndist.kernels import blas
+from knndist.metrics.points import Points
 from knndist.metrics.registry import Metric
 from knndist.rows.blocks import (
     Array,
@@ -115,6 +116,11 @@ def search(
                 covered = len(salts) * (span.stop - span.start)
                 watcher(covered, min(compared, covered), kernel)
     return scan.top_k.finish()
+
+
+def points_of(metric: Metric, rows: Rows, metadata: RowMetadata) -> Points:
+    """Read and check dense rows, and return them as the metric prepares them."""
+    return _loaded(metric, (rows.dtype,), False, rows, metadata).points
 
 
 def _loaded(

@@ -1,62 +1,33 @@
-"""Runs a search into a store, in windows of training rows, with a checkpoint after each."""
+"""The search stage: finds what a store of neighbors still lacks, and chooses how to search it."""
 
-import math
-import time
-import uuid
-from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-from dask.delayed import Delayed
-from dask.task_spec import Task, TaskRef
-
-from knndist.cluster.runner import Chain, Runner
-from knndist.errors import InputError
-from knndist.planning.memory import Workers
+from knndist.cluster.runner import Runner
+from knndist.errors import DamageError
+from knndist.features.folds import FoldedRows
 from knndist.planning.plan import Plan
-from knndist.planning.windows import Throughput, next_window
-from knndist.rows.blocks import Array, spans
-from knndist.rows.metadata import RowMetadata
-from knndist.search.chunk_pair import Watcher
-from knndist.search.graph import RowSet, add_grid, kth_distances
+from knndist.rows.blocks import is_sparse
+from knndist.search.graph import RowSet
+from knndist.search.ordered_store import OrderedStore
+from knndist.search.ordering import (
+    OrderedRows,
+    begin_ordering,
+    finish_ordering,
+    is_begun,
+    record_type,
+)
+from knndist.search.partition import has_room
 from knndist.search.scan import SearchParams
-from knndist.search.store import Checkpoint, NeighborStore
-from knndist.search.tasks import Tasks
-from knndist.search.top_k import NO_ROW, candidates, merge, tie_salts
+from knndist.search.store import Checkpoints, NeighborStore
+from knndist.search.windowed import Results, SearchOutcome, WindowedSearch
+from knndist.storage import files
 
+__all__ = ["SearchOutcome", "SearchStage"]
 
-@dataclass
-class SearchOutcome:
-    """What one command searched, leaving out what an earlier one had."""
-
-    chunks_searched: int = 0
-    chunks_reused: int = 0
-    pairs_by_kernel: Counter[str] = field(default_factory=Counter)
-    pairs_compared: int = 0
-
-
-@dataclass
-class _WorkerPool:
-    """Divides the available cores among the unfinished test chunks."""
-
-    runner: Runner
-    planned: Workers
-    unfinished: int
-    throughput: Throughput = field(default_factory=Throughput)
-
-    @property
-    def cores(self) -> int:
-        """The cores that there are now, since workers may join and leave."""
-        return self.runner.present(self.planned).cores
-
-    @property
-    def train_splits(self) -> int:
-        return math.ceil(self.cores / self.unfinished)
-
-    def chunks_at_once(self) -> int:
-        """Return enough test chunks for a task to be waiting whenever a core comes free."""
-        return self.cores * 9 // 8 + 1
+_ORDERED_TEST = "test.zarr"
 
 
 @dataclass(frozen=True)
@@ -68,124 +39,96 @@ class SearchStage:
     params: SearchParams
     plan: Plan
     store: NeighborStore
+    partition: OrderedRows | None = None
+    """The training rows in cell order, if they have been stored so."""
 
     def run(self, runner: Runner) -> SearchOutcome:
         """Search, and mark the store as complete."""
-        lacking, observer = self._lacking(runner), runner.observer
-        outcome = SearchOutcome(len(lacking), len(self.store.chunks) - len(lacking))
-
-        def count(pairs: int, compared: int, kernel: str) -> None:
-            outcome.pairs_compared += compared
-            outcome.pairs_by_kernel[kernel] += pairs
-            observer.advance(pairs)
-
+        store, outcome = self.store, SearchOutcome()
+        lacking = _lacking(store, runner)
+        outcome.chunks_searched = len(lacking)
         if lacking:
-            self.store.mark(complete=False)
-            pool = _WorkerPool(runner, self.plan.workers, len(lacking))
-            pairs = len(self.test) * len(self.train)
-            left = sum(_length(chunk) * (len(self.train) - done) for chunk, done in lacking)
-            with runner.listening(count) as watcher:
-                whole = len(self.test) - sum(_length(chunk) for chunk, _ in lacking)
-                observer.expect(pairs, "pairs", pairs - left, rows=len(self.test), rows_done=whole)
-                chains = (self._windows(chunk, done, pool, watcher) for chunk, done in lacking)
-                runner.run_chains(chains, pool.chunks_at_once)
-        self.store.mark(complete=True)
+            store.mark(complete=False)
+            # A search that has checkpoints in the rows' own order has to go on in that order.
+            has_checkpoints = any(done for _, done in lacking)
+            if not self.partition or has_checkpoints or isinstance(self.train.rows, FoldedRows):
+                self.windows().run(lacking, outcome, runner)
+            else:
+                self._run_through(self.partition, [chunk for chunk, _ in lacking], outcome, runner)
+        store.mark(complete=True)
+        outcome.chunks_reused = len(store.chunks) - outcome.chunks_searched
         return outcome
 
-    def _lacking(self, runner: Runner) -> list[tuple[slice, int]]:
-        """Return each unfinished chunk, and how many training rows it has met."""
-        chunks = self.store.chunks
-        if not self.store.has_work():
-            return [(chunk, 0) for chunk in chunks]
-        found = runner.map("check", partial(_rows_done, self.store), chunks)
-        return [
-            (chunk, done) for chunk, done in zip(chunks, found, strict=True) if done is not None
-        ]
+    def windows(self) -> "WindowedSearch":
+        """Return the search in the rows' own order."""
+        params = replace(self.params, k=self.store.k + 1)
+        return WindowedSearch(self.test, self.train, params, self.plan, self.store)
 
-    def _windows(self, chunk: slice, done: int, pool: _WorkerPool, watcher: Watcher) -> Chain:
-        bound, queries = None, _length(chunk)
-        while left := len(self.train) - done:
-            splits, started = pool.train_splits, time.perf_counter()
-            rows, plan = next_window(
-                self.plan, queries, left, splits, pool.throughput, bounded=bound is not None
-            )
-            span = slice(done, done + rows)
-            bound = yield replace(self, plan=plan).window(chunk, span, bound, watcher)
-            pool.throughput.record(queries * rows / splits, time.perf_counter() - started)
-            done += rows
-        pool.unfinished -= 1
-        pool.runner.observer.advance(rows=queries)
+    def _run_through(
+        self, partition: OrderedRows, chunks: list[slice], outcome: SearchOutcome, runner: Runner
+    ) -> None:
+        """Search through the partition, with the test rows in cell order too if that pays."""
+        folder = f"{self.store.checkpoints.url}/{partition.digest}"
+        search = replace(self.windows(), train=partition)
+        test = self._ordered_test(partition, len(chunks), folder, runner)
+        if test is None:
+            store = replace(self.store, checkpoints=Checkpoints.at(folder))
+            replace(search, store=store).run(_lacking(store, runner), outcome, runner)
+            return
+        results = Checkpoints.at(f"{folder}/{test.digest}")
+        ordered = OrderedStore(test, self.test.metadata.first, self.store, results)
+        lacking = _lacking(ordered, runner)
+        outcome.chunks_searched = len(lacking)
+        with _removed_if_damaged(f"{folder}/{_ORDERED_TEST}"):
+            replace(search, test=test, store=ordered).run(lacking, outcome, runner)
+        for _ in runner.map("restore-order", ordered.restore, chunks):
+            pass
 
-    def window(
-        self,
-        chunk: slice,
-        window: slice,
-        bound: Array | None = None,
-        watcher: Watcher | None = None,
-    ) -> Delayed:
-        """Return the graph that takes one test chunk through one window and gives its new bound."""
-        test, params = self.test[chunk], replace(self.params, k=self.store.k + 1)
-        # These tasks write, so they must not be mistaken for those of an earlier attempt.
-        tasks = Tasks(uuid.uuid4().hex, watcher, self.plan.workers.cores)
-        parts = list(spans(len(test), self.plan.test_chunk))
-        found = add_grid(tasks, test, parts, self.train[window], params, self.plan, bound)
-        is_last = window.stop == len(self.train)
-        save = partial(_save, self.store, chunk, window, is_last, params, test.metadata)
-        return _ending_in(tasks, save, found)
-
-
-def _ending_in(tasks: Tasks, save: partial[Array | None], found: list[TaskRef]) -> Delayed:
-    """Add the task that saves. A lone result is saved by its own task, so that it never waits."""
-    if len(found) > 1:
-        return Delayed(tasks.add("save", (), save, *found).key, tasks.graph)
-    key = found[0].key
-    tasks.graph[key] = Task(key, save, tasks.graph[key])
-    return Delayed(key, tasks.graph)
+    def _ordered_test(
+        self, partition: OrderedRows, lacking: int, folder: str, runner: Runner
+    ) -> OrderedRows | None:
+        """Return the test rows in cell order, or None if they are searched as they are."""
+        test, url, chunks = self.test, f"{folder}/{_ORDERED_TEST}", len(self.store.chunks)
+        if chunks < 2 or not isinstance(test.metadata.numbers, range) or is_sparse(test.rows):
+            return None
+        # Only a search in cell order makes folders here.
+        earlier = files.contents(folder)
+        if not any("/" in name for name in earlier):
+            # The neighbors are stored twice for a while, and so are the ordered rows.
+            size = 2 * len(test) * (16 * (self.store.k + 2) + record_type(test).itemsize)
+            if earlier or lacking < chunks or not has_room(url, size):
+                return None
+        if test is self.train:
+            return partition
+        with runner.observer.stage("partition"), _removed_if_damaged(url):
+            if not is_begun(url):
+                begin_ordering(test, partition.cells(), url, runner)
+            return finish_ordering(test, self.params.metric, url, runner)
 
 
-def _length(span: slice) -> int:
-    return int(span.stop - span.start)
+@contextmanager
+def _removed_if_damaged(url: str) -> Iterator[None]:
+    """Remove the store at `url` if it turns out to be damaged, so that a rerun makes it again."""
+    try:
+        yield
+    except DamageError as error:
+        if files.is_within(error.url, url):
+            files.remove(url)
+        raise
 
 
-def _rows_done(store: NeighborStore, chunk: slice) -> int | None:
+def _lacking(store: Results, runner: Runner) -> list[tuple[slice, int]]:
+    """Return each unfinished chunk, and how many training rows it has met."""
+    if not store.has_work():
+        return [(chunk, 0) for chunk in store.chunks]
+    found = zip(
+        store.chunks, runner.map("check", partial(_rows_done, store), store.chunks), strict=True
+    )
+    return [(chunk, done) for chunk, done in found if done is not None]
+
+
+def _rows_done(store: Results, chunk: slice) -> int | None:
     if store.is_done(chunk):
         return None
-    progress = store.saved(chunk)
-    return progress.rows_done if progress else 0
-
-
-def _save(
-    store: NeighborStore,
-    chunk: slice,
-    window: slice,
-    is_last: bool,
-    params: SearchParams,
-    metadata: RowMetadata,
-    *parts: Array,
-) -> Array | None:
-    """Save a window's result, and return the new bound. Dask may run this twice."""
-    found, earlier = parts[0] if len(parts) == 1 else np.concatenate(parts), store.saved(chunk)
-    if earlier and earlier.rows_done >= window.stop:
-        return earlier.distances[:, -1].copy()
-    if window.start:
-        if earlier is None and is_last and store.is_done(chunk):
-            return None
-        if earlier is None or earlier.rows_done != window.start:
-            raise store.lost_checkpoint(chunk)
-        salts = tie_salts(params.ties, params.seed, metadata.listed())
-        found = merge(found, candidates(earlier.distances, earlier.indices, salts))
-    if not is_last:
-        store.save(chunk, Checkpoint(window.stop, found["distance"], found["row"]))
-        return kth_distances(found)
-    _refuse_short_lists(found, store.k, metadata)
-    store.finish(chunk, found["distance"], found["row"])
-    return None
-
-
-def _refuse_short_lists(found: Array, k: int, metadata: RowMetadata) -> None:
-    for query in np.flatnonzero(found["row"][:, k - 1] == NO_ROW)[:1]:
-        allowed = int((found["row"][query] != NO_ROW).sum())
-        raise InputError(
-            f"k = {k}, but row {metadata.numbers[query]} of {metadata.source} may have only "
-            f"{allowed:,} neighbors. Use a smaller -k, with --overwrite."
-        )
+    checkpoint = store.checkpoints.load(chunk)
+    return checkpoint.rows_done if checkpoint else 0

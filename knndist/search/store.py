@@ -1,7 +1,5 @@
 """neighbors.zarr, and the checkpoints of the test chunks that it still lacks."""
 
-import io
-import zipfile
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -10,6 +8,7 @@ import numpy as np
 from knndist.errors import DamageError
 from knndist.rows.blocks import Array, spans
 from knndist.storage import files
+from knndist.storage.array_files import read_arrays, write_arrays
 from knndist.storage.arrays import (
     Group,
     StoredArray,
@@ -38,18 +37,50 @@ class Checkpoint(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Checkpoints:
+    """A folder with a checkpoint for each unfinished test chunk."""
+
+    url: str
+    token: files.FencingToken | None
+
+    @classmethod
+    def at(cls, url: str) -> Self:
+        return cls(url, files.fencing_token_for(url))
+
+    def save(self, chunk: slice, checkpoint: Checkpoint) -> None:
+        write_arrays(self._url(chunk), checkpoint._asdict(), self.token)
+
+    def load(self, chunk: slice) -> Checkpoint | None:
+        """Return the chunk's checkpoint, or None if it has none or that is damaged."""
+        try:
+            arrays = read_arrays(self._url(chunk))
+            return Checkpoint(int(arrays["rows_done"]), arrays["distances"], arrays["indices"])
+        except (DamageError, KeyError):
+            return None
+
+    def remove(self, chunk: slice) -> None:
+        files.remove(self._url(chunk), self.token)
+
+    def lost(self, chunk: slice) -> DamageError:
+        """Return the error for a checkpoint that this run wrote and cannot read."""
+        url = self._url(chunk)
+        return DamageError(f"{url} was damaged or removed during the run.", url)
+
+    def _url(self, chunk: slice) -> str:
+        return f"{self.url}/{chunk.start}.npz"
+
+
+@dataclass(frozen=True)
 class NeighborStore:
     """A handle on neighbors.zarr that tasks can write through."""
 
     url: str
-    checkpoints: str
+    checkpoints: Checkpoints
     group: Group
     distances: StoredArray
     indices: StoredArray
     next_distance: StoredArray
     """The distance to the nearest row that was left out, which shows whether the k-th is tied."""
-
-    permit: files.FencingToken | None
 
     @classmethod
     def create(cls, url: str, checkpoints: str, rows: int, k: int, chunk_rows: int) -> Self:
@@ -65,9 +96,7 @@ class NeighborStore:
         following = create_array(
             group, "next_distance", shape[:1], "f8", chunks=(chunk_rows,), fill_value=np.nan
         )
-        return cls(
-            url, checkpoints, group, distances, indices, following, files.fencing_token_for(url)
-        )
+        return cls(url, Checkpoints.at(checkpoints), group, distances, indices, following)
 
     @classmethod
     def open(cls, url: str, checkpoints: str) -> Self | None:
@@ -75,9 +104,7 @@ class NeighborStore:
         if found is None:
             return None
         group, (distances, indices, following) = found
-        return cls(
-            url, checkpoints, group, distances, indices, following, files.fencing_token_for(url)
-        )
+        return cls(url, Checkpoints.at(checkpoints), group, distances, indices, following)
 
     @property
     def k(self) -> int:
@@ -93,7 +120,7 @@ class NeighborStore:
         return list(spans(self.indices.shape[0], self.chunk_rows))
 
     def has_work(self) -> bool:
-        return bool(self.next_distance.has_chunks() or files.contents(self.checkpoints))
+        return bool(self.next_distance.has_chunks() or files.contents(self.checkpoints.url))
 
     def read(self, rows: slice, k: int) -> Neighbors:
         distances = self.distances[rows, : k + 1].read()
@@ -109,32 +136,10 @@ class NeighborStore:
         self.distances[chunk].write(distances[:, :-1])
         self.indices[chunk].write(indices[:, :-1])
         self.next_distance[chunk].write(distances[:, -1])
-        files.remove(self._checkpoint(chunk), self.permit)
-
-    def save(self, chunk: slice, progress: Checkpoint) -> None:
-        """Write a checkpoint as an .npz file, which has checksums."""
-        content = io.BytesIO()
-        np.savez(content, allow_pickle=False, **progress._asdict())
-        files.write(self._checkpoint(chunk), content.getbuffer(), self.permit)
-
-    def saved(self, chunk: slice) -> Checkpoint | None:
-        content = files.read(self._checkpoint(chunk))
-        try:
-            with zipfile.ZipFile(io.BytesIO(content or b"")) as archive:
-                members = (io.BytesIO(archive.read(f"{name}.npy")) for name in Checkpoint._fields)
-                rows_done, distances, indices = map(np.load, members)
-        except Exception:  # With no checkpoint or a damaged one, the chunk starts again.
-            return None
-        return Checkpoint(int(rows_done), distances, indices)
-
-    def lost_checkpoint(self, chunk: slice) -> DamageError:
-        url = self._checkpoint(chunk)
-        return DamageError(f"{url} was damaged or removed during the run.", url)
+        self.checkpoints.remove(chunk)
 
     def mark(self, *, complete: bool) -> None:
+        """Record whether every chunk is finished. If so, remove all work in progress."""
         record_metadata(self.group, complete=complete)
         if complete:
-            files.remove(self.checkpoints)
-
-    def _checkpoint(self, chunk: slice) -> str:
-        return f"{self.checkpoints}/{chunk.start}.npz"
+            files.remove(self.checkpoints.url)

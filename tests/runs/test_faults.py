@@ -13,7 +13,7 @@ import knndist
 from knndist.cluster.observer import before_stage
 from knndist.errors import KnndistError
 from knndist.runs import reuse
-from knndist.search import stage as searching
+from knndist.search import windowed
 from knndist.search.store import Checkpoint
 from knndist.storage.arrays import reopen
 from knndist.storage.run_folder import RunFolder
@@ -32,7 +32,7 @@ JOB = {
 @pytest.fixture(autouse=True)
 def tables(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(searching, "next_window", halves)  # so that there are checkpoints
+    monkeypatch.setattr(windowed, "next_window", halves)  # so that there are checkpoints
     write_tables(tmp_path)
 
 
@@ -98,7 +98,7 @@ def test_late_tasks_of_a_dead_run_cannot_touch_the_next_one(tmp_path):
     whole = bits("run")
     for late in (
         lambda: store.distances[chunk].write(found.distances),
-        lambda: store.save(chunk, Checkpoint(7, found.distances, found.indices)),
+        lambda: store.checkpoints.save(chunk, Checkpoint(7, found.distances, found.indices)),
         lambda: store.mark(complete=False),
         lambda: projected.write(rows + 1),
     ):

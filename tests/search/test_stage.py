@@ -46,18 +46,18 @@ def test_windows_under_a_carried_bound_give_the_whole_answer(search):
 
 
 def test_a_rerun_goes_on_from_the_checkpoint_under_other_chunks(search):
-    search.window(EVERYONE, slice(0, 120)).compute()
+    search.windows().window(EVERYONE, slice(0, 120)).compute()
     assert finish(replace(search, plan=replace(search.plan, train_chunk=33, test_chunk=7))) == 360
 
 
 def test_a_window_that_dask_runs_twice_counts_once(search):
     for window in (slice(0, 120), slice(120, 240), slice(120, 240)):
-        search.window(EVERYONE, window).compute()
+        search.windows().window(EVERYONE, window).compute()
     assert finish(search) == 240
 
 
 def test_a_damaged_checkpoint_is_done_again(search, tmp_path):
-    search.window(EVERYONE, slice(0, 120)).compute()
+    search.windows().window(EVERYONE, slice(0, 120)).compute()
     (saved,) = (tmp_path / "saved").iterdir()
     content = bytearray(saved.read_bytes())
     content[len(content) // 2] ^= 1
@@ -74,5 +74,5 @@ def test_a_first_chunk_and_then_several_cores_give_the_whole_answer(search):
 
 def test_a_first_window_that_is_run_again_late_keeps_the_progress(search):
     for window in (slice(0, 120), slice(120, 240), slice(0, 120)):
-        search.window(EVERYONE, window).compute()
+        search.windows().window(EVERYONE, window).compute()
     assert finish(search) == 240
