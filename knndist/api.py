@@ -14,12 +14,11 @@ from knndist.config.job import Chunks, Job, Projection, ProjectionKind, Search, 
 from knndist.data.python_inputs import as_rows, columns_of, matched
 from knndist.errors import InputError
 from knndist.metrics import registry as metrics
-from knndist.planning.plan import plan_search
+from knndist.model.search import assemble_search, lazy_neighbors
 from knndist.projection import graph as projection
 from knndist.projection.projector import Projector
 from knndist.runs.stages import run_job
-from knndist.search.graph import RowSet, neighbor_graph
-from knndist.search.scan import SearchParams
+from knndist.search.graph import RowSet
 
 
 @dataclass(frozen=True)
@@ -72,16 +71,16 @@ def kneighbors(
     """
     search = Search.checked({"k": k, "metric": metric, "p": p, "ties": ties, "seed": seed})
     chunks = Chunks.checked({"train": train_chunk, "test": test_chunk})
-    queries = rows = RowSet.whole(*as_rows(train, "train", missing_chunks))
+    queries, rows = None, RowSet.whole(*as_rows(train, "train", missing_chunks))
     if test is not None:
         asked, name = as_rows(test, "test", missing_chunks)
         known = columns_of(train, rows.rows, rows.metadata.source)
         queries = RowSet.whole(matched(asked, columns_of(test, asked, name), known), name)
     _check_k(rows, search.k, leave_one_out=test is None)
-    k = int(search.k)
-    params = SearchParams(k, metrics.named(metric, p), ties, seed, leave_one_out=test is None)
-    plan = plan_search(queries.rows, rows.rows, k, Runner().workers, chunks)
-    found = neighbor_graph(queries, rows, params, plan)
+    problem = assemble_search(
+        rows, queries, search, metrics.named(str(search.metric), p), int(search.k)
+    )
+    found = lazy_neighbors(problem, search.metric, chunks)
     return _field(found, "distance"), _field(found, "row")
 
 

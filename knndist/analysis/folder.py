@@ -12,13 +12,16 @@ from knndist.analysis.results import AnalysisResult
 from knndist.cluster.runner import Runner
 from knndist.config.job import Job
 from knndist.data.job_sources import check_paths
+from knndist.data.labels.targets import check_members
 from knndist.data.sample_store import stored_sample
 from knndist.evaluation.label_digests import label_digests
-from knndist.features.prepare import prepare_features
 from knndist.metrics.registry import REGISTRY
+from knndist.model.fitting import learn, with_settings
+from knndist.model.summary import input_summary
+from knndist.model.workspace import Workspace
 from knndist.rows.blocks import Array, LazyRows
-from knndist.runs import reuse
-from knndist.runs.inputs import Inputs, read_inputs
+from knndist.runs.inputs import Inputs
+from knndist.runs.stages import read_job
 from knndist.storage import files
 from knndist.storage.arrays import FORMAT
 from knndist.storage.artifacts import Dependency
@@ -42,34 +45,33 @@ class AnalysisFolder:
     def inner_run(self) -> RunFolder:
         return inner_run(self.run)
 
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(self.inner_run, self.runner)
+
     def read(self, job: Job, *, training_only: bool = False, overwrite: bool = False) -> Inputs:
         """Read the job's inputs. With `overwrite`, nothing that was read earlier is used."""
-        inner = self.inner_run
-        if overwrite and files.exists(inner.work):
-            reuse.discard_derived_data(inner)
-        return read_inputs(
-            job,
-            inner.work,
-            self.runner,
-            training_only=training_only,
-            overwrite=overwrite,
-            recorded=None if training_only else inner.recall("search"),
-        )
+        workspace = replace(self.workspace, overwrite=overwrite)
+        if overwrite and files.exists(workspace.folder.work):
+            workspace.discard_derived_data()
+        if not training_only:
+            return Inputs(*read_job(job, workspace))
+        is_whole, job = job.test is None, job.model_copy(update={"test": None})
+        model = learn(job, workspace.read_train(job), workspace, leave_one_out=True)
+        if model.labels.classes and is_whole:  # Otherwise a member may be in the test set alone.
+            check_members(job, model.labels.classes)
+        return Inputs(model, model.queries(None))
 
-    def as_euclidean(self, inputs: Inputs) -> Inputs:
+    def as_euclidean(self, inputs: Inputs, *, always: bool = False) -> Inputs:
         """Return the inputs with one-hot categories, and no transform that has seen the labels."""
         job = inputs.job
-        if REGISTRY[job.search.metric or "euclidean"].allows_projection:
+        if REGISTRY[job.search.metric or "euclidean"].allows_projection and not always:
             return inputs
         search = job.search.model_copy(update={"metric": "euclidean", "p": None})
         features = job.features.model_copy(update={"probabilities": False})
         job = job.model_copy(update={"search": search, "features": features})
-        plain = prepare_features(job, inputs.train, inputs.test, inputs.labels, *self.learning)
-        return replace(inputs, job=job, features=plain)
-
-    @property
-    def learning(self) -> tuple[str, Runner]:
-        return f"{self.inner_run.work}/learnt.zarr", self.runner
+        model = with_settings(inputs.model, job, self.workspace)
+        return Inputs(model, model.queries(inputs.test, self.workspace))
 
     def sample(self, name: str, rows: LazyRows, numbers: Array, origin: object) -> LazyRows:
         """Copy the numbered rows to a store. `origin` must change whenever `rows` do."""
@@ -82,11 +84,12 @@ class AnalysisFolder:
         """Add to the findings where they came from, and write them to the run's folder."""
         result = kind(
             format=FORMAT,
-            sources=reuse.of_features(inputs) | {Dependency.METRIC: inputs.job.search.metric},
+            sources=inputs.model.dependencies(inputs.prepared, of_search=False)
+            | {Dependency.METRIC: inputs.job.search.metric},
             label_digests=label_digests(inputs.job, inputs.train, inputs.test),
             label=inputs.train.schema.roles.get("label"),
             positive=inputs.job.vote.positive,
-            input=inputs.summary(),
+            input=input_summary(inputs.model, inputs.prepared),
             seconds=round(time.perf_counter() - self.started, 3),
             version=version("knndist"),
             **findings,

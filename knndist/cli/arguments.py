@@ -8,11 +8,17 @@ from knndist.config.job import Job
 from knndist.config.overrides import Override, parse_overrides, toml_value
 from knndist.errors import InputError
 
-_ARGUMENT_KEYS = {"train": "train", "test": "test", "store": "out", "command": "command"}
+_ARGUMENT_KEYS = {
+    "train": "train",
+    "test": "test",
+    "store": "out",
+    "command": "command",
+    "model": "model",
+}
 
 
 def job_from(flags: dict[str, Any]) -> Job:
-    """The job that click's parameters describe, with or without a job file."""
+    """Return the job that click's parameters describe, with or without a job file."""
     if (first := flags.get("train_or_job")) is not None:
         flags = flags | {"job_file" if first.lower().endswith(".toml") else "train": first}
     overrides = parse_overrides(_overrides(flags), Job)
@@ -47,7 +53,7 @@ def _overrides(flags: dict[str, Any]) -> Iterator[str | Override]:
 
 
 def _value(flag: str, typed: Any) -> Any:
-    """Names stay as they were typed, even if they look like numbers."""
+    """Return a flag's value. Names stay as they were typed, even if they look like numbers."""
     if flag == "--max-false-alarm":
         return {"max_false_alarm": typed}
     return toml_value(typed) if flag in ("-k", "--threshold") else typed

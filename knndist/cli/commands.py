@@ -22,7 +22,7 @@ class _Program(click.Group):
         try:
             self.main(*arguments, **settings)
         except SystemExit as end:
-            if sys.gettrace() or sys.getprofile():  # a profiler or a debugger has yet to report
+            if sys.gettrace() or sys.getprofile():  # A profiler or debugger has yet to report.
                 raise
             with suppress(OSError):
                 sys.stdout.flush()
@@ -55,6 +55,46 @@ def classify(**flags: Any) -> None:
     resume, or to vote with another threshold or a smaller k.
     """
     _run(flags)
+
+
+@main.command()
+@options.training
+@options.searching
+@options.voting
+@options.overwriting
+@options.running
+def fit(**flags: Any) -> None:
+    """Learn from TRAIN once, and save a model for predict.
+
+    It takes the flags of classify, or a job file. The model holds all that it needs, so it can be
+    moved. Run it again after TRAIN has gained rows.
+    """
+    from knndist.cli.session import session
+
+    with session(flags) as (job, runner, show):
+        from knndist.cli.summary import fit_summary
+        from knndist.runs.fit import fit_job
+
+        show(fit_job(job, runner, overwrite=flags["overwrite"]), fit_summary)
+
+
+@main.command()
+@options.predicting
+@options.overwriting
+@options.running
+def predict(**flags: Any) -> None:
+    """Predict the rows of NEW with a MODEL from fit, or with a finished classify run.
+
+    The predictions are printed as CSV. NEW may be - for one mail or one table on standard input.
+    With --out, it is a run like any other: distributed, resumable, and scored if NEW has labels.
+    """
+    flags["train"] = flags["train"] or flags["model"]
+    if flags["out"]:
+        _run(flags)
+    else:
+        from knndist.cli.predicting import print_predictions
+
+        print_predictions(flags)
 
 
 @main.command()
@@ -193,6 +233,11 @@ def _run(flags: dict[str, Any]) -> None:
 
     with session(flags) as (job, runner, show):
         from knndist.cli.summary import run_summary
+        from knndist.model.from_run import read_run
         from knndist.runs.stages import run_job
+        from knndist.storage.run_folder import RunFolder
 
-        show(run_job(job, runner, overwrite=flags["overwrite"]), run_summary)
+        result = run_job(job, runner, overwrite=flags["overwrite"])
+        if job.model:  # The summary shows the model's settings, which the run has recorded.
+            job = read_run(RunFolder(job.out))[0].model_copy(update={"out": job.out})
+        show(result, lambda *_: run_summary(result, job))

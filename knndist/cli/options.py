@@ -35,10 +35,13 @@ JOB_KEYS = {
 
 
 def _key_option(flag: str, metavar: str, help: str, **more: Any) -> Callable[[Command], Command]:
-    """A flag for a job key. It keeps every value, so that two different ones can be refused."""
+    """Return a job key's flag. It keeps every value, so that two different ones can be refused."""
     return click.option(flag, metavar=metavar, help=help, multiple=True, **more)
 
 
+setting = click.option(
+    "--set", "overrides", metavar="SECTION.KEY=VALUE", multiple=True, help="Set any job key."
+)
 reading = _together(
     _key_option(
         "--label",
@@ -49,9 +52,7 @@ reading = _together(
     _key_option("--ignore", "COLUMN", "A column to leave out. Repeat the flag for more."),
     _key_option("--features", "COLUMN", "Use only these columns as features. Repeat for more."),
     _key_option("--text", "COLUMN", "The column of text whose words are the features."),
-    click.option(
-        "--set", "overrides", metavar="SECTION.KEY=VALUE", multiple=True, help="Set any job key."
-    ),
+    setting,
 )
 searching = _together(
     _key_option("-k", "K", 'The number of neighbors, or "auto" to choose it.  [default: 5]'),
@@ -84,7 +85,7 @@ voting = _together(
 overwriting = click.option(
     "--overwrite",
     is_flag=True,
-    help="Read the inputs again, and replace results in RUN that came from a different search.",
+    help="Read the inputs again, and replace results that came from other data or settings.",
 )
 printing = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as one JSON object."
@@ -127,4 +128,20 @@ sources_or_job = _together(
     click.argument("train_or_job", metavar="TRAIN|JOB.toml"),
     click.argument("test", required=False),
     out,
+)
+training = _together(
+    click.argument("train_or_job", metavar="TRAIN|JOB.toml"),
+    _key_option("--out", "MODEL", "The folder for the model.", required=True),
+)
+predicting = _together(
+    click.argument("model"),
+    click.argument("test", metavar="NEW"),
+    _key_option("--out", "RUN", "Keep the results in this folder, and print a summary."),
+    _key_option("--id", "COLUMN", "The column that identifies each row in the results."),
+    _key_option("-k", "K", "The number of neighbors, in place of the model's."),
+    _key_option("--threshold", "SHARE", "The threshold, in place of the model's."),
+    click.option(
+        "--train", metavar="STORE", help="The new place of the Zarr store that MODEL refers to."
+    ),
+    setting,
 )

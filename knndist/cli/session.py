@@ -13,7 +13,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import fields
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
@@ -32,18 +31,19 @@ Summary = Callable[[Result, Job], str]
 
 RESUME = "The same command goes on from the last checkpoint."
 GRACE_SECONDS = 15
-"""For stopping in order. Slurm and Kubernetes allow 30 before they kill."""
+"""The time allowed for an orderly stop. Slurm and Kubernetes kill after 30 seconds."""
 
 
 @contextmanager
 def session(
     flags: dict[str, Any],
 ) -> Iterator[tuple[Job, "Runner", Callable[[Result, Summary], None]]]:
+    """Yield the job, a runner, and a function that prints a result once the runner is closed."""
     outputs: list[str] = []
     with failures():
         job = job_from(flags)
-        with _importing():
-            import_module("knndist.runs.stages")
+        with importing():
+            import knndist.runs.stages  # noqa: F401
             from knndist.cluster.resources import Resources
             from knndist.cluster.runner import Runner
             from knndist.data.idle_keys import check_job_keys
@@ -57,19 +57,24 @@ def session(
                 outputs.append(wrapped(summary(result, job)))
 
         share_one_heap()
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it would repeat our message
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # It would repeat our message.
         resources = Resources(**{field.name: flags.get(field.name) for field in fields(Resources)})
         with closing(Runner(resources)) as runner:
-            runner.stand_by(many_processes=may_be_text(job))
+            runner.stand_by(
+                many_processes=may_be_text(
+                    job.model_copy(update={"train": job.test}) if job.model else job
+                )
+            )
             with display() as runner.observer:
                 check_job_keys(job)
                 yield job, runner, show
             runner.save_report()
-    print(*outputs)
+    for output in outputs:
+        print(output)
 
 
 @contextmanager
-def _importing() -> Iterator[None]:
+def importing() -> Iterator[None]:
     """Keep the garbage collector from scanning imported modules, here and in forked workers."""
     gc.disable()
     yield
@@ -78,32 +83,34 @@ def _importing() -> Iterator[None]:
 
 
 @contextmanager
-def failures() -> Iterator[None]:
-    gc.set_threshold(100_000)  # graphs and parsers make many objects, and few cycles
+def failures(*, resumable: bool = True) -> Iterator[None]:
+    """Turn a failure into one message and an exit status: 2 for bad input, and otherwise 1."""
+    resume = f" {RESUME}" if resumable else ""
+    gc.set_threshold(100_000)  # Graphs and parsers make many objects, but few cycles.
     warnings.filterwarnings("ignore", "Port .* is already in use")
     try:
-        with _stoppable():
+        with _stoppable(resume):
             yield
     except InputError as error:
         _fail(2, _with_suggested_command(error))
     except KeyboardInterrupt as stop:
-        _fail(1, _interrupted(str(stop)))
+        _fail(1, _interrupted(str(stop)) + resume)
     except (KnndistError, OSError, MemoryError) as error:
-        _fail(1, f"{str(error).rstrip('.') or 'out of memory'}. {RESUME}")
+        _fail(1, f"{str(error).rstrip('.') or 'out of memory'}.{resume}")
     except Exception:
-        _fail(1, f"knndist failed unexpectedly. {RESUME}\n{traceback.format_exc()}")
+        _fail(1, f"knndist failed unexpectedly.{resume}\n{traceback.format_exc()}")
 
 
 @contextmanager
-def _stoppable() -> Iterator[None]:
-    """Every stop signal unwinds the job as Ctrl-C does. One that nohup ignores stays ignored."""
+def _stoppable(resume: str) -> Iterator[None]:
+    """Make every stop signal unwind the job as Ctrl-C does, unless nohup has it ignored."""
     heeded = [name for name in STOP_SIGNALS if signal.getsignal(name) != signal.SIG_IGN]
 
     def stop(number: int, frame: object) -> NoReturn:
-        for name in heeded:  # batch systems repeat themselves; only a second Ctrl-C means haste
+        for name in heeded:  # Batch systems repeat signals, so only a second Ctrl-C kills.
             signal.signal(name, signal.SIG_DFL if name == signal.SIGINT else signal.SIG_IGN)
         cause = "Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name
-        deadline = threading.Timer(GRACE_SECONDS, _give_up, [cause])
+        deadline = threading.Timer(GRACE_SECONDS, _give_up, [_interrupted(cause) + resume])
         deadline.daemon = True
         deadline.start()
         raise KeyboardInterrupt(cause)
@@ -117,17 +124,17 @@ def _stoppable() -> Iterator[None]:
                 signal.signal(name, handler)
 
 
-def _give_up(cause: str) -> None:
-    _tell(_interrupted(cause))
+def _give_up(message: str) -> None:
+    _tell(message)
     os._exit(1)
 
 
 def _interrupted(cause: str) -> str:
-    return f"interrupted by {cause}. {RESUME}" if cause else f"interrupted. {RESUME}"
+    return f"interrupted by {cause}." if cause else "interrupted."
 
 
 def _with_suggested_command(error: InputError) -> str:
-    """The message and, if the error knows flags that would settle it, the command to paste."""
+    """Return the message and, if some flags would settle the error, the command to paste."""
     flags = getattr(error, "flags", ())
     if not flags:
         return str(error)
@@ -141,5 +148,5 @@ def _fail(status: int, message: str) -> NoReturn:
 
 
 def _tell(message: str) -> None:
-    with suppress(OSError):  # after SIGHUP there is no terminal
+    with suppress(OSError):  # After SIGHUP there is no terminal.
         print(f"error: {printable(message)}", file=sys.stderr, flush=True)

@@ -1,5 +1,6 @@
 """What a command prints when it is done."""
 
+import shlex
 from collections.abc import Iterator
 
 from knndist.cli.figures import WIDTH, Result, decimal, duration, percent, shortened, size, table
@@ -34,6 +35,17 @@ def run_summary(result: Result, job: Job) -> str:
     parts.append(_baseline_warning(result))
     parts.append("\n".join([*_remarks(result), _ending(result, job)]))
     return "\n\n".join(filter(None, parts))
+
+
+def fit_summary(result: Result, job: Job) -> str:
+    lines = [*_input_lines(result), *_method_lines(result, job)]
+    if tuning := result.get("tuning"):
+        scores = tuning["by_k"][result["k"] - 1]
+        rates = [f"{_RATES[key].lower()} {percent(scores[key])}" for key in _RATES if key in scores]
+        lines += [("Expected", ", ".join(rates))] if rates else []
+    seconds = duration(result["timings"]["total"])
+    ending = f"Done in {seconds}. To use the model: knndist predict {shlex.quote(job.out)} NEW"
+    return f"{table(lines, '<')}\n\n{ending}"
 
 
 def ingest_summary(result: Result, job: Job) -> str:
@@ -106,7 +118,7 @@ def _input_lines(result: Result) -> Iterator[Line]:
         yield "", f"{pluralize(unlabeled, 'row')} without a label, never used as a neighbor"
     if "test" in read:
         yield from _set_lines("Test", read["test"])
-    else:
+    elif result.get("leave_one_out"):
         yield "Test", "each training row, from the others (leave-one-out)"
     for place, line in enumerate(read.get("features", [])):
         yield "" if place else "Features", line
@@ -138,7 +150,7 @@ def _method_lines(result: Result, job: Job) -> Iterator[Line]:
             chosen.append("the threshold")
         rows = pluralize(tuning["queries"], "training row")
         yield "Chosen", f"{' and '.join(chosen)}, by leave-one-out on {rows}"
-        if result["leave_one_out"]:
+        if result.get("leave_one_out"):
             yield "", "the same rows are scored below, so expect new ones to do a little worse"
 
 

@@ -1,4 +1,4 @@
-"""The job file as typed, validated settings: all that changes the answer."""
+"""A job's settings, typed and validated. They hold everything that can change the result."""
 
 import difflib
 import io
@@ -9,7 +9,7 @@ import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 import tomli_w
 from pydantic import (
@@ -27,22 +27,18 @@ from pydantic_core import ErrorDetails
 from knndist.config.overrides import Override, apply_overrides, dotted_keys, parse_overrides
 from knndist.errors import InputError, redacted
 
+if TYPE_CHECKING:
+    from knndist.metrics.registry import MetricSpec
+
 log = logging.getLogger(__name__)
 
-Metric = Literal[
-    "euclidean", "cosine", "correlation", "inner_product", "manhattan", "chebyshev", "minkowski",
-    "hamming", "jaccard", "mahalanobis", "gower", "hvdm", "optimal",
-]  # fmt: skip
 Ties = Literal["first", "shuffled", "random"]
 Weighting = Literal["uniform", "distance", "gaussian", "softmax"]
 ProjectionKind = Literal["sparse", "gaussian"]
 
-NOT_DISTANCES = ("inner_product", "optimal")
-"""The metrics under which a row is not at 0 from itself."""
-
 
 def _as_text(value: object) -> object:
-    """`positive = 8` means the class named "8"."""
+    """Take a number for a name, so that `positive = 8` means the class "8"."""
     return str(value).lower() if isinstance(value, Real) else value
 
 
@@ -67,8 +63,25 @@ def _known_encoding(name: str) -> str:
     return name
 
 
+def _metric_spec(name: str) -> "MetricSpec":
+    # The registry loads Numba, which a command that names no metric should not wait for.
+    from knndist.metrics.registry import REGISTRY
+
+    return REGISTRY[name]
+
+
+def _known_metric(name: str) -> str:
+    """Return the registry's name for a metric, which may be given by an alias."""
+    from knndist.metrics.registry import ALIASES, REGISTRY
+
+    if name not in REGISTRY and name not in ALIASES:
+        *others, last = map(repr, REGISTRY)
+        raise ValueError(f"it should be {', '.join(others)} or {last}")
+    return ALIASES.get(name, name)
+
+
 def _either(choices: str) -> WrapValidator:
-    """One message for a union, in place of one for each member."""
+    """Return a validator that gives one message for a union, instead of one for each member."""
 
     def validate(value: object, inner: Callable[[object], object]) -> object:
         try:
@@ -122,6 +135,10 @@ class Input(Section, frozen=True):
         Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_as_tab)] | None
     ) = None
     decimal: Literal[".", ","] | None = None
+    sheet: Name | None = None
+    packed_bits: bool = False
+    shared_features: bool = False
+    """Use only the named columns that both sets have, such as the genes of two AnnData files."""
     classes: dict[str, Names] = {}
     train_labels: Location | None = None
     test_labels: Location | None = None
@@ -159,7 +176,7 @@ class Projection(Section, frozen=True):
 
 class Search(Section, frozen=True):
     k: Annotated[Count | Literal["auto"], _either('a whole number from 1, or "auto"')] = 5
-    metric: Metric | None = None
+    metric: Annotated[str, AfterValidator(_known_metric)] | None = None
     p: Annotated[float, Field(ge=1)] | None = None
     ties: Ties | None = None
     seed: Seed = 0
@@ -167,7 +184,7 @@ class Search(Section, frozen=True):
 
     @model_validator(mode="after")
     def _has_no_idle_key(self) -> Self:
-        if self.p is not None and self.metric != "minkowski":
+        if self.p is not None and not (self.metric and _metric_spec(self.metric).with_power):
             raise ValueError('p is for metric = "minkowski". Set that, or drop it')
         return self
 
@@ -220,18 +237,38 @@ class Output(Section, frozen=True):
 
 
 class Chunks(Section, frozen=True):
-    """For experts, in rows. They overrule the plan, and cannot change the answer."""
+    """Chunk sizes in rows. They override the plan, and cannot change the result."""
 
     train: Count | None = None
     test: Count | None = None
 
 
 class Job(Section, frozen=True):
-    """Settings left as None depend on the data; a run's own job.toml has them filled in."""
+    """The settings of a job, with the keys and sections of a job file.
+
+    Settings left as None depend on the data. A run's own job.toml has them filled in.
+
+    Parameters
+    ----------
+    train, test : str or path
+        The training set, and the rows to predict. Without `test`, each training row is predicted
+        from the others.
+    out : str or path
+        The folder for the results.
+    input, text, features, projection, search, vote, output, chunks : dict, optional
+        The sections of a job file.
+
+    Examples
+    --------
+    >>> Job(train="train.csv", out="run", search={"k": 3}).search.k
+    3
+    """
 
     train: Location
     test: Location | None = None
     out: Location
+    model: Location | None = None
+    """A fitted model to predict `test` with. It takes the place of `train` and its settings."""
     command: Literal["classify", "search"] = "classify"
     input: Input = Input()
     text: Text = Text()
@@ -245,11 +282,14 @@ class Job(Section, frozen=True):
 
     @model_validator(mode="after")
     def _has_weights_that_fit(self) -> Self:
-        if self.search.metric == "inner_product" and self.vote.weights in ("distance", "gaussian"):
-            raise ValueError(
-                f'vote.weights = "{self.vote.weights}" needs distances from 0, which inner_product '
-                'does not give. Use "softmax"'
-            )
+        metric, weights = self.search.metric, self.vote.weights
+        if metric and weights in ("distance", "gaussian"):
+            spec = _metric_spec(metric)
+            if not (spec.is_distance or spec.is_learned):
+                raise ValueError(
+                    f'vote.weights = "{weights}" needs distances from 0, which {metric} does not '
+                    'give. Use "softmax"'
+                )
         return self
 
     @model_validator(mode="after")
@@ -258,13 +298,24 @@ class Job(Section, frozen=True):
             raise ValueError("input.test_labels is for a test set. Give one, or drop the key")
         return self
 
+    @model_validator(mode="after")
+    def _has_rows_to_predict(self) -> Self:
+        if self.model and not self.test:
+            raise ValueError("a model needs a test set to predict. Give one, or drop the key")
+        return self
+
+    @property
+    def moved_store(self) -> str | None:
+        """With a `model`, where to look for the Zarr store that it refers to, if it has one."""
+        return self.train if isinstance(self.train, str) and self.train != self.model else None
+
     @property
     def is_tuned(self) -> bool:
-        """k or the threshold is to be chosen on the training set."""
+        """Whether k or the threshold is to be chosen on the training set."""
         return self.search.k == "auto" or not isinstance(self.vote.threshold, float)
 
     def keys_set(self, *names: str) -> list[str]:
-        """Of these keys and sections, the keys that were typed or differ from their defaults."""
+        """Return the keys in these keys and sections that were typed, or are not the default."""
         changed = dotted_keys(self.model_dump(exclude_defaults=True))
         prefixes = tuple(f"{name}." for name in names)
         keys = dict.fromkeys([*self._command_line_keys, *changed])
@@ -288,7 +339,7 @@ class Job(Section, frozen=True):
         settings: dict[str, Any] | None = None,
         place: str | None = None,
     ) -> "Job":
-        """The job that a command line describes, on top of the settings from the file `place`."""
+        """Return the job that a command line describes, on top of the file `place`'s settings."""
         parsed = parse_overrides(overrides, cls)
         job = cls.checked(overridden(settings or {}, parsed), place)
         for override in parsed:
@@ -310,7 +361,7 @@ class Job(Section, frozen=True):
         return cls.from_overrides(overrides, settings, os.fspath(path))
 
     def to_toml(self, *, in_out: bool = False) -> str:
-        """A job file that means the same wherever it is put, or that moves with its `out`."""
+        """Return a job file with absolute paths. With `in_out`, it is to be saved in `out`."""
         settings = self.model_dump(mode="json", exclude_none=True)
         _anchor_paths(settings, Path.cwd())
         if in_out and is_local(self.out):
@@ -319,7 +370,7 @@ class Job(Section, frozen=True):
 
 
 def overridden(settings: dict[str, Any], overrides: Iterable[str | Override]) -> dict[str, Any]:
-    """A job's settings, after each override or `section.key=value`."""
+    """Return a job's settings, after each override or `section.key=value`."""
     return apply_overrides(settings, parse_overrides(overrides, Job), Job)
 
 
@@ -328,7 +379,7 @@ def is_local(location: str) -> bool:
 
 
 _PATH_KEYS = {
-    "": ("train", "test", "out"),
+    "": ("train", "test", "out", "model"),
     "input": ("train_labels", "test_labels"),
     "text": ("vocabulary",),
 }

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from knndist.errors import InputError
 
-Model = type[BaseModel]
-"""The model of the settings. Its annotations say which keys take text, and which take lists."""
+SettingsClass = type[BaseModel]
+"""The pydantic class of the settings. It says which keys take text, and which take lists."""
 
 
 class Override(NamedTuple):
@@ -21,12 +21,12 @@ class Override(NamedTuple):
     """How it was typed, for messages."""
 
 
-def parse_overrides(overrides: Iterable[str | Override], model: Model) -> list[Override]:
+def parse_overrides(overrides: Iterable[str | Override], model: SettingsClass) -> list[Override]:
     """Read each string as `section.key=value`. The value is TOML, or else a bare string."""
     return [_parsed(one, model) if isinstance(one, str) else one for one in overrides]
 
 
-def _parsed(setting: str, model: Model) -> Override:
+def _parsed(setting: str, model: SettingsClass) -> Override:
     key, equals, text = (part.strip() for part in setting.partition("="))
     if not equals:
         raise InputError(f"--set {setting}: there is no value. Write section.key=value.")
@@ -37,7 +37,7 @@ def _parsed(setting: str, model: Model) -> Override:
 
 
 def toml_value(text: str) -> Any:
-    """The value that the text stands for in TOML, or else the text itself."""
+    """Return the value that the text stands for in TOML, or else the text itself."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except (ValueError, RecursionError):
@@ -45,7 +45,7 @@ def toml_value(text: str) -> Any:
 
 
 def apply_overrides(
-    settings: dict[str, Any], overrides: list[Override], model: Model
+    settings: dict[str, Any], overrides: list[Override], model: SettingsClass
 ) -> dict[str, Any]:
     """Replace the settings that the overrides name.
 
@@ -74,7 +74,7 @@ def _merge(
     added: dict[str, Any],
     origin: str,
     origins: dict[str, str],
-    model: Model,
+    model: SettingsClass,
     prefix: str = "",
 ) -> None:
     """Add to `table` in place. `origins` records what first gave each key a value."""
@@ -99,8 +99,8 @@ def _collected(first: Any, second: Any) -> list[Any]:
     return old + [member for member in new if member not in old]
 
 
-def _types_of(key: str, model: Model) -> set[Any]:
-    """The types that make up a key's value, such as tuple and str for a list of names."""
+def _types_of(key: str, model: SettingsClass) -> set[Any]:
+    """Return the types that make up a key's value, such as tuple and str for a list of names."""
     annotation: Any = model
     for name in key.split("."):
         if get_origin(annotation) is dict:
@@ -121,7 +121,7 @@ def _parts(annotation: Any) -> Iterator[Any]:
 
 
 def dotted_keys(value: Any, key: str = "") -> Iterator[str]:
-    """The key of each value in nested tables."""
+    """Yield the key of each value in nested tables."""
     if not isinstance(value, dict):
         yield key
         return

@@ -27,7 +27,7 @@ def check_job_keys(job: Job) -> None:
 def check_reading_keys(schema: Schema, request: Request) -> None:
     """Check the keys that neither set uses. It does nothing until the last set has been read."""
     job = request.job
-    if not job.keys_set("input") or (job.test and request.like is None):
+    if job.model or not job.keys_set("input") or (job.test and request.like is None):
         return
     unused = _unused_by(request.source, schema, job)
     if request.like is not None:

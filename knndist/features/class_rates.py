@@ -13,15 +13,15 @@ from knndist.rows.encoded import dense
 
 BINS = 10
 SUM_TOLERANCE = 0.02
-"""Of supplied probabilities, which may have been saved to two decimals."""
+"""How far from 1 supplied probabilities may add up, since they may have two decimals."""
 
 _FACTORS_AT_ONCE = 8
-"""So few likelihoods cannot underflow."""
+"""A product of this many likelihoods cannot underflow."""
 
 
 def bin_edges(sample: Array) -> Array:
-    """Each column's deciles. A value that is several of them, as 1 often is, gets its own bin."""
-    ranked = np.sort(sample, axis=0)  # gaps go last
+    """Return each column's deciles. A value that is several of them gets a bin of its own."""
+    ranked = np.sort(sample, axis=0)  # NaN sorts last.
     present = np.count_nonzero(~np.isnan(ranked), axis=0)
     ranks = np.maximum(np.arange(1, BINS)[:, None] * present - 1, 0) // BINS
     edges = np.take_along_axis(ranked, ranks, axis=0).astype(np.float64)
@@ -31,7 +31,7 @@ def bin_edges(sample: Array) -> Array:
 
 @dataclass(frozen=True)
 class Binning:
-    """The levels of a row's categories, and after them those of its numbers: a bin, or a gap."""
+    """Turns a row into the levels of its categories, followed by the bins of its numbers."""
 
     levels: Levels
     numeric: Array
@@ -52,7 +52,7 @@ class Binning:
 
 
 def class_counts(levels: Array, labels: Array, folds: Array, shape: tuple[int, int]) -> Array:
-    """Folds × levels × classes, over the rows that have a label. Blocks add up."""
+    """Count the labeled rows by fold, level and class. The counts of blocks can be added."""
     total, classes = shape
     cells = levels * classes + (folds * total * classes + labels)[:, None]
     counts = np.bincount(cells[labels >= 0].ravel(), minlength=FOLDS * total * classes)
@@ -60,35 +60,35 @@ def class_counts(levels: Array, labels: Array, folds: Array, shape: tuple[int, i
 
 
 def _prior(counts: Array, sizes: Array) -> Array:
-    """Every row is at one level of the first column."""
+    """Return each class's share. The levels of the first column count every row once."""
     rows = counts[: sizes[0]].sum(axis=0)
     prior: Array = rows / rows.sum() if rows.any() else np.full(len(rows), 1 / len(rows))
     return prior
 
 
 def class_rates(counts: Array, sizes: Array) -> Array:
-    """Levels × classes: (N[v, c] + prior) / (N[v] + 1), which is the prior for an unseen value."""
+    """Return (N[v, c] + prior) / (N[v] + 1) for each level v and class c."""
     rates: Array = (counts + _prior(counts, sizes)) / (counts.sum(axis=1, keepdims=True) + 1)
     return rates
 
 
 @dataclass(frozen=True)
 class NaiveBayes:
-    """From rows of levels to p(class | row)."""
+    """Turns rows of levels into p(class | row)."""
 
     prior: Array
     likelihoods: Array
 
     @classmethod
     def of(cls, counts: Array, sizes: Array) -> Self:
-        """With add-one smoothing over a column's seen values. An unseen one is no evidence."""
+        """Fit with add-one smoothing over a column's seen values. An unseen value is ignored."""
         seen = counts.any(axis=1, keepdims=True)
         smoothed = counts + seen
         totals = np.repeat(np.add.reduceat(smoothed, np.cumsum(sizes) - sizes), sizes, axis=0)
         return cls(_prior(counts, sizes), np.where(seen, smoothed / np.maximum(totals, 1), 1))
 
     def __call__(self, levels: Array) -> Array:
-        """Products with their exponents kept apart, since logarithms differ between CPUs."""
+        """Multiply with the exponents kept apart, because logarithms differ between CPUs."""
         joint = np.tile(self.prior, (len(levels), 1))
         exponents = np.zeros(joint.shape, np.int32)
         for columns in spans(levels.shape[1], _FACTORS_AT_ONCE):
@@ -101,7 +101,7 @@ class NaiveBayes:
 
 
 def as_probabilities(block: Block) -> Array:
-    """A lone column is the probability of one class of two."""
+    """Normalize each row. A single column is the probability of the second of two classes."""
     values = dense(block).astype(np.float64)
     return np.hstack([1 - values, values]) if values.shape[1] == 1 else _normalized(values)
 
@@ -122,7 +122,7 @@ def refuse_improbable(block: Block, source: str, first_row: int) -> None:
 
 
 def _row_totals(rows: Array) -> Array:
-    """Added strictly in order."""
+    """Add up each row strictly from left to right."""
     return np.cumsum(rows, axis=1)[:, -1]
 
 

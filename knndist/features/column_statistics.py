@@ -1,4 +1,4 @@
-"""Each column's count, extremes, mean and spread, gaps apart: a part, a combine and a finish."""
+"""Each column's count, extremes, mean and spread, measured by block and then combined."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from knndist.rows.blocks import Array, Block
 
 class Moments(NamedTuple):
     present: Array
-    """How many cells are not gaps. A column without any counts as one of zeros."""
+    """How many cells hold a value. A column with no value is taken for a column of zeros."""
 
     low: Array
     high: Array
@@ -24,7 +24,7 @@ def moments_of(block: Block) -> Moments:
 
 
 def combine_moments(a: Moments, b: Moments) -> Moments:
-    """Chan's update, in which no large offset cancels."""
+    """Combine two blocks by Chan's update, which stays accurate under a large offset."""
     present = a.present + b.present
     low, high = (
         np.where(b.present == 0, ours, np.where(a.present == 0, theirs, pick(ours, theirs)))
@@ -40,7 +40,7 @@ def combine_moments(a: Moments, b: Moments) -> Moments:
 
 
 def _unit(low: Array, high: Array) -> Array:
-    """A power of two, which changes no digit, and keeps squares within float64's range."""
+    """Return a power of two to divide by, so that squares cannot overflow and no digit changes."""
     unit: Array = np.ldexp(0.5, np.frexp(np.maximum(-low, high))[1])
     return unit
 

@@ -1,4 +1,4 @@
-"""Numbers filled and scaled, and categories spread out. A row's bits depend on that row alone."""
+"""Scaling of numbers and encoding of categories. A row's result depends on that row alone."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,18 +13,14 @@ from knndist.rows.encoded import dense
 
 @dataclass(frozen=True)
 class Scaling:
-    """(x − origin) / spread, with the training mean in place of a gap."""
+    """Computes (x − origin) / spread, after putting `fill` in place of a missing value."""
 
     fill: Array | None = None
     origin: Array | None = None
     spread: Array | None = None
 
-    @property
-    def is_idle(self) -> bool:
-        return self.fill is None and self.origin is None and self.spread is None
-
     def __call__(self, block: Block) -> Block:
-        """Sparse rows stay so, unless they are shifted."""
+        """Scale a block. Sparse rows stay sparse unless they are shifted."""
         if isinstance(block, np.ndarray) or self.origin is not None:
             return self._scaled(dense(block), slice(None))
         values = self._scaled(block.data, block.indices)
@@ -34,7 +30,7 @@ class Scaling:
         values = stored.astype(np.float64)
         if self.fill is not None:
             np.copyto(values, self.fill[columns], where=np.isnan(values))
-        with np.errstate(over="ignore"):  # the search refuses what is infinite
+        with np.errstate(over="ignore"):  # The search refuses infinite values.
             if self.origin is not None:
                 values -= self.origin[columns]
             if self.spread is not None:
@@ -46,8 +42,8 @@ class Scaling:
 class Levels:
     """Numbers the values of all categorical columns in one series.
 
-    A column has a level for each training category, one for a gap if it had any in training, and
-    a last one for whatever else a test row holds.
+    A column has a level for each training category, one for a missing value if the training set
+    had any, and a last one for whatever else a test row holds.
     """
 
     columns: Array
@@ -73,13 +69,13 @@ class Levels:
 
 @dataclass(frozen=True)
 class Encoding:
-    """A table's numbers, and then its categories."""
+    """Encodes a table as its scaled numbers, followed by its embedded categories."""
 
     numeric: Array
     scaling: Scaling
     levels: Levels
     embed: Callable[[Array], Array]
-    """From rows of levels to rows of features."""
+    """Turns rows of levels into rows of features."""
 
     def __call__(self, block: Block) -> Array:
         block = dense(block)
@@ -93,12 +89,25 @@ def as_codes(levels: Array) -> Array:
     return levels.astype(np.float32)
 
 
-def one_hot(width: int, height: float, levels: Array) -> Array:
-    features = np.zeros((len(levels), width), np.float32)
-    np.put_along_axis(features, levels, height, axis=1)
-    return features
+@dataclass(frozen=True)
+class OneHot:
+    """Gives each level a column, which holds `height` for the rows at that level."""
+
+    width: int
+    height: float
+
+    def __call__(self, levels: Array) -> Array:
+        features = np.zeros((len(levels), self.width), np.float32)
+        np.put_along_axis(features, levels, self.height, axis=1)
+        return features
 
 
-def looked_up(table: Array, levels: Array) -> Array:
-    """Each level's row of the table, side by side."""
-    return table.take(levels, axis=0).reshape(len(levels), levels.shape[1] * table.shape[1])
+@dataclass(frozen=True)
+class Lookup:
+    """Replaces each level with its row of the table."""
+
+    table: Array
+
+    def __call__(self, levels: Array) -> Array:
+        width = levels.shape[1] * self.table.shape[1]
+        return self.table.take(levels, axis=0).reshape(len(levels), width)

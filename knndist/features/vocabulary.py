@@ -1,12 +1,14 @@
-"""From counts of words to features. All that is learned comes from the training set's counts."""
+"""The vocabulary of a training set, and the weighting of word counts by it."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Context
-from typing import TYPE_CHECKING, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from knndist.config.job import Text
 from knndist.data.text import charsets
@@ -14,15 +16,12 @@ from knndist.data.text.stems import is_unspaced, stem, tokens
 from knndist.errors import InputError, quoted_list
 from knndist.rows.blocks import Array, Block
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
 _LISTED_WORD = re.compile(r"(?:\d+[\s,;]+)?\"?([^\s,;\"]+)\"?(?:[\s,;]+\d+)?[\s,;]*")
 
 
 def document_counts(counts: Block) -> Array:
-    """For each word, how many of these documents hold it. Blocks add up."""
-    sparse = _sparse(counts)
+    """Count the documents that contain each word. The counts of blocks can be added."""
+    sparse = csr_array(counts)
     return np.bincount(sparse.indices[sparse.data > 0], minlength=sparse.shape[1])
 
 
@@ -36,8 +35,8 @@ class Encoder:
     weights: Array
     weighting: str
 
-    def __call__(self, counts: Block) -> "csr_array":
-        sparse = _sparse(counts)
+    def __call__(self, counts: Block) -> csr_array:
+        sparse = csr_array(counts)
         columns = self.columns[sparse.indices]
         kept = np.flatnonzero((columns >= 0) & (sparse.data > 0))
         starts = np.searchsorted(kept, sparse.indptr).astype(sparse.indptr.dtype)
@@ -47,15 +46,15 @@ class Encoder:
         features.data = self._values(features).astype(np.float32)
         return features
 
-    def _values(self, counts: "csr_array") -> Array:
-        """`binary`: 1. `idf`: the word's weight. `tfidf`: that times 1 + ln count."""
+    def _values(self, counts: csr_array) -> Array:
+        """Return 1 for `binary`, the word's weight for `idf`, and that × (1 + ln count) else."""
         if self.weighting == "binary":
             return np.ones(counts.nnz)
         values: Array = self.weights[counts.indices]
         if self.weighting == "tfidf":
             values *= 1 + _log(counts.data)
         rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
-        lengths = np.sqrt(np.bincount(rows, values * values))  # bincount adds strictly in order
+        lengths = np.sqrt(np.bincount(rows, values * values))  # This adds strictly in order.
         return np.asarray(values / lengths[rows])
 
 
@@ -76,7 +75,7 @@ class Vocabulary:
         settings: Text,
         encoding: str | None = None,
     ) -> Self:
-        """`holders` is the sum of `document_counts` over the training set, which has `words`.
+        """Choose the words and weigh them. `holders` counts the documents with each of `words`.
 
         `encoding` is that of the file `text.vocabulary`.
         """
@@ -94,28 +93,25 @@ class Vocabulary:
         return cls(tuple(kept), 1 + _log((1 + documents) / (1 + counts)), settings.weighting)
 
     def encoder(self, words: Sequence[str]) -> Encoder:
-        """For the store whose columns count `words`. Words outside the vocabulary are dropped."""
-        place = {word: column for column, word in enumerate(self.words)}
-        columns = np.array([place.get(word, -1) for word in words], np.int32)
+        """Return the encoder for a set whose columns count `words`. It drops unknown words."""
+        columns = np.array([self._column_of.get(word, -1) for word in words], np.int32)
         return Encoder(columns, self.weights, self.weighting)
+
+    @cached_property
+    def _column_of(self) -> dict[str, int]:
+        return {word: column for column, word in enumerate(self.words)}
 
 
 def _log(values: Array) -> Array:
-    """Correctly rounded in decimal: NumPy's logarithm and libm's differ between CPUs."""
+    """Take logarithms in decimal arithmetic, since NumPy's and libm's differ between CPUs."""
     context = Context(prec=25)
     distinct = np.unique(values)
     logs = [float(context.ln(context.create_decimal(value))) for value in distinct.tolist()]
     return np.array(logs)[np.searchsorted(distinct, values)]
 
 
-def _sparse(block: Block) -> "csr_array":
-    from scipy.sparse import csr_array
-
-    return csr_array(block)
-
-
 def _listed(location: str, known: dict[str, int], encoding: str | None) -> list[str]:
-    """A list may hold stems or whole words: it is stemmed if that makes more of it known."""
+    """Read a list of stems or whole words. It is stemmed if that makes more of it known."""
     words = _read_list(location, encoding)
     stems = [found for word in words for found in _stems(word)]
     matched = max(words, stems, key=lambda listed: len(known.keys() & listed))

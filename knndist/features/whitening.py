@@ -1,4 +1,4 @@
-"""The map under which Euclidean distance is Mahalanobis's."""
+"""Whitening, after which the Euclidean distance is the Mahalanobis distance."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -13,7 +13,7 @@ _NOISE = 2.0**-44
 
 
 def products(block: Array) -> Array:
-    """XᵀX, with a column of ones put first. Blocks add up."""
+    """Return XᵀX, with a column of ones put first in X. The results of blocks can be added."""
     extended = np.concatenate([np.ones((len(block), 1)), block], axis=1)
     with blas.one_thread():
         total: Array = extended.T @ extended
@@ -21,7 +21,7 @@ def products(block: Array) -> Array:
 
 
 def whitening_matrix(total: Array) -> Array:
-    """W, so that WWᵀ is the sample covariance's pseudo-inverse. The rows should be standardized."""
+    """Return W such that WWᵀ is the pseudo-inverse of the standardized rows' covariance."""
     count, sums = total[0, 0], total[0, 1:]
     covariance = (total[1:, 1:] - np.outer(sums, sums) / count) / max(count - 1, 1)
     with blas.one_thread():
@@ -59,7 +59,7 @@ class Whitening:
 
 
 def _split(rows: Array) -> tuple[Array, Array, Array]:
-    """rows ≈ (high + low) · units, with high's bits before the point and as many of low's after."""
+    """Split rows into (high + low) · units, where high is whole and low is a short fraction."""
     bits = (53 - (rows.shape[1] - 1).bit_length()) // 2
     exponents = np.frexp(np.abs(rows).max(axis=1, keepdims=True))[1] - bits
     scaled = np.ldexp(rows, -exponents)

@@ -9,8 +9,14 @@ import numpy as np
 from dask.array.core import Array as DaskArray
 from dask.delayed import Delayed, delayed
 
-from knndist.config.job import Metric
-from knndist.projection.distortion import GRAM_WIDTH, compare, gram, magnitude, sample_runs
+from knndist.projection.distortion import (
+    GRAM_WIDTH,
+    DistortionMetric,
+    compare,
+    gram,
+    magnitude,
+    sample_runs,
+)
 from knndist.projection.graph import cut_columns
 from knndist.projection.layout import READ_BYTES, stored_chunk
 from knndist.projection.projector import pairwise_sum, power_of_two_from
@@ -22,9 +28,9 @@ _FAN_IN = 8
 
 
 def distortion(
-    original: Source, projected: Source, *, k: int, metric: Metric, seed: int, memory: int
+    original: Source, projected: Source, *, k: int, metric: DistortionMetric, seed: int, memory: int
 ) -> Delayed:
-    """Computes to a `Distortion`. `memory` is the bytes that one task may use."""
+    """Return a lazy `Distortion`. `memory` is the bytes that one task may use."""
     runs = sample_runs(original.shape[0], projected.shape[1], seed)
     (small,) = _samples(projected, runs, projected.shape[1], memory)
     exponent = task("sample-magnitude", magnitude, small)
@@ -40,7 +46,7 @@ def distortion(
 
 
 def _column_chunk(rows: Source, runs: list[slice], memory: int) -> int:
-    """As wide as a stored chunk, if the sample then fits."""
+    """Return how many columns a task reads: a stored chunk's, if the sample then fits."""
     if values_per_row(rows) is not None:
         return int(rows.shape[1])
     column_bytes = sum(run.stop - run.start for run in runs) * rows.dtype.itemsize
@@ -49,7 +55,7 @@ def _column_chunk(rows: Source, runs: list[slice], memory: int) -> int:
 
 
 def _samples(rows: Source, runs: list[slice], step: int, memory: int) -> Iterator[Any]:
-    """The sampled rows, `step` columns at a time."""
+    """Yield the sampled rows, `step` columns at a time."""
     width = rows.shape[1]
     if isinstance(rows, DaskArray):
         blocks = as_blocks(rows)
@@ -65,12 +71,12 @@ def _samples(rows: Source, runs: list[slice], step: int, memory: int) -> Iterato
 
 
 def _opaque(value: object) -> Any:
-    """Dask neither hashes it nor looks inside."""
+    """Wrap a value so that Dask neither hashes it nor looks inside."""
     return delayed(value, name=unique_key("rows"), traverse=False)
 
 
 def _read_runs(rows: LazyRows, runs: list[slice], memory: int) -> Block:
-    """Runs that begin in one stored chunk are read together, to decode it once."""
+    """Read the runs. Those that begin in one stored chunk are read together, to decode it once."""
     row_bytes = (rows.values_per_row or rows.shape[1]) * rows.dtype.itemsize
     tallest = max(1, min(stored_chunk(rows)[0], int(memory / 4 / row_bytes)))
     blocks = []

@@ -13,7 +13,7 @@ from knndist.errors import InputError
 from knndist.projection.layout import Layout, layout
 from knndist.projection.projector import Projector, finished, unscaled
 from knndist.rows.blocks import Block, Rows, aligned_spans, load, spans
-from knndist.rows.dask_arrays import Source, as_blocks, unique_key
+from knndist.rows.dask_arrays import Source, as_blocks, token_of
 
 
 def project(
@@ -26,7 +26,10 @@ def project(
     row_chunk: int | None = None,
     first_row: int = 0,
 ) -> DaskArray:
-    """Dense chunks of whole rows. A task may use `memory` bytes. Errors count from `first_row`."""
+    """Return the projected rows in dense chunks of whole rows.
+
+    A task may use `memory` bytes. Messages number the rows from `first_row`.
+    """
     count, width = rows.shape
     if width != projector.width:
         raise InputError(
@@ -41,7 +44,7 @@ def project(
     if isinstance(rows, DaskArray):
         rows = as_blocks(rows).rechunk((cut.row_chunk, cut.column_chunk), method="tasks")
         inputs.append(rows)
-    name = unique_key("project")
+    name = f"project-{token_of(rows, projector, source, first_row, cut)}"
     tasks = {task.key: task for task in _tasks(name, rows, projector, source, first_row, cut)}
     return DaskArray(
         HighLevelGraph.from_collections(name, tasks, inputs),
@@ -55,38 +58,42 @@ def project(
 def _tasks(
     name: str, rows: Source, projector: Projector, source: str, first_row: int, cut: Layout
 ) -> Iterator[Task]:
-    """For each chunk of rows, a task for each chunk of columns and one that adds them up."""
+    """Yield, for each chunk of rows, a task for each chunk of columns and one that adds them."""
     for i, height in enumerate(spans(rows.shape[0], cut.row_chunk)):
         parts = [
             Task(
                 (f"columns-to-{name}", i, j),
                 unscaled,
                 Task(
-                    None, _blocks, _share(rows, (i, j), height, width), cut.read_width, width.start
+                    None,
+                    _blocks,
+                    _chunk_argument(rows, (i, j), height, width),
+                    cut.read_width,
+                    width.start,
                 ),
                 *(projector, source, first_row + height.start, width.start),
             )
             for j, width in enumerate(spans(rows.shape[1], cut.column_chunk))
         ]
-        sums = parts  # a lone part is computed within the last task
+        sums = parts  # A single part is computed within the last task.
         if len(parts) > 1:
             yield from parts
             sums = [part.ref() for part in parts]
         yield Task((name, i, 0), finished, List(*sums), projector, source, first_row + height.start)
 
 
-def _share(rows: Source, place: tuple[int, int], height: slice, width: slice) -> Any:
+def _chunk_argument(rows: Source, place: tuple[int, int], height: slice, width: slice) -> Any:
     if isinstance(rows, DaskArray):
         return TaskRef((rows.name, *place))
     return DataNode(None, cut_columns(rows[height], width))
 
 
 def cut_columns(rows: Rows, columns: slice) -> Rows:
-    """Sparse rows are always taken whole, and need not know how to be cut."""
+    """Slice the columns unless all are wanted, since sparse rows cannot be sliced that way."""
     return rows if columns == slice(0, rows.shape[1]) else rows[:, columns]
 
 
 def _blocks(rows: Rows, read_width: int, first_column: int) -> Iterator[Block]:
-    """Reads begin where stored chunks do."""
+    """Yield the rows in strips of columns that begin where stored chunks do."""
     for columns in aligned_spans(rows.shape[1], read_width, first_column):
         yield load(cut_columns(rows, columns))

@@ -26,18 +26,21 @@ _LEAST_ROWS = 1024
 class Layout:
     row_chunk: int
     column_chunk: int
-    """A task's share of a row."""
+    """The columns that one task covers."""
     read_width: int
-    """The columns that it reads at once."""
+    """The columns that a task reads at once."""
     tasks: int
     peak_bytes: int
-    """Of one task. Rows that were in memory already are not counted."""
+    """The memory of one task, not counting rows that were in memory already."""
 
 
 def layout(
     rows: Source, projector: Projector, *, memory: int, cores: int, row_chunk: int | None = None
 ) -> Layout:
-    """The peak exceeds `memory` only for a given `row_chunk`, or if reading one row nearly does."""
+    """Return the fastest layout whose tasks fit in `memory`.
+
+    They exceed it only for a given `row_chunk`, or if reading one row nearly does.
+    """
 
     def cut(height: int) -> Layout:
         return _with_row_chunk(rows, projector, height, memory, cores)
@@ -58,8 +61,8 @@ def _fastest_height(rows: Source, projector: Projector, cores: int) -> int:
     read = (values_per_row(rows) or wide) * rows.dtype.itemsize
     cached = min(_SUMS_BYTES / (8 * projector.dimensions), READ_BYTES / read)
     chunks = math.ceil(count / max(_LEAST_ROWS, cached, stored))
-    shares = math.ceil(projector.width / _least_column_chunk(rows, projector))
-    if shares < 2 * cores:  # the columns alone cannot keep the cores evenly busy
+    column_chunks = math.ceil(projector.width / _least_column_chunk(rows, projector))
+    if column_chunks < 2 * cores:  # The columns alone cannot keep the cores evenly busy.
         chunks = cores * math.ceil(chunks / cores)
     height = math.ceil(count / chunks)
     if chunks > 1 and height > stored and count >= 2 * cores * stored:
@@ -68,7 +71,7 @@ def _fastest_height(rows: Source, projector: Projector, cores: int) -> int:
 
 
 def stored_chunk(rows: Source) -> tuple[int, ...]:
-    """The least that is read at once."""
+    """Return the shape of the least that can be read at once."""
     sizes: tuple[Any, ...] = (1, 1)
     if isinstance(rows, LazyRows | DaskArray):
         sizes = rows.stored_chunk if isinstance(rows, LazyRows) else rows.chunksize
@@ -76,7 +79,7 @@ def stored_chunk(rows: Source) -> tuple[int, ...]:
 
 
 def _least_column_chunk(rows: Source, projector: Projector) -> int:
-    """Sparse rows stay whole, and few stored chunks are decoded by two tasks."""
+    """Return a width at which sparse rows stay whole, and few stored chunks are decoded twice."""
     stored = stored_chunk(rows)[1]
     if values_per_row(rows) is not None:
         stored = projector.width
@@ -90,40 +93,45 @@ def _with_row_chunk(
 ) -> Layout:
     width, chunks = projector.width, math.ceil(rows.shape[0] / height)
     column_chunk = _least_column_chunk(rows, projector)
-    streams = not isinstance(rows, DaskArray)  # a task is handed its share of a Dask array whole
+    streams = not isinstance(rows, DaskArray)  # A task gets its part of a Dask array whole.
     while streams and column_chunk < width and chunks * width / column_chunk > 16 * cores:
         column_chunk *= 2
-    shares = math.ceil(width / column_chunk)
+    column_chunks = math.ceil(width / column_chunk)
     read_width = column_chunk = min(column_chunk, width)
     if streams and values_per_row(rows) is None:
         stored = stored_chunk(rows)[1]
         fitting = min(READ_BYTES, memory // 8) // (height * stored * rows.dtype.itemsize)
         read_width = min(column_chunk, stored * max(1, fitting))
-    peak = _sums_bytes(projector, height, shares) + _read_bytes(rows, height, read_width)
-    return Layout(height, column_chunk, read_width, chunks * (shares + (shares > 1)), peak)
+    peak = _sums_bytes(projector, height, column_chunks) + _read_bytes(rows, height, read_width)
+    return Layout(
+        height, column_chunk, read_width, chunks * (column_chunks + (column_chunks > 1)), peak
+    )
 
 
-def _sums_bytes(projector: Projector, height: int, shares: int) -> int:
-    """The shares' sums, those that wait in a pairwise sum, and three being worked on."""
+def _sums_bytes(projector: Projector, height: int, column_chunks: int) -> int:
+    """Count the column chunks' sums, those waiting in a pairwise sum, and three in use."""
     segments = math.ceil(projector.width / projector.segment)
-    copies = (shares if shares > 1 else 0) + segments.bit_length() + 3
-    fixed = PANEL * 12 + TILE_BYTES * 8  # a panel of R, and the last tile's padding
+    copies = (column_chunks if column_chunks > 1 else 0) + segments.bit_length() + 3
+    fixed = PANEL * 12 + TILE_BYTES * 8  # This is a panel of R, and a tile's padding.
     return projector.dimensions * (8 * height * copies + fixed)
 
 
 def _read_bytes(rows: Source, height: int, width: int) -> int:
     itemsize: int = rows.dtype.itemsize
     if (values := values_per_row(rows)) is not None:
-        return math.ceil(height * values * (3 * itemsize + 40)) + 16 * width  # by row and by column
-    extra = 24 * needs_copy(rows.dtype) + (rows.dtype.kind == "f")  # as float64; is it finite?
+        # Sparse rows are held both by row and by column.
+        return math.ceil(height * values * (3 * itemsize + 40)) + 16 * width
+    # A value may be copied to float64, and a float needs a flag for whether it is finite.
+    extra = 24 * needs_copy(rows.dtype) + (rows.dtype.kind == "f")
     if not isinstance(rows, LazyRows):
         return height * width * (extra + itemsize * isinstance(rows, DaskArray))
-    blocks = 1 if width == rows.shape[1] else 3  # a segment's first, the last read and the next
+    # A segment's first block, the last one read and the next one are held together.
+    blocks = 1 if width == rows.shape[1] else 3
     chunk = stored_chunk(rows)
     touched = math.prod(
         min(math.ceil((length - 1) / size) + 1, math.ceil(whole / size))
         for length, size, whole in zip((height, width), chunk, rows.shape, strict=True)
     )
-    size = math.prod(chunk) * itemsize  # each is held both packed and unpacked
+    size = math.prod(chunk) * itemsize  # Each is held both compressed and decoded.
     decoded = 2 * min(touched * size, max(size, DECODED_BYTES))
     return height * width * (extra + blocks * itemsize) + decoded

@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from knndist.config.job import Projection, ProjectionKind
 from knndist.errors import InputError
 from knndist.kernels.projection import LEVELS, PANEL, TILE_BYTES, add_dense, add_sparse
+from knndist.kernels.vectors import aligned_zeros
 from knndist.rows.blocks import Array, Block, aligned_spans
 from knndist.rows.checks import refuse_non_finite
 
@@ -37,7 +38,7 @@ class Projector:
     dimensions: int
     seed: int
     dtype: np.dtype[Any]
-    """Of the output."""
+    """The type of the projected rows."""
 
     @classmethod
     def of(cls, settings: Projection, rows: int, width: int, *dtypes: DTypeLike) -> Self:
@@ -47,12 +48,12 @@ class Projector:
 
     @property
     def segment(self) -> int:
-        """Columns that are added up in order. Tasks may divide a row between segments only."""
+        """How many columns are added up in order. Tasks split a row only between segments."""
         return max(LEAST_SEGMENT, power_of_two_from(self.width / MOST_SEGMENTS))
 
     @property
     def scale(self) -> float:
-        """Gives the entries of R the variance 1/ℓ."""
+        """The factor that gives the entries of R the variance 1/ℓ."""
         if self.kind == "sparse":
             return math.sqrt(3 / self.dimensions)
         return math.sqrt(1 / self.dimensions) / _GAUSSIAN_UNIT
@@ -64,7 +65,7 @@ def projected_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def _dimensions(settings: Projection, rows: int, width: int) -> int:
-    """Johnson–Lindenstrauss: ℓ > 8 ln(n) / ε²."""
+    """Return ℓ as given, or from the Johnson–Lindenstrauss bound ℓ > 8 ln(n) / ε²."""
     need = 8 * math.log(max(rows, 2))
     if settings.epsilon is None:
         dimensions = settings.dimensions or 0
@@ -90,7 +91,7 @@ def _dimensions(settings: Projection, rows: int, width: int) -> int:
 
 @cache
 def levels(kind: ProjectionKind) -> Array:
-    """The inverse distribution function of an entry of R, at every possible draw.
+    """Return the inverse distribution function of an entry of R, at every possible draw.
 
     Rounding to integers hides the last bits of the logarithm, which differ between machines.
     """
@@ -104,7 +105,7 @@ def levels(kind: ProjectionKind) -> Array:
 def unscaled(
     blocks: Iterable[Block], projector: Projector, source: str, first_row: int, first_column: int
 ) -> Array:
-    """Rows × R's integers, over the columns of `blocks`, which lie side by side.
+    """Multiply by R's integers over the columns of `blocks`, which lie side by side.
 
     They must cover the whole width, or an aligned run of 1, 2, 4, … segments.
     """
@@ -114,7 +115,7 @@ def unscaled(
 
 
 def finished(parts: Iterable[Array], projector: Projector, source: str, first_row: int) -> Array:
-    """The projected rows, from what `unscaled` gave for equal runs of segments."""
+    """Return the projected rows, from what `unscaled` gave for equal runs of segments."""
     with np.errstate(over="ignore"):
         projected = (pairwise_sum(parts) * projector.scale).astype(projector.dtype, order="C")
     if not (fits := np.isfinite(projected).all(axis=1)).all():
@@ -144,7 +145,7 @@ def power_of_two_from(least: float) -> int:
 def _strips(
     blocks: Iterable[Block], projector: Projector, source: str, first_row: int, first_column: int
 ) -> Iterator[tuple[int, Any]]:
-    """Checked columns that lie within one segment, each lot with the number of its first."""
+    """Yield checked runs of columns within one segment, each after its first column's number."""
     for block in blocks:
         refuse_non_finite(block, source, first_row, first_column)
         if needs_copy(block.dtype):
@@ -156,7 +157,7 @@ def _strips(
 
 
 def needs_copy(dtype: np.dtype[Any]) -> bool:
-    """Compiled code knows neither half nor extended precision, nor another byte order."""
+    """Return whether compiled code lacks this type: half, extended or byte-swapped."""
     return not dtype.isnative or dtype.char in "eg"
 
 
@@ -175,12 +176,12 @@ def _segment_sum(strips: Iterator[tuple[int, Any]], projector: Projector) -> Arr
 def _dense_sum(
     strips: Iterable[tuple[int, Array]], rows: int, dtype: np.dtype[Any], projector: Projector
 ) -> Array:
-    """Bytes times signs add up exactly in float64, so integers give the same sums, faster."""
+    """Sum one segment. Bytes times signs add up exactly, so faster integer sums do for them."""
     in_integers = projector.kind == "sparse" and dtype.itemsize == 1 and projector.segment < 2**23
     narrow, wide = (np.int16, np.int32) if in_integers else (np.float64, np.float64)
     lanes = TILE_BYTES // np.dtype(narrow).itemsize
-    sums = np.zeros((math.ceil(rows / lanes), projector.dimensions, lanes), wide)
-    tile = np.zeros((PANEL, lanes), narrow)
+    sums = aligned_zeros((math.ceil(rows / lanes), projector.dimensions, lanes), wide)
+    tile = aligned_zeros((PANEL, lanes), narrow)
     for column, strip in strips:
         add_dense(strip, column, projector.seed, levels(projector.kind), tile, sums)
     return sums.transpose(0, 2, 1).astype(float, "C").reshape(-1, projector.dimensions)[:rows]

@@ -12,12 +12,12 @@ from knndist.analysis.results import AnalysisResult, Comparison, Diagnosis
 from knndist.errors import InputError, redacted
 from knndist.evaluation.example_file import EXAMPLES_FILE
 from knndist.evaluation.region_sample import SAMPLE_FILE, RegionSample, windows
+from knndist.model.workspace import MAIN_SEARCH
 from knndist.report.canvas import Json
 from knndist.report.page import Content, render
 from knndist.report.region_plots import Regions
 from knndist.report.regions import feature_indices, regions_of
 from knndist.rows.blocks import Array
-from knndist.runs import reuse
 from knndist.storage import files, format1
 from knndist.storage.arrays import FORMAT
 from knndist.storage.artifacts import Dependencies, Dependency
@@ -157,7 +157,7 @@ def _difference(one: Json, other: Json) -> str | None:
 
 
 def _distances(run: RunFolder) -> Array | None:
-    store = reuse.stored_neighbors(run)
+    store = MAIN_SEARCH.open(run)
     if store is None:
         return None
     cuts = windows(store.distances.shape[0], seed=0)

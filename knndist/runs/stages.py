@@ -1,166 +1,171 @@
-"""A whole job: read, project, search, choose, vote. Run again, it does only what is left."""
+"""The stages of `classify`, `search` and `predict --out`. A rerun does only what is left."""
 
 import json
-import logging
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
 from knndist.cluster.runner import Runner
 from knndist.config.job import Job
 from knndist.data.ingest import is_read_in_place
-from knndist.data.job_sources import check_paths
-from knndist.data.stamps import input_versions
-from knndist.errors import DamageError, InputError, redacted
+from knndist.data.labels.targets import check_members
+from knndist.errors import InputError, redacted
 from knndist.evaluation.label_digests import label_digests
 from knndist.evaluation.region_sample import RegionSample
 from knndist.evaluation.stage import predict_and_score
-from knndist.runs import reuse
-from knndist.runs.choosing import choice_of
-from knndist.runs.inputs import Inputs, read_inputs
-from knndist.runs.planning import plan_of
-from knndist.runs.projecting import projected, projector_of
+from knndist.model import fitting
+from knndist.model.fitted import Model, Queries
+from knndist.model.loading import load_model
+from knndist.model.manifest import POINTER
+from knndist.model.search import plan_for, search_for
+from knndist.model.settings import with_prediction_settings
+from knndist.model.summary import input_summary, projection_summary
+from knndist.model.workspace import MAIN_SEARCH, TUNING_SEARCH, Workspace
+from knndist.runs.folder import in_folder
+from knndist.runs.reuse import reusable_neighbors
 from knndist.runs.warm_up import compile_kernels
-from knndist.search.filters import backends as kernels
 from knndist.search.stage import SearchOutcome, SearchStage
+from knndist.search.store import NeighborStore
 from knndist.storage import files
 from knndist.storage.arrays import FORMAT
 from knndist.storage.run_folder import JOB, METRICS, NEIGHBORS, PREDICTIONS, TABLES, RunFolder
-from knndist.voting.voter import TextEvidence, Voter
-
-log = logging.getLogger(__name__)
 
 
 def run_job(job: Job, runner: Runner, *, overwrite: bool = False) -> dict[str, Any]:
-    """Returns what it wrote to metrics.json."""
-    kernels.forced()  # a wrong KNNDIST_KERNEL is refused before any work
-    check_paths(job)
-    sources, mended = input_versions(job), set[str]()
-    with RunFolder(job.out).held() as folder, runner.working_in(folder, job.train, job.test):
-        while True:
-            try:
-                return _Run(folder, runner, overwrite).whole(job, sources)
-            except DamageError as error:
-                part = _own_part(folder, error.url)
-                if part is None or part in mended:
-                    raise
-                log.warning("%s is damaged, so that work is done again.", part)
-                mended.add(part)
-                if part.endswith(".zarr") and part.startswith(folder.work):
-                    files.remove(part)  # the others are checked or written anew by every run
+    """Fit a model or load one, and predict the test set with it. Return metrics.json's content."""
+    return in_folder(job, runner, run_stages, overwrite=overwrite)
 
 
-def _own_part(folder: RunFolder, url: str) -> str | None:
-    """Return the store that contains `url`, if the run wrote that store."""
-    if url.startswith(f"{folder.work}/"):
-        name = url.removeprefix(f"{folder.work}/").partition("/")[0]
-        return f"{folder.work}/{name}"
-    stores = map(folder.place, (NEIGHBORS, PREDICTIONS))
-    return next((store for store in stores if files.is_within(url, store)), None)
+def run_stages(job: Job, workspace: Workspace, before_result: Callable[[], None]) -> dict[str, Any]:
+    started, folder, runner = time.perf_counter(), workspace.folder, workspace.runner
+    stage = runner.observer.stage
+    if POINTER in folder.recall("owned"):
+        raise InputError(f"{folder.name} holds a model. Give the run a folder of its own.")
+    # A large Zarr store is known by its files' metadata alone, so --overwrite redoes a finished
+    # run on one. An unfinished run goes on, or a requeued batch script would never end.
+    in_place = map(is_read_in_place, filter(None, (None if job.model else job.train, job.test)))
+    starts_over = workspace.overwrite and any(in_place) and files.exists(folder.place(METRICS))
+    if starts_over:
+        workspace.discard_derived_data()
+    with stage("read"):
+        model, queries = read_job(job, workspace)
+    dependencies = model.dependencies(queries)
+    store = reusable_neighbors(folder, dependencies, model.k, overwrite=workspace.overwrite)
+    store = None if starts_over else store
+    plan = plan_for(model, queries.rows, runner.workers, store)
+
+    _replace_results(_recorded_job(model, queries), workspace)
+    if starts_over:
+        folder.note(**{TUNING_SEARCH.key: None})
+    store = store or MAIN_SEARCH.begin(folder, dependencies, plan)
+    with stage("compile"):
+        compile_kernels()
+    model = fitting.project(model, workspace)
+    queries = fitting.project_queries(model, queries, workspace)
+    with stage("search"):
+        searched = SearchStage(*search_for(model, queries), plan, store).run(runner)
+    model = fitting.tune(model, workspace, store if queries.leave_one_out else None)
+    metrics = _heading(model, queries)
+    if job.command == "classify":
+        with stage("vote"):
+            metrics |= _vote(model, queries, store, workspace)
+
+    before_result()
+    metrics |= _inputs(model, queries) | _work_done(searched, folder)
+    metrics |= timings(runner, started)
+    files.write(folder.place(METRICS), json.dumps(metrics, allow_nan=False).encode() + b"\n")
+    return metrics
 
 
-def _refuse_changed_inputs(job: Job, before: dict[str, str]) -> None:
-    for source, stamp in input_versions(job).items():
-        if stamp != before.get(source):
-            raise InputError(
-                f"the input changed during the run ({source}). Run it again, with --overwrite."
-            )
+def read_job(job: Job, workspace: Workspace) -> tuple[Model, Queries]:
+    """Read a job's sets, and return its model, which may not be projected or tuned yet."""
+    if job.model:
+        model = load_model(job.model, job.moved_store, workspace.folder.work)
+        model = with_prediction_settings(model, job)
+        return model, model.queries(workspace.read_test(model.job, model.train), workspace)
+    train = workspace.read_train(job)
+    test = workspace.read_test(job, train)
+    model = fitting.learn(job, train, workspace, leave_one_out=test is None)
+    queries = model.queries(test, workspace)
+    if queries.labels.classes:
+        check_members(job, queries.labels.classes)
+    return model, queries
 
 
-@dataclass(frozen=True)
-class _Run:
-    folder: RunFolder
-    runner: Runner
-    overwrite: bool
+def timings(runner: Runner, started: float) -> dict[str, Any]:
+    seconds = {**runner.observer.seconds, "total": time.perf_counter() - started}
+    return {
+        "timings": {name: round(value, 3) for name, value in seconds.items()},
+        "version": version("knndist"),
+    }
 
-    def whole(self, job: Job, sources: dict[str, str]) -> dict[str, Any]:
-        started, folder, runner = time.perf_counter(), self.folder, self.runner
-        stage = runner.observer.stage
-        # A large Zarr store is known by its files' metadata alone, so --overwrite redoes a finished
-        # run on one. An unfinished run goes on, or a requeued batch script would never end.
-        in_place = map(is_read_in_place, filter(None, (job.train, job.test)))
-        starts_over = self.overwrite and any(in_place) and files.exists(folder.place(METRICS))
-        if starts_over:
-            reuse.discard_derived_data(folder)
-        inputs = read_inputs(
-            job, folder.work, runner, overwrite=self.overwrite, recorded=folder.recall("search")
+
+def _recorded_job(model: Model, queries: Queries) -> Job:
+    """Return the job for job.toml, which also names the groups that a store brought with it."""
+    job = model.job
+    if job.search.exclude is not None or job.model or not model.uses_groups(queries):
+        return job
+    search = job.search.model_copy(update={"exclude": model.train.schema.roles["group"]})
+    return job.model_copy(update={"search": search})
+
+
+def _replace_results(job: Job, workspace: Workspace) -> None:
+    """Delete stale outputs, and write job.toml. Call this only after validation."""
+    folder, outputs = workspace.folder, [JOB, NEIGHBORS, METRICS]
+    if job.command == "classify":
+        outputs += filter(None, [PREDICTIONS, TABLES.get(job.output.predictions)])
+    elif PREDICTIONS in folder.recall("owned") and not workspace.overwrite:
+        raise InputError(
+            f"{job.out} holds predictions, which a search would remove. "
+            "Give another --out, or add --overwrite."
         )
-        features = reuse.of_features(inputs)
-        dependencies = reuse.of_search(inputs, features)
-        store = reuse.reusable(folder, dependencies, inputs.k, overwrite=self.overwrite)
-        store = None if starts_over else store
-        plan = plan_of(inputs, runner.workers, store)
-
-        self._begin(inputs.job)
-        if starts_over:
-            folder.note(**{reuse.TUNING.key: None})
-        store = store or reuse.MAIN.begin(folder, dependencies, plan)
-        with stage("compile"):
-            compile_kernels()
-        facts: dict[str, Any] = {"input": inputs.summary()}
-        facts["label_digests"] = label_digests(inputs.job, inputs.train, inputs.test)
-        if projector := projector_of(inputs):
-            with stage("project"):
-                inputs, facts["projection"] = projected(
-                    inputs, projector, features, folder.work, runner
-                )
-        with stage("search"):
-            searched = SearchStage(*inputs.search(), plan, store).run(runner)
-        if searched.pairs_by_kernel:
-            folder.note(kernel=searched.pairs_by_kernel.most_common(1)[0][0])
-        choice = choice_of(inputs, store, dependencies, folder, runner)
-        metrics = _heading(inputs, choice.k)
-        if job.command == "classify":
-            with stage("vote"):
-                wordless, labels = inputs.features.wordless, inputs.labels
-                of_train = wordless.get("train")
-                text = TextEvidence.of(inputs.job, of_train, wordless.get("test", of_train))
-                voter = Voter(labels, inputs.job.vote, choice.k, choice.threshold, text)
-                metrics |= predict_and_score(
-                    inputs.job, inputs.train, inputs.queries, labels, voter, store, folder, runner
-                ).to_json()
-                RegionSample.of(inputs.job, inputs.train, labels).store(folder)
-            if choice.evidence:
-                metrics["tuning"] = choice.evidence
-
-        _refuse_changed_inputs(job, sources)
-        metrics |= facts | self._account(searched, started)
-        files.write(folder.place(METRICS), json.dumps(metrics, allow_nan=False).encode() + b"\n")
-        return metrics
-
-    def _begin(self, job: Job) -> None:
-        """The first change to an earlier result. Whatever can be refused has been."""
-        votes = [PREDICTIONS, *filter(None, [TABLES.get(job.output.predictions)])]
-        outputs = [JOB, NEIGHBORS, METRICS, *(votes if job.command == "classify" else [])]
-        has_votes = PREDICTIONS in self.folder.recall("owned")
-        if job.command == "search" and has_votes and not self.overwrite:
-            raise InputError(
-                f"{job.out} holds predictions, which a search would remove. "
-                "Give another --out, or add --overwrite."
-            )
-        self.folder.claim(*outputs)
-        self.folder.remove_results(claims=outputs)
-        files.write(self.folder.place(JOB), redacted(job.to_toml(in_out=True)).encode())
-
-    def _account(self, searched: SearchOutcome, started: float) -> dict[str, Any]:
-        seconds = {**self.runner.observer.seconds, "total": time.perf_counter() - started}
-        return {
-            "kernel": self.folder.recall("kernel"),
-            "chunks_searched": searched.chunks_searched,
-            "chunks_reused": searched.chunks_reused,
-            "timings": {name: round(value, 3) for name, value in seconds.items()},
-            "version": version("knndist"),
-        }
+    folder.claim(*outputs)
+    folder.remove_results(claims=outputs)
+    files.write(folder.place(JOB), redacted(job.to_toml(in_out=True)).encode())
 
 
-def _heading(inputs: Inputs, k: int) -> dict[str, Any]:
-    search = inputs.job.search
+def _heading(model: Model, queries: Queries) -> dict[str, Any]:
     return {
         "format": FORMAT,
-        "rows": inputs.queries.rows,
-        "k": k,
-        "metric": search.metric,
-        "ties": search.ties,
-        "leave_one_out": inputs.test is None,
+        "rows": queries.dataset.rows,
+        "k": model.choices.k,
+        "metric": model.job.search.metric,
+        "ties": model.job.search.ties,
+        "leave_one_out": queries.leave_one_out,
+    }
+
+
+def _vote(
+    model: Model, queries: Queries, neighbors: NeighborStore, workspace: Workspace
+) -> dict[str, Any]:
+    job, folder, labels = model.job, workspace.folder, queries.labels
+    metrics = predict_and_score(
+        job, model.train, queries.dataset, labels, model.voter(queries), neighbors, folder,
+        workspace.runner,
+    ).to_json()  # fmt: skip
+    RegionSample.of(job, model.train, labels).store(folder)
+    if model.choices.tuning:
+        metrics["tuning"] = model.choices.tuning
+    return metrics
+
+
+def _inputs(model: Model, queries: Queries) -> dict[str, Any]:
+    test = None if queries.leave_one_out else queries.dataset
+    fields = {
+        "input": input_summary(model, queries),
+        "label_digests": label_digests(model.job, model.train, test),
+    }
+    if projection := projection_summary(model):
+        fields["projection"] = projection
+    return fields
+
+
+def _work_done(searched: SearchOutcome, folder: RunFolder) -> dict[str, Any]:
+    if searched.pairs_by_kernel:
+        folder.note(kernel=searched.pairs_by_kernel.most_common(1)[0][0])
+    return {
+        "kernel": folder.recall("kernel"),
+        "chunks_searched": searched.chunks_searched,
+        "chunks_reused": searched.chunks_reused,
     }

@@ -119,7 +119,12 @@ def record_on(group: Group, dependencies: Dependencies) -> None:
 
 
 def cached_arrays(
-    url: str, name: str, dependencies: Dependencies, compute: Callable[[], Mapping[str, Array]]
+    url: str,
+    name: str,
+    dependencies: Dependencies,
+    compute: Callable[[], Mapping[str, Array]],
+    *,
+    may_write: bool = True,
 ) -> dict[str, Array]:
     """Return the arrays in the group `name` of a store, computing them first if they are stale."""
     place = f"{url}/{name}"
@@ -128,6 +133,8 @@ def cached_arrays(
         if found := reopen(place, *keys):
             return {key: array.read() for key, array in zip(keys, found[1], strict=True)}
     computed = dict(compute())
+    if not may_write:
+        return computed
     if reopen(url) is None:
         files.remove(url)
         create_group(url)

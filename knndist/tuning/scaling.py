@@ -12,7 +12,7 @@ from knndist.data.datasets import Dataset
 from knndist.data.labels.targets import Labels
 from knndist.features.column_statistics import Moments, moments_of
 from knndist.features.encodings import Scaling
-from knndist.features.prepare import default_metric
+from knndist.features.fitting import default_metric
 from knndist.metrics import registry as metrics
 from knndist.rows.blocks import Array, gather, is_sparse, stack_blocks
 from knndist.rows.encoded import rows_within_cells

@@ -15,7 +15,8 @@ from knndist.cli import main
 from knndist.cli.arguments import job_from
 from knndist.cluster.runner import Runner
 from knndist.data.idle_keys import check_job_keys
-from knndist.runs.inputs import read_inputs
+from knndist.model.workspace import Workspace
+from knndist.storage.run_folder import RunFolder
 from tests.support.reporting import disc, write_table
 
 
@@ -93,8 +94,12 @@ def test_column_keys_on_mail_are_refused_if_typed_and_else_noted(caplog):
         Path(f"mail/{number % 2}/{number}.eml").write_text("Subject: hello\n\nsome words\n")
     with closing(Runner()) as runner:
         with pytest.raises(InputError, match=r"input\.ignore has no effect, .* no columns"):
-            read_inputs(job_of("classify mail --out o --ignore subject"), "work", runner)
-        read_inputs(Job(train="mail", out="o", input={"ignore": "subject"}), "work", runner)
+            Workspace(RunFolder("o"), runner).read_train(
+                job_of("classify mail --out o --ignore subject")
+            )
+        Workspace(RunFolder("o"), runner).read_train(
+            Job(train="mail", out="o", input={"ignore": "subject"})
+        )
     assert "ignoring input.ignore" in caplog.text
 
 

@@ -13,7 +13,8 @@ from knndist.config.job import Job, Search
 from knndist.data.datasets import open_dataset
 from knndist.data.labels.targets import Labels
 from knndist.errors import InputError
-from knndist.features.prepare import prepare_features
+from knndist.features.fitting import fit_transform
+from knndist.features.learning import Learner
 from tests.support.featuring import mixed, parts
 from tests.support.runs import write_store
 
@@ -41,9 +42,9 @@ def test_plain_numbers_pass_untouched(store, tmp_path):
     train, test = (open_dataset(str(store(name, np.eye(3)))) for name in ("train", "test"))
     job = Job(train="a", out="b", search=Search(metric="euclidean"), features={"scale": "none"})
     url = tmp_path / "learned"
-    features = prepare_features(job, train, test, Labels(3), str(url), runner=None)
-    assert features.train is features.held_out is train.features
-    assert features.test is test.features
+    transform = fit_transform(Learner(job, train, str(url)), Labels(3))
+    assert transform.apply(train).rows is train.features
+    assert transform.apply(test).rows is test.features
     assert not url.exists()
 
 

@@ -133,3 +133,16 @@ def test_compare_reuses_its_stored_search(cli):
 def test_status_reads_a_stored_run(cli):
     assert cli("status", "tuned", "--json").json["state"] == "finished"
     assert cli("status", "killed", "--json").json["state"] == "dead"
+
+
+@pytest.mark.parametrize("run", ["tuned", "projected", "from-mail-store", "mail"])
+def test_a_finished_run_serves_as_a_model(run):
+    test = job_of(run).test or f"{HERE}/mail-test"
+    before = {path: path.stat().st_mtime_ns for path in Path(run).rglob("*")}
+    model = f"{HERE}/{run}"
+    knndist.run(knndist.Job(train=model, model=model, test=test, out=f"{HERE}/new"))
+    assert {path: path.stat().st_mtime_ns for path in Path(run).rglob("*")} == before
+    knndist.run(job_of(run, f"test={test}", f"out={HERE}/again"))
+    assert answers("new")["predicted"] == answers("again")["predicted"]
+    if job_of(run).test:
+        assert answers("new") == answers(run)

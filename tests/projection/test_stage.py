@@ -3,7 +3,7 @@ import pytest
 import zarr
 
 import knndist
-from knndist.runs import projecting
+from knndist.projection import stage
 
 TIMES = 1_700_000_000 + np.random.default_rng(0).integers(0, 100, (40, 9))
 
@@ -35,7 +35,7 @@ def test_each_set_is_projected_in_its_own_type(job):
 
 def test_rows_that_were_projected_in_another_type_are_kept(job, monkeypatch):
     with monkeypatch.context() as patched:
-        patched.setattr(projecting, "projected_dtype", lambda _: np.dtype(np.float64))
+        patched.setattr(stage, "projected_dtype", lambda _: np.dtype(np.float64))
         knndist.run(job)
     assert knndist.run(job)["chunks_searched"] == 0
     assert stored_types(job) == [np.float64, np.float64]

@@ -12,7 +12,7 @@ import pytest
 import knndist
 from knndist.cluster.observer import before_stage
 from knndist.errors import KnndistError
-from knndist.runs import reuse
+from knndist.model.workspace import MAIN_SEARCH
 from knndist.search import windowed
 from knndist.search.store import Checkpoint
 from knndist.storage.arrays import reopen
@@ -91,7 +91,7 @@ def test_an_input_that_changes_during_the_run_gives_no_result(tmp_path):
 def test_late_tasks_of_a_dead_run_cannot_touch_the_next_one(tmp_path):
     classify()
     with RunFolder("run").held() as folder:
-        store, chunk = reuse.stored_neighbors(folder), slice(0, 60)
+        store, chunk = MAIN_SEARCH.open(folder), slice(0, 60)
         _, (projected,) = reopen(f"{folder.work}/projected-test.zarr", "X")
         found, rows = store.read(chunk, 5), projected.read()
     classify(overwrite=True, search={"metric": "cosine"})

@@ -17,12 +17,10 @@ from knndist.cluster.runner import Runner
 from knndist.config.job import Job, Output, Vote
 from knndist.data.labels.classes import Classes
 from knndist.errors import InputError, quoted_list
-from knndist.features.embeddings import Table
-from knndist.features.learning import Learner
+from knndist.features.embeddings import TrainingTable
+from knndist.model.fitting import project, project_queries
 from knndist.rows.blocks import Array, Block, LazyRows
-from knndist.runs import reuse
 from knndist.runs.inputs import Inputs
-from knndist.runs.projecting import projected, projector_of
 from knndist.runs.stages import run_job
 from knndist.storage.artifacts import Dependencies
 
@@ -111,10 +109,9 @@ def _negative_and_positive(classes: Classes, source: str) -> tuple[str, str]:
 def _logistic_inputs(inputs: Inputs, folder: AnalysisFolder) -> tuple[Inputs, Dependencies]:
     """Return the features that the logistic models see, and what they depend on."""
     plain = folder.as_euclidean(inputs)
-    origin = reuse.of_features(plain)
-    if projector := projector_of(plain):
-        plain, _ = projected(plain, projector, origin, folder.inner_run.work, folder.runner)
-    return plain, origin
+    model = project(plain.model, folder.workspace)
+    queries = project_queries(model, plain.prepared, folder.workspace)
+    return Inputs(model, queries), model.dependencies(queries, of_search=False)
 
 
 def _count_errors(
@@ -153,14 +150,14 @@ def _describe_terms(model: LogisticModel, name_of: Callable[[int], str]) -> dict
 
 
 def _column_namer(inputs: Inputs, folder: AnalysisFolder) -> Callable[[int], str]:
-    schema, learner = inputs.train.schema, Learner(inputs.job, inputs.train, *folder.learning)
+    schema, learner = inputs.train.schema, folder.workspace.learner(inputs.job, inputs.train)
     if inputs.job.projection:
         return lambda at: f"projected {at + 1}"
     if schema.kind == "words":
         return learner.vocabulary().words.__getitem__
     if schema.names is None:
         return lambda at: str(at + 1)
-    table = Table(learner, inputs.labels, has_gaps=bool(schema.gaps))
+    table = TrainingTable(learner, inputs.labels)
     names = [schema.names[at] for at in table.numeric]
     for at, levels in zip(table.levels.columns.tolist(), table.levels.sizes, strict=True):
         values = [*schema.categories[at], "(empty)", "(other)"][:levels]

@@ -10,19 +10,18 @@ from knndist.analysis.diagnose.containment import find_containment
 from knndist.analysis.diagnose.curse import measure_contrast
 from knndist.analysis.diagnose.projection_cost import measure_projections
 from knndist.analysis.diagnose.sample_search import SampleSearch
-from knndist.analysis.folder import open_analysis
+from knndist.analysis.folder import AnalysisFolder, open_analysis
 from knndist.analysis.labeled_rows import StreamedRows
 from knndist.analysis.results import Diagnosis, DominantColumn, Findings
 from knndist.cluster.runner import Runner
 from knndist.config.job import Job
 from knndist.features.column_statistics import moments_of
 from knndist.features.learning import checked
-from knndist.metrics.registry import EUCLIDEAN, REGISTRY
+from knndist.metrics.registry import REGISTRY
 from knndist.rows.blocks import is_sparse, load
 from knndist.rows.encoded import rows_within_cells
 from knndist.rows.sampling import sample_numbers
 from knndist.runs.inputs import Inputs
-from knndist.runs.projecting import projector_of
 from knndist.runs.warm_up import compile_kernels
 from knndist.storage.artifacts import Dependency
 from knndist.tuning.scaling import dominant_column
@@ -37,7 +36,6 @@ def diagnose_data(job: Job, runner: Runner, *, overwrite: bool = False) -> Diagn
     with open_analysis(job, Diagnosis, runner) as folder:
         inputs = folder.read(job, training_only=True, overwrite=overwrite)
         plain, labels = folder.as_euclidean(inputs), inputs.labels
-        projector_of(inputs)  # This refuses a projection that the job could not run.
         containment, flagged, containment_notes = None, list[str](), list[str]()
         with stage("containment"):
             if labels.classes:
@@ -50,7 +48,7 @@ def diagnose_data(job: Job, runner: Runner, *, overwrite: bool = False) -> Diagn
         numbers = sample_numbers(labels.labeled, labels.usable, size, job.search.seed)
         sample = SampleSearch(inputs, folder, numbers)
         with stage("distances"):
-            contrast = measure_contrast(replace(sample, inputs=_with_distances(inputs, plain)))
+            contrast = measure_contrast(replace(sample, inputs=_with_distances(inputs, folder)))
         with stage("projection"):
             projection = measure_projections(replace(sample, inputs=plain))
         findings = Findings(
@@ -77,13 +75,11 @@ def _check_every_row(inputs: Inputs, runner: Runner) -> None:
         StreamedRows(checked(inputs.train), one_class, None, runner).total(lambda *_: 0)
 
 
-def _with_distances(inputs: Inputs, plain: Inputs) -> Inputs:
+def _with_distances(inputs: Inputs, folder: AnalysisFolder) -> Inputs:
     """Replace a metric that is no distance by Euclidean distance, so that a ratio makes sense."""
     if REGISTRY[str(inputs.job.search.metric)].is_distance:
         return inputs
-    search = plain.job.search.model_copy(update={"metric": "euclidean"})
-    features = replace(plain.features, metric=EUCLIDEAN)
-    return replace(plain, job=plain.job.model_copy(update={"search": search}), features=features)
+    return folder.as_euclidean(inputs, always=True)
 
 
 def _dominant_column(sample: SampleSearch) -> DominantColumn | None:

@@ -67,7 +67,7 @@ class SampleSearch:
             return None
         truth, has_vote = gather(labels.train, self.numbers), np.isfinite(distances)
         places = np.searchsorted(self.numbers, np.where(has_vote, found["row"], 0))
-        if (wordless := self.inputs.features.wordless.get("train")) is not None:
+        if (wordless := self.inputs.model.wordless) is not None:
             wordless = np.flatnonzero(np.isin(self.numbers, wordless))
         job = self.inputs.job.model_copy(update={"projection": projection})
         if text := TextEvidence.of(job, wordless, wordless):

@@ -11,6 +11,8 @@ import numpy as np
 
 from knndist.analysis.forecast.preview import picked, spread
 from knndist.cluster.resources import MOST_THREADS, allowance
+from knndist.model.fitted import Model, Queries
+from knndist.model.search import search_for
 from knndist.planning.costs import Costs, insertions
 from knndist.planning.plan import Plan
 from knndist.projection.projector import LEAST_SEGMENT, Projector, finished, unscaled
@@ -18,8 +20,6 @@ from knndist.rows.blocks import Array, Block, LazyRows, is_sparse
 from knndist.rows.checks import refuse_non_finite
 from knndist.rows.encoded import rows_within_cells
 from knndist.rows.metadata import RowMetadata
-from knndist.runs.inputs import Inputs
-from knndist.runs.projecting import projector_of
 from knndist.search.chunk_pair import search
 from knndist.search.scan import SearchParams
 
@@ -29,21 +29,21 @@ TRIAL_SECONDS = 0.25
 _MOST_QUERIES, _PROJECTED_CELLS = 8192, 1 << 24
 
 
-def measured(inputs: Inputs, plan: Plan) -> tuple[Costs, float]:
+def measured(model: Model, asked: Queries, plan: Plan) -> tuple[Costs, float]:
     """The search's costs, and the seconds that the projection takes on the planned workers."""
     timed, guess = (
         Stopwatch(min(plan.workers.cores, allowance().cores, MOST_THREADS)),
         Costs.guessed,
     )
-    sample = partial(_sample, projector_of(inputs), timed)
-    rows = sample(inputs.sets[0], inputs.train.name, 2 * plan.block_rows)
-    queries = sample(inputs.sets[-1], inputs.queries.name, min(plan.test_chunk, _MOST_QUERIES))
-    costs = Trials(queries.block, rows.block, inputs.search()[2], plan, timed).costs()
+    sample = partial(_sample, model.projector, timed)
+    rows = sample(model.rows, model.train.name, 2 * plan.block_rows)
+    queries = sample(asked.rows, asked.dataset.name, min(plan.test_chunk, _MOST_QUERIES))
+    costs = Trials(queries.block, rows.block, search_for(model, asked).params, plan, timed).costs()
     costs = costs._replace(
         query=costs.query + (queries.reading or guess(plan.test).row),
         row=costs.row + (rows.reading or guess(plan.train).row),
     )
-    projecting = rows.projecting + queries.projecting * bool(inputs.test)
+    projecting = rows.projecting + queries.projecting * (not asked.leave_one_out)
     return costs, projecting / plan.workers.cores
 
 

@@ -10,13 +10,14 @@ from knndist.analysis.forecast.label_check import check_labels
 from knndist.analysis.forecast.preview import open_sets, preview
 from knndist.cluster.runner import Runner
 from knndist.config.job import Job
+from knndist.model.fitted import Model, Queries
+from knndist.model.search import plan_for
 from knndist.planning.costs import Costs
 from knndist.planning.plan import FAN_IN, Plan
 from knndist.planning.windows import Throughput, next_window
 from knndist.projection.projector import projected_dtype
-from knndist.runs.inputs import Inputs
-from knndist.runs.planning import layouts, plan_of
-from knndist.runs.projecting import projector_of
+from knndist.projection.stage import layout_for
+from knndist.rows.blocks import LazyRows
 from knndist.search.filters import backends as kernels
 from knndist.storage import files
 from knndist.tuning.params import MOST_QUERIES
@@ -37,32 +38,34 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
         ingested = sum(facts["size"] for facts in files.contents(work).values())
         labels, label_facts = check_labels(job, train, test, f"{work}/checked-labels.zarr")
         scale = choose_scale(job, train, labels, None).name
-        inputs = preview(job, train, test, scale, work, here)
-        plan = plan_of(inputs, workers)
-        costs, projection_seconds = measured(inputs, plan)
+        model, queries = preview(job, train, test, scale, here)
+        plan = plan_for(model, queries.rows, workers)
+        costs, projection_seconds = measured(model, queries, plan)
     facts = {
-        "k": inputs.k,
-        "metric": inputs.job.search.metric,
+        "k": model.k,
+        "metric": model.job.search.metric,
         "scale": scale,
         "kernel": kernels.forced() or kernels.available()[0],
         "workers": workers.count,
         "threads": workers.threads,
         "memory_limit_bytes": workers.memory,
         "peak_memory_bytes": plan.peak_bytes,
-        "disk_bytes": ingested + _written_bytes(inputs),
-        "read_bytes": plan.test_chunks * plan.train.rows * _row_bytes(inputs, plan),
+        "disk_bytes": ingested + _written_bytes(model, queries),
+        "read_bytes": plan.test_chunks * plan.train.rows * _row_bytes(model, plan),
         "search_seconds": _START_SECONDS + plan.seconds(costs),
     }
     if job.command == "classify":
         facts["labels"] = label_facts
     if job.is_tuned and job.test:
-        tuning = plan_of(inputs, workers, queries=inputs.features.train[:MOST_QUERIES])
+        tuning = plan_for(model, model.rows[:MOST_QUERIES], workers)
         facts["tuning_seconds"] = tuning.seconds(costs)
-    if projector := projector_of(inputs):
+    if projector := model.projector:
         facts["projection"] = {
             "from": projector.width,
             "dimensions": projector.dimensions,
-            "tasks": sum(layout.tasks for layout in layouts(inputs, workers)),
+            "tasks": sum(
+                layout_for(rows, projector, workers).tasks for rows in _sets(model, queries)
+            ),
             "seconds": projection_seconds,
         }
     return _chunks(plan.paced(costs), costs) | facts
@@ -92,21 +95,25 @@ def _chunks(plan: Plan, costs: Costs) -> dict[str, Any]:
     }
 
 
-def _row_bytes(inputs: Inputs, plan: Plan) -> int:
-    if projector_of(inputs):
+def _row_bytes(model: Model, plan: Plan) -> int:
+    if model.projector:
         return plan.train.width * plan.train.dtype.itemsize
-    stored = inputs.train.features
+    stored = model.train.features
     if stored.values_per_row is not None:
         return math.ceil(stored.values_per_row * (stored.dtype.itemsize + 4))
     return stored.shape[1] * stored.dtype.itemsize
 
 
-def _written_bytes(inputs: Inputs) -> int:
+def _sets(model: Model, queries: Queries) -> list[LazyRows]:
+    return [model.rows] if queries.leave_one_out else [model.rows, queries.rows]
+
+
+def _written_bytes(model: Model, queries: Queries) -> int:
     """The predictions are counted as if there were two classes."""
-    projector = projector_of(inputs)
+    projector = model.projector
     dimensions = projector.dimensions if projector else 0
     copies = sum(
         rows.shape[0] * (4 + dimensions * projected_dtype(rows.dtype).itemsize)
-        for rows in inputs.sets
+        for rows in _sets(model, queries)
     )
-    return copies + inputs.queries.rows * (16 * inputs.k + 72)
+    return copies + queries.dataset.rows * (16 * model.k + 72)

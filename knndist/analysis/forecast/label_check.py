@@ -9,8 +9,8 @@ from knndist.data.datasets import Dataset
 from knndist.data.labels.targets import Labels, check_members, read_labels
 from knndist.data.schema import Role
 from knndist.errors import InputError
+from knndist.model.fitted import neighbors_needed
 from knndist.rows.blocks import LazyRows
-from knndist.runs.inputs import neighbors_needed
 
 MOST_ROWS = 1 << 21
 """The most labels that are read from one set. More would take over a second or so."""
@@ -32,7 +32,7 @@ def check_labels(
         labels = read_labels(job, train, test, url)
         if labels.classes:
             check_members(job, labels.classes)
-        neighbors_needed(job, train, labels)
+        neighbors_needed(job, train, labels, among_themselves=test is None or job.is_tuned)
         return labels, _facts(rows, rows, labels)
     columns = (column for dataset in sets for column in dataset.columns.values())
     if any(min(column.stored_chunk[0], column.shape[0]) > 8 * MOST_ROWS for column in columns):

@@ -10,17 +10,19 @@ from knndist.data.array_sources import choice_for, open_arrays, refuse_column_se
 from knndist.data.datasets import Dataset, as_dataset
 from knndist.data.idle_keys import check_reading_keys
 from knndist.data.job_sources import request_for
-from knndist.data.labels.targets import Labels, read_labels
+from knndist.data.labels.targets import Labels, fit_labels
 from knndist.data.schema import Role
-from knndist.features.prepare import prepare_features
+from knndist.features.learning import Learner
+from knndist.metrics.registry import REGISTRY
+from knndist.model.building import build_model, projector_for
+from knndist.model.fitted import Model, Queries, neighbors_needed
+from knndist.model.fitting import filled_in, untuned
 from knndist.rows.blocks import Block, LazyRows, MappedRows, stack_blocks
 from knndist.rows.encoded import rows_within_cells
-from knndist.runs.inputs import Inputs, filled_in, neighbors_needed
 from knndist.storage.chunks import refuse_missing_rows
 
 _LEARNING_CELLS, _MOST_RUNS = 1 << 21, 8
 _MOST_LISTED_ROWS = 1 << 21
-_FROM_LABELS = ("hvdm", "optimal")
 
 
 def open_sets(job: Job, work: str, runner: Runner) -> tuple[Dataset, Dataset | None]:
@@ -31,23 +33,25 @@ def open_sets(job: Job, work: str, runner: Runner) -> tuple[Dataset, Dataset | N
 
 
 def preview(
-    job: Job, train: Dataset, test: Dataset | None, scale: str, work: str, runner: Runner
-) -> Inputs:
-    """The features have their whole length, but are encoded as learned from the sample."""
-    job = filled_in(job, train, Labels(train.rows), scale)
-    k, learns = neighbors_needed(job, train, Labels(train.rows)), _needs_labels(job)
-    few_train, few_test = _few(train, "label" if learns else None), _few(test) if test else None
-    labels = Labels(few_train.rows)
-    if learns:
-        labels = read_labels(_labels_only(job), few_train, None, f"{work}/labels.zarr")
-    few = prepare_features(job, few_train, few_test, labels, f"{work}/learnt.zarr", runner)
-    features = replace(
-        few,
-        train=_whole(few.train, few_train, train),
-        held_out=_whole(few.held_out, few_train, train),
-        test=_whole(few.test, few_test, test) if few.test and few_test and test else None,
-    )
-    return Inputs(job, train, test, labels, features, k)
+    job: Job, train: Dataset, test: Dataset | None, scale: str, runner: Runner
+) -> tuple[Model, Queries]:
+    """Return a model whose transform was fitted on a sample, but whose rows are the whole sets."""
+    unread = Labels(train.rows)
+    job = filled_in(job, train, unread, scale)
+    k = neighbors_needed(job, train, unread, among_themselves=test is None or job.is_tuned)
+    learns = _needs_labels(job)
+    few_train = _few(train, "label" if learns else None)
+    labels = fit_labels(_labels_only(job), few_train, None) if learns else Labels(few_train.rows)
+    unprojected = job.model_copy(update={"projection": None})
+    few = build_model(Learner(unprojected, few_train, runner=runner), labels, untuned(job, k))
+    if test and test.schema.gaps:
+        few = few.with_fill()
+    features = few.transform.apply(train).rows
+    model = replace(
+        few, job=job, train=train, labels=unread, features=features,
+        projector=projector_for(job, features),
+    )  # fmt: skip
+    return model, Queries(test or train, unread, few.transform.apply(test or train), None, not test)
 
 
 def spread(rows: LazyRows, count: int) -> list[slice]:
@@ -90,7 +94,7 @@ def _opened(
 
 
 def _needs_labels(job: Job) -> bool:
-    return job.search.metric in _FROM_LABELS and not job.features.probabilities
+    return REGISTRY[str(job.search.metric)].needs_labels and not job.features.probabilities
 
 
 def without_class_names(job: Job) -> Job:
@@ -114,7 +118,10 @@ def _few(dataset: Dataset, kept: Role | None = None) -> Dataset:
     columns = {
         role: sample_of(dataset.columns[role], runs) for role in dataset.columns if role == kept
     }
-    return replace(dataset, features=sample_of(rows, runs), columns=columns)
+    schema = dataset.schema.model_copy(update={"roles": {}})
+    return replace(
+        dataset, features=sample_of(rows, runs), schema=schema, columns=columns, details={}
+    )
 
 
 def sample_of(whole: LazyRows, runs: list[slice]) -> LazyRows:
@@ -125,10 +132,3 @@ def sample_of(whole: LazyRows, runs: list[slice]) -> LazyRows:
 
 def _same(block: Block) -> Block:
     return block
-
-
-def _whole(encoded: LazyRows, few: Dataset, dataset: Dataset) -> LazyRows:
-    if encoded is few.features:
-        return dataset.features
-    assert isinstance(encoded, MappedRows)
-    return replace(encoded, source=dataset.features)

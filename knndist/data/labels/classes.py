@@ -11,9 +11,13 @@ from knndist.data.matching import DecimalMark, Matcher, loose_key, match_key
 from knndist.errors import InputError, quoted_list
 
 MOST_CLASSES = 5000
-"""The confusion matrix grows with its square."""
+"""The limit on classes, because the confusion matrix grows with their square."""
 
 _USUAL_POSITIVES = ("1", "spam", "true", "yes")
+
+
+class NoCommonClassError(InputError):
+    """None of a test set's labels is a class of the training set."""
 
 
 def as_number(text: str, decimal: DecimalMark = None) -> float | None:
@@ -25,7 +29,7 @@ def as_number(text: str, decimal: DecimalMark = None) -> float | None:
 
 
 def in_order(names: Iterable[str], decimal: DecimalMark = None) -> list[str]:
-    """Number-like names sort as numbers, before the others."""
+    """Sort names. Those that look like numbers come first, in numerical order."""
     numbers = {name: as_number(name, decimal) for name in names}
     return sorted(numbers, key=lambda name: (numbers[name] is None, numbers[name] or 0, name))
 
@@ -40,7 +44,7 @@ class Classes:
     names: tuple[str, ...]
     of_label: dict[str, int]
     sizes: tuple[int, ...]
-    """In the training set. A class that only test rows have gets no votes."""
+    """How many training rows each class has. A class that only test rows have gets no votes."""
 
     positive: int | None
     negative: int | None
@@ -145,7 +149,7 @@ def _refuse_respellings(names: Iterable[str], source: str, decimal: DecimalMark)
 
 def _refuse_strangers(test: set[str], train: Mapping[str, int], job: Job) -> None:
     if test and not test & train.keys():
-        raise InputError(
+        raise NoCommonClassError(
             f"no label in {job.test} ({quoted_list(in_order(test))}) is a class of {job.train} "
             f"({quoted_list(in_order(train))}). Say which belong together in input.classes."
         )

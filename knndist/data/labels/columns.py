@@ -1,7 +1,10 @@
 """Label, group and weight columns, read once into the run's own arrays."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,15 +12,57 @@ from knndist.data.formats.table.cells import GAPS, Decimal, is_number, number
 from knndist.data.matching import as_text
 from knndist.errors import InputError
 from knndist.rows.blocks import Array, LazyRows, spans
-from knndist.storage.arrays import Group, StoredArray, create_array
+from knndist.storage import files
+from knndist.storage.arrays import StoredArray, create_array, create_group
 
 NONE = -1
 
 _LARGEST = 1e100
-"""Of a target or a weight, so that no sum of their products or squares overflows."""
+"""The largest target or weight, so that no sum of their products or squares overflows."""
 
 _FEWEST_TEXTS, _MOST_TEXTS = 1 << 10, 1 << 16
 """The fewest texts that are read at once, and the most that are Python objects at once."""
+
+
+@dataclass(frozen=True)
+class MemoryArray(LazyRows):
+    """An array in memory that is read and written like a stored array with one chunk."""
+
+    values: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    @property
+    def stored_chunk(self) -> tuple[int, ...]:
+        return max(1, len(self.values)), *self.shape[1:]
+
+    def __getitem__(self, index: slice | tuple[slice, ...]) -> Self:
+        return type(self)(self.values[index])
+
+    def read(self) -> Array:
+        return self.values
+
+    def write(self, values: Array) -> None:
+        self.values[...] = values
+
+
+WritableArray = StoredArray | MemoryArray
+NewArray = Callable[[str, tuple[int, ...], Any], WritableArray]
+"""Creates an array from its name, shape and type."""
+
+
+def new_arrays(url: str | None) -> NewArray:
+    """Return what creates arrays in a new Zarr group at `url`, or in memory if that is None."""
+    if url is None:
+        return lambda name, shape, dtype: MemoryArray(np.empty(shape, dtype))
+    files.remove(url)
+    return partial(create_array, create_group(url))
 
 
 class TooManyValuesError(Exception):
@@ -54,14 +99,14 @@ def factorized(column: LazyRows) -> Iterator[tuple[Sequence[str] | Array, Array]
 
 
 def store_codes(
-    column: LazyRows, group: Group, name: str, most: int
-) -> tuple[StoredArray, dict[str, int]]:
+    column: LazyRows, new_array: NewArray, name: str, most: int
+) -> tuple[LazyRows, dict[str, int]]:
     """Store a code for each row, and return the codes with the row count of each value.
 
     The values are in the order of their codes. A row without a value gets `NONE`. Reading stops
     with a `TooManyValuesError` as soon as there are more than `most` values.
     """
-    codes, counts = create_array(group, name, column.shape, np.int32), Counter[int]()
+    codes, counts = new_array(name, column.shape, np.int32), Counter[int]()
     code_of: dict[str, int] = {}
 
     def encode(value: object) -> int:
@@ -83,10 +128,10 @@ def store_codes(
 
 
 def store_numbers(
-    column: LazyRows, group: Group, name: str, place: str, decimal: Decimal
-) -> StoredArray:
-    """NaN for a row that has none."""
-    numbers = create_array(group, name, column.shape, np.float64)
+    column: LazyRows, new_array: NewArray, name: str, place: str, decimal: Decimal
+) -> LazyRows:
+    """Store the column as numbers, with NaN for a row that has none."""
+    numbers = new_array(name, column.shape, np.float64)
     for span in spans(column.shape[0], numbers.stored_chunk[0]):
         parts, start = [], span.start
         for values in value_blocks(column[span]):
@@ -114,13 +159,13 @@ def _not_a_number(place: str, row: int, text: str) -> InputError:
 
 
 def _decimal_comma(texts: list[str]) -> Decimal:
-    """1,5 shows that it is one; 1,500 does not."""
+    """Return "," if a text such as 1,5 shows it to be the decimal mark. 1,500 does not."""
     shown = any("," in text and number(text, ".") is None and is_number(text) for text in texts)
     return "," if shown else None
 
 
 def _number(text: str, decimal: Decimal) -> float:
-    """Infinite for what is no number."""
+    """Parse a number. A missing value gives NaN, and any other text gives infinity."""
     value = np.nan if text in GAPS else number(text.strip(), decimal)
     return np.inf if value is None else value
 

@@ -4,21 +4,21 @@ Codes count from 0 in order of first appearance, and a test set's new groups fol
 set's. Folds and the fingerprint of a stored search depend on this numbering.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from knndist.data.formats.table.cells import GAPS, is_number, number
-from knndist.data.labels.columns import factorized
+from knndist.data.labels.columns import NewArray, WritableArray, factorized
 from knndist.data.labels.factorize import KEY, factorize
 from knndist.data.matching import DecimalMark, match_key
 from knndist.errors import InputError
 from knndist.rows.blocks import Array, LazyRows, spans
-from knndist.storage.arrays import Group, StoredArray, create_array
 
 _LONG_INTEGER = 2**53
 """Above this, float64 cannot hold every integer."""
@@ -37,7 +37,7 @@ class _Spelling:
     only_numbers: bool = True
     has_commas: bool = False
     largest_exact: int = 0
-    least_rounded: float = np.inf
+    least_rounded: float = sys.float_info.max
     """The least value that was stored as a float too narrow to hold every integer of its size."""
 
     def note(self, values: Sequence[str] | Array) -> None:
@@ -74,52 +74,60 @@ class _Spelling:
 class _Entries(NamedTuple):
     """For each block of rows, its distinct values in turn. A value may recur in later blocks."""
 
-    keys: StoredArray
-    counts: StoredArray
+    keys: LazyRows
+    counts: LazyRows
     """How many of the value's rows can be neighbors."""
 
-    blocks: list[slice]
+    bounds: list[int]
+    """Where each block's entries start, and where the last block's end."""
 
     def read(self) -> Iterator[tuple[Array, Array]]:
-        for block in self.blocks:
-            yield self.keys[block].read().view(KEY).ravel(), self.counts[block].read()
+        for start, stop in pairwise(self.bounds):
+            yield self.keys[start:stop].read().view(KEY).ravel(), self.counts[start:stop].read()
 
 
 @dataclass(frozen=True)
-class TrainingGroups:
-    codes: LazyRows
-    """A code for each training row, or −1 for a row without a group."""
+class GroupSummary:
+    """What is known about the training set's groups, apart from their arrays."""
 
     largest: int
     """The most rows that can be neighbors in any one group."""
 
-    entries: _Entries
+    bounds: list[int]
     spelling: _Spelling
     decimal: DecimalMark
 
 
-def learn_groups(column: GroupColumn, labeled: LazyRows | None, store: Group) -> TrainingGroups:
-    """Number the training set's groups. `labeled` flags the rows that can be neighbors."""
+def learn_groups(
+    column: GroupColumn, labeled: LazyRows | None, new_array: NewArray
+) -> tuple[dict[str, LazyRows], GroupSummary]:
+    """Number the training set's groups. `labeled` flags the rows that can be neighbors.
+
+    The array `groups` has a code for each row, or −1 for a row without a group. The other arrays
+    are for `match_groups`.
+    """
     spelling = _Spelling()
-    codes = create_array(store, "train_groups", column.values.shape, np.int32)
-    entries = _store_entries(column, labeled, spelling, codes, store, "train")
-    numbered = factorize(entries.read(), entries.blocks[-1].stop, _missing_keys(spelling))
-    return TrainingGroups(codes, _store_codes(numbered, codes), entries, spelling, column.decimal)
+    codes = new_array("train_groups", column.values.shape, np.int32)
+    entries = _store_entries(column, labeled, spelling, codes, new_array, "train")
+    numbered = factorize(entries.read(), entries.bounds[-1], _missing_keys(spelling))
+    summary = GroupSummary(_store_codes(numbered, codes), entries.bounds, spelling, column.decimal)
+    return {"groups": codes, "group_keys": entries.keys, "group_counts": entries.counts}, summary
 
 
-def match_groups(column: GroupColumn, known: TrainingGroups, store: Group) -> tuple[LazyRows, int]:
+def match_groups(
+    column: GroupColumn, arrays: Mapping[str, LazyRows], known: GroupSummary, new_array: NewArray
+) -> tuple[LazyRows, int]:
     """Return a test set's group codes, and the most training rows that one of them excludes."""
     spelling = replace(known.spelling)
     if spelling.has_commas:  # The same text must be the same group in both sets.
         column = column._replace(decimal=known.decimal)
-    codes = create_array(store, "test_groups", column.values.shape, np.int32)
-    entries = _store_entries(column, None, spelling, codes, store, "test")
-    uncounted = ((keys, np.zeros_like(counts)) for keys, counts in entries.read())
-    size = known.entries.blocks[-1].stop + entries.blocks[-1].stop
-    numbered = factorize(
-        chain(known.entries.read(), uncounted), size, _missing_keys(known.spelling)
-    )
-    return codes, _store_codes(islice(numbered, len(known.entries.blocks), None), codes)
+    codes = new_array("test_groups", column.values.shape, np.int32)
+    train = _Entries(arrays["group_keys"], arrays["group_counts"], known.bounds)
+    test = _store_entries(column, None, spelling, codes, new_array, "test")
+    uncounted = ((keys, np.zeros_like(counts)) for keys, counts in test.read())
+    size = train.bounds[-1] + test.bounds[-1]
+    numbered = factorize(chain(train.read(), uncounted), size, _missing_keys(known.spelling))
+    return codes, _store_codes(islice(numbered, len(train.bounds) - 1, None), codes)
 
 
 def _keys(values: Iterable[object], decimal: DecimalMark = None) -> Array:
@@ -138,17 +146,14 @@ def _store_entries(
     column: GroupColumn,
     labeled: LazyRows | None,
     spelling: _Spelling,
-    codes: StoredArray,
-    store: Group,
+    codes: WritableArray,
+    new_array: NewArray,
     name: str,
 ) -> _Entries:
     """Store each block's entries, and fill `codes` with each row's index among its block's."""
     rows = codes.shape[0]
-    entries = _Entries(
-        create_array(store, f"{name}_group_keys", (rows, KEY.itemsize), np.uint8),
-        create_array(store, f"{name}_group_counts", (rows,), np.int32),
-        [],
-    )
+    keys = new_array(f"{name}_group_keys", (rows, KEY.itemsize), np.uint8)
+    counts, bounds = new_array(f"{name}_group_counts", (rows,), np.int32), [0]
     for span in spans(rows, codes.stored_chunk[0]):
         key_parts, index_parts, size = [], [], 0
         for values, part in factorized(column.values[span]):
@@ -159,16 +164,15 @@ def _store_entries(
         spelling.refuse_rounded(column.source)
         indices = np.concatenate(index_parts)
         usable = indices if labeled is None else indices[labeled[span].read()]
-        start = entries.blocks[-1].stop if entries.blocks else 0
-        block = slice(start, start + size)
+        block = slice(bounds[-1], bounds[-1] + size)
         codes[span].write(indices)
-        entries.keys[block].write(np.concatenate(key_parts).view(np.uint8).reshape(size, -1))
-        entries.counts[block].write(np.bincount(usable, minlength=size))
-        entries.blocks.append(block)
-    return entries
+        keys[block].write(np.concatenate(key_parts).view(np.uint8).reshape(size, -1))
+        counts[block].write(np.bincount(usable, minlength=size))
+        bounds.append(block.stop)
+    return _Entries(keys[: bounds[-1]], counts[: bounds[-1]], bounds)
 
 
-def _store_codes(numbered: Iterable[tuple[Array, Array]], codes: StoredArray) -> int:
+def _store_codes(numbered: Iterable[tuple[Array, Array]], codes: WritableArray) -> int:
     """Replace each row's entry index with the entry's code, and return the largest count."""
     largest, blocks = 0, spans(codes.shape[0], codes.stored_chunk[0])
     for span, (entry_codes, counts) in zip(blocks, numbered, strict=True):

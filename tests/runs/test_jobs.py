@@ -14,7 +14,7 @@ import knndist
 from tests import oracle
 from tests.support.runs import bits, neighbors, write_store
 
-JOBS = Path(__file__).parents[1] / "jobs"
+JOBS = Path(__file__).parents[2] / "jobs"
 
 
 def outcome(result):

@@ -1,0 +1,1 @@
+"""The model: all that is learned from a training set, and how it is fitted, saved and used."""

@@ -1,0 +1,90 @@
+"""Puts a model together from its labels and statistics, whether measured now or loaded."""
+
+from knndist.config.job import Job
+from knndist.data.datasets import Dataset
+from knndist.data.ingest import is_read_in_place
+from knndist.data.labels.targets import Labels, digest
+from knndist.errors import InputError
+from knndist.features.embeddings import training_classes
+from knndist.features.fitting import fit_transform
+from knndist.features.learning import Learner
+from knndist.features.transforms import TextTransform, Transform, uses_folds
+from knndist.metrics.registry import REGISTRY
+from knndist.model.fitted import Choices, Model
+from knndist.projection.projector import Projector
+from knndist.rows.blocks import LazyRows
+from knndist.storage import files
+from knndist.storage.artifacts import Dependencies, Dependency
+from knndist.storage.chunks import stored_arrays
+
+
+def build_model(
+    learner: Learner,
+    labels: Labels,
+    choices: Choices,
+    dependencies: tuple[Dependencies, Dependencies] | None = None,
+) -> Model:
+    """Fit the transform, and return the model. With saved statistics, no row is read."""
+    job, train, wordless = learner.job, learner.train, None
+    transform = fit_transform(learner, labels)
+    features = transform.apply(train).rows
+    if isinstance(transform, TextTransform):
+        wordless = learner.empty_rows("train", features, lambda: transform.depends_on)
+    projector = projector_for(job, features)
+    dependencies = dependencies or (
+        _feature_dependencies(job, train, labels, transform),
+        _search_dependencies(job, labels),
+    )
+    return Model(
+        job, train, labels, transform, learner.statistics, features, wordless, projector, choices,
+        *dependencies,
+    )  # fmt: skip
+
+
+def store_behind(train: Dataset) -> str | None:
+    """Return the user's Zarr store in which the features lie, unless they are a copy."""
+    arrays = list(stored_arrays(train.features))
+    if not arrays or not files.exists(train.name) or not is_read_in_place(train.name):
+        return None
+    return files.absolute(train.name)
+
+
+def projector_for(job: Job, features: LazyRows) -> Projector | None:
+    if job.projection is None:
+        return None
+    if not REGISTRY[str(job.search.metric)].allows_projection:
+        allowed = ", ".join(name for name, spec in REGISTRY.items() if spec.allows_projection)
+        raise InputError(
+            f"a projection keeps only {allowed} distances, not {job.search.metric}. "
+            "Use one of those, or drop [projection]."
+        )
+    return Projector.of(job.projection, features.shape[0], features.shape[1], features.dtype)
+
+
+def _feature_dependencies(
+    job: Job, train: Dataset, labels: Labels, transform: Transform
+) -> Dependencies:
+    schema = train.schema
+    dependencies = {
+        Dependency.FEATURE_COLUMNS: files.digest(
+            schema.heading and schema.kind == "table" and schema.names
+        ),
+        Dependency.TRAIN: train.stamp,
+        **transform.depends_on,
+        Dependency.PROJECTION: job.projection and job.projection.model_dump(exclude_none=True),
+    }
+    if uses_folds(transform):
+        dependencies[Dependency.METRIC_LABELS] = digest(training_classes(labels)[0])
+    return dependencies
+
+
+def _search_dependencies(job: Job, labels: Labels) -> Dependencies:
+    search = job.search
+    return {
+        Dependency.METRIC: search.metric,
+        Dependency.P: search.p,
+        Dependency.TIES: search.ties,
+        Dependency.SEED: None if search.ties == "first" else search.seed,
+        Dependency.LABELED_ROWS: digest(labels.labeled),
+        Dependency.TRAIN_GROUPS: digest(labels.train_groups),
+    }

@@ -1,0 +1,100 @@
+"""Predictions for rows in memory. Nothing is stored, and small work needs no Dask graph."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from knndist.data.datasets import Dataset
+from knndist.model.fitted import Model, Queries
+from knndist.projection.projector import finished, projected_dtype, unscaled
+from knndist.rows.blocks import Array, Rows, load, spans, stack_blocks
+from knndist.rows.encoded import cells_per_row, rows_within_cells
+from knndist.rows.metadata import RowMetadata
+from knndist.search.chunk_pair import PreparedRows, prepare, search
+from knndist.search.scan import SearchParams
+from knndist.search.top_k import CANDIDATE
+from knndist.voting.table import Table, prediction_table
+
+_BLOCK_CELLS = 1 << 22
+_HELD_CELLS = 1 << 28
+"""The most training values that a predictor keeps in memory, with their index."""
+
+_ONE_THREAD_WORK = 1 << 30
+"""Pairs × values in a row. Up to this, a search takes less time than starting a graph does."""
+
+_VOTED_CELLS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Gives the same bits as a run with the same model."""
+
+    model: Model
+    is_reused: bool = False
+    """Whether more predictions will follow, so that the training rows are worth keeping."""
+
+    def tables(self, new: Dataset) -> Iterator[Table]:
+        """Yield the predictions table in parts. Without rows, there is one empty part."""
+        model = self.model
+        if not new.rows:
+            queries = replace(model.queries(None), dataset=new)
+            found, truth = np.empty((0, model.choices.k), CANDIDATE), None
+        else:
+            queries, found = self.neighbors(new)
+            truth = queries.labels.test
+        voter, classes = model.voter(queries), queries.labels.classes
+        height = max(1, _VOTED_CELLS // (voter.k + (len(classes.names) if classes else 0)))
+        copied = [*new.columns.items(), *(new.details.items() if new.schema.has_mail else ())]
+        for span in spans(max(new.rows, 1), height):
+            votes = voter.vote(found["distance"][span], found["row"][span], span.start)
+            columns = {name: load(column[span]) for name, column in copied}
+            labels = None if truth is None else load(truth[span])
+            yield prediction_table(votes, classes, labels, columns, span.start)
+
+    def neighbors(self, new: Dataset) -> tuple[Queries, Array]:
+        """Return the prepared queries, and the k nearest training rows of each as candidates."""
+        model, queries = self.model, self.model.queries(new)
+        rows = self._projected(queries) if model.projector else queries.rows
+        groups = queries.labels.test_groups
+        metadata = RowMetadata(new.name, range(new.rows), groups=groups)
+        width = max(cells_per_row(rows), cells_per_row(model.rows))
+        fits = self.is_reused and model.train.rows * cells_per_row(model.rows) <= _HELD_CELLS
+        is_small = new.rows * model.train.rows * width <= _ONE_THREAD_WORK
+        if not is_small and not (fits and new.rows <= 64):
+            from knndist.model.search import search_in_memory
+
+            return queries, search_in_memory(model, rows, metadata, self._params)
+        train = model.metadata(with_groups=groups is not None)
+        return queries, search(
+            rows, metadata, self._prepared if fits and groups is None else model.rows, train, None,
+            params=self._params, block_rows=self._block_rows,
+        )  # fmt: skip
+
+    @property
+    def _params(self) -> SearchParams:
+        model, settings = self.model, self.model.job.search
+        return SearchParams(model.choices.k, model.metric, settings.ties or "first", settings.seed)
+
+    @property
+    def _block_rows(self) -> int:
+        return rows_within_cells(_BLOCK_CELLS, self.model.rows)
+
+    @cached_property
+    def _prepared(self) -> PreparedRows:
+        model = self.model
+        return prepare(
+            model.rows, model.metadata(with_groups=False),
+            params=self._params, queries=model.train.rows, block_rows=self._block_rows,
+        )  # fmt: skip
+
+    def _projected(self, queries: Queries) -> Rows:
+        rows, name = queries.transformed.rows, queries.dataset.name
+        assert self.model.projector is not None
+        projector = replace(self.model.projector, dtype=projected_dtype(rows.dtype))
+        blocks = []
+        for span in spans(rows.shape[0], rows_within_cells(_BLOCK_CELLS, rows)):
+            sums = unscaled([load(rows[span])], projector, name, span.start, 0)
+            blocks.append(finished([sums], projector, name, span.start))
+        return stack_blocks(blocks)

@@ -1,0 +1,87 @@
+"""The folder and the workers that fitting and predicting use, and the searches kept there."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from knndist.cluster.runner import Runner
+from knndist.config.job import Job
+from knndist.data import ingest
+from knndist.data.datasets import Dataset
+from knndist.data.job_sources import request_for
+from knndist.features.learning import Learner
+from knndist.planning.plan import Plan
+from knndist.search.store import NeighborStore
+from knndist.storage import files
+from knndist.storage.artifacts import Dependencies
+from knndist.storage.run_folder import NEIGHBORS, WORK, RunFolder
+from knndist.storage.trees import entries
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Where a job keeps what it has ingested and computed, so that a rerun can use it again."""
+
+    folder: RunFolder
+    runner: Runner
+    overwrite: bool = False
+    """Whether the inputs are read again, and earlier choices are made again."""
+
+    def place(self, name: str) -> str:
+        return f"{self.folder.work}/{name}"
+
+    def read_train(self, job: Job) -> Dataset:
+        """Open the training set. What is not a Zarr store is ingested first."""
+        request, labels = request_for(job.train, job, self.runner), job.input.train_labels
+        return ingest.dataset(request, self.place("train.zarr"), labels, overwrite=self.overwrite)
+
+    def read_test(self, job: Job, train: Dataset) -> Dataset | None:
+        """Open the job's test set, if it has one, and read it the way the training set was read."""
+        if job.test is None:
+            return None
+        request, labels = request_for(job.test, job, self.runner, train), job.input.test_labels
+        return ingest.dataset(request, self.place("test.zarr"), labels, overwrite=self.overwrite)
+
+    def learner(self, job: Job, train: Dataset) -> Learner:
+        return Learner(job, train, self.place("learnt.zarr"), self.runner)
+
+    def discard_derived_data(self) -> None:
+        """Remove what was computed from the features, apart from searches."""
+        kept = ("train.zarr", "test.zarr", "tuning.zarr")
+        for name in entries(self.folder.work):
+            if name == "study" or (name.endswith(".zarr") and name not in kept):
+                files.remove(self.place(name))
+
+
+@contextmanager
+def temporary_workspace(runner: Runner) -> Iterator[Workspace]:
+    """Yield a workspace in a temporary folder, which is removed afterward."""
+    with TemporaryDirectory(prefix="knndist-") as folder:
+        yield Workspace(RunFolder(folder), runner)
+
+
+class StoredSearch(NamedTuple):
+    """Where in a run's folder a search is kept, and the ledger's key for its dependencies."""
+
+    key: str
+    store: str
+    checkpoints: str
+
+    def open(self, folder: RunFolder) -> NeighborStore | None:
+        if not folder.recall(self.key):
+            return None
+        return NeighborStore.open(folder.place(self.store), folder.place(self.checkpoints))
+
+    def begin(self, folder: RunFolder, dependencies: Dependencies, plan: Plan) -> NeighborStore:
+        # Clear the dependencies first, so that a crash cannot pair them with the wrong store.
+        folder.note(**{self.key: None})
+        places = folder.place(self.store), folder.place(self.checkpoints)
+        store = NeighborStore.create(*places, plan.test.rows, plan.k - 1, plan.test_chunk)
+        folder.note(**{self.key: dependencies})
+        return store
+
+
+MAIN_SEARCH = StoredSearch("search", NEIGHBORS, f"{WORK}/checkpoints")
+TUNING_SEARCH = StoredSearch("tuning", f"{WORK}/tuning.zarr", f"{WORK}/tuning-checkpoints")

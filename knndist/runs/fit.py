@@ -1,0 +1,69 @@
+"""The stages of `knndist fit`. A refit uses what the last fit ingested and searched."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from knndist.cluster.runner import Runner
+from knndist.config.job import Job
+from knndist.data.labels.targets import check_members
+from knndist.errors import InputError
+from knndist.model import fitting
+from knndist.model.fitted import Model
+from knndist.model.loading import read_manifest
+from knndist.model.manifest import MODEL_FORMAT, POINTER, read_pointer
+from knndist.model.saving import claim_for_model, save_model
+from knndist.model.summary import model_summary
+from knndist.model.workspace import TUNING_SEARCH, Workspace
+from knndist.runs.folder import in_folder
+from knndist.runs.reuse import unexplained_changes
+from knndist.runs.stages import timings
+from knndist.runs.warm_up import compile_kernels
+from knndist.storage import files
+
+
+def fit_job(job: Job, runner: Runner, *, overwrite: bool = False) -> dict[str, Any]:
+    """Fit a model on the job's training set, save it in `job.out`, and describe it."""
+    without_test = {"test": None, "input": job.input.model_copy(update={"test_labels": None})}
+    job = job.model_copy(update=without_test | {"command": "classify"})
+    return in_folder(job, runner, _fit_stages, overwrite=overwrite)
+
+
+def _fit_stages(
+    job: Job, workspace: Workspace, before_result: Callable[[], None]
+) -> dict[str, Any]:
+    started, folder, stage = time.perf_counter(), workspace.folder, workspace.runner.observer.stage
+    claim_for_model(folder)
+    if workspace.overwrite and files.exists(folder.place(POINTER)):
+        workspace.discard_derived_data()
+        folder.note(**{TUNING_SEARCH.key: None})
+    with stage("read"):
+        model = fitting.learn(job, workspace.read_train(job), workspace)
+    if model.labels.classes:
+        check_members(job, model.labels.classes)
+    if not workspace.overwrite:
+        _refuse_another_model(model, workspace)
+    with stage("compile"):
+        compile_kernels()
+    model = fitting.finish(model, workspace)
+    before_result()
+    with stage("save"):
+        save_model(model, folder)
+    return {"format": MODEL_FORMAT} | model_summary(model) | timings(workspace.runner, started)
+
+
+def _refuse_another_model(model: Model, workspace: Workspace) -> None:
+    folder, saved = workspace.folder, None
+    with suppress(InputError):  # A damaged model is simply replaced.
+        if pointer := read_pointer(folder.url):
+            saved = read_manifest(folder.url, pointer)
+    if saved is None:
+        return
+    for change in unexplained_changes(
+        saved.feature_dependencies, model.feature_dependencies, model
+    ):
+        raise InputError(
+            f"{folder.name} holds another model: {change}. "
+            "Give another --out, or add --overwrite to replace it."
+        )
