@@ -11,7 +11,7 @@ from dask.array.core import Array as DaskArray
 
 from knndist.cluster.runner import Runner
 from knndist.config.job import Chunks, Job, Projection, ProjectionKind, Search, Ties
-from knndist.data.python_inputs import as_rows, columns_of, matched
+from knndist.data.python_inputs import as_rows, matched, rows_and_columns
 from knndist.errors import InputError
 from knndist.metrics import registry as metrics
 from knndist.model.search import assemble_search, lazy_neighbors
@@ -71,11 +71,11 @@ def kneighbors(
     """
     search = Search.checked({"k": k, "metric": metric, "p": p, "ties": ties, "seed": seed})
     chunks = Chunks.checked({"train": train_chunk, "test": test_chunk})
-    queries, rows = None, RowSet.whole(*as_rows(train, "train", missing_chunks))
+    train_rows, known = rows_and_columns(train, "train", missing_chunks)
+    queries, rows = None, RowSet.whole(train_rows, known.source)
     if test is not None:
-        asked, name = as_rows(test, "test", missing_chunks)
-        known = columns_of(train, rows.rows, rows.metadata.source)
-        queries = RowSet.whole(matched(asked, columns_of(test, asked, name), known), name)
+        asked, columns = rows_and_columns(test, "test", missing_chunks)
+        queries = RowSet.whole(matched(asked, columns, known), columns.source)
     _check_k(rows, search.k, leave_one_out=test is None)
     problem = assemble_search(
         rows, queries, search, metrics.named(str(search.metric), p), int(search.k)

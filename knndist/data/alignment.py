@@ -1,18 +1,21 @@
 """Puts a test set's columns in the training set's order, and its categories in the same codes."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from knndist.data.datasets import Dataset
+from knndist.data.formats.table.refusals import FlagsNeededError
 from knndist.data.matching import DecimalMark, Matcher
 from knndist.data.schema import DateOrder, Schema, match_spellings
 from knndist.data.times import OrderEvidence, is_time, seconds
 from knndist.errors import InputError, quoted_list
-from knndist.rows.blocks import Array, Block
+from knndist.rows.blocks import Array, Block, MappedRows
 from knndist.rows.encoded import dense
+from knndist.storage.files import digest
 
 UNSEEN = np.inf
 """The code of a category that the training set does not have."""
@@ -100,6 +103,40 @@ class Alignment:
         return block
 
 
+def shared_features(train: Dataset, test: Dataset) -> Dataset:
+    """Return the training set with only the named columns that the test set has too."""
+    names, schema = train.schema.names or (), train.schema
+    if not (schema.headed and test.schema.headed and schema.kind == "table"):
+        return train
+    available = set(test.schema.names or ())
+    spelled = match_spellings(names, test.schema.names or ())
+    kept = [i for i, name in enumerate(spelled) if name in available]
+    if not kept:
+        raise InputError(
+            f"{test.name} and {train.name} share no column. They begin with "
+            f"{quoted_list(test.feature_names, 3)} and {quoted_list(names, 3)}. Name them alike."
+        )
+    if len(kept) == len(names):
+        return train
+    note = f"Used the {len(kept):,} of {len(names):,} columns that the test set has too."
+    changes = {
+        "names": tuple(names[i] for i in kept),
+        "categories": {
+            new: schema.categories[i] for new, i in enumerate(kept) if i in schema.categories
+        },
+        "times": {new: schema.times[i] for new, i in enumerate(kept) if i in schema.times},
+        "notes": (*schema.notes, note),
+    }
+    rows, select = train.features, Alignment(len(kept), np.array(kept), {}, (), ())
+    return replace(
+        train,
+        features=MappedRows(rows, select, rows.dtype, (len(kept),), rows.values_per_row),
+        schema=schema.model_copy(update=changes),
+        stamp=digest([train.stamp, kept]),
+        earlier={digest([stamp, kept]): count for stamp, count in train.earlier.items()},
+    )
+
+
 def _by_name(test: Columns, train: Columns) -> Sequence[int]:
     in_train, in_test = train.schema.names or (), test.schema.names or ()
     if in_train == in_test:
@@ -107,10 +144,18 @@ def _by_name(test: Columns, train: Columns) -> Sequence[int]:
     position_of = {name: i for i, name in enumerate(in_test)}
     places = [position_of.get(name, -1) for name in match_spellings(in_train, in_test)]
     if missing := [name for name, i in zip(in_train, places, strict=True) if i < 0]:
-        raise InputError(
-            f"{test.source} lacks the training set's column{'s' * (len(missing) > 1)} "
-            f"{quoted_list(missing)}. Its own are {quoted_list(in_test)}. "
-            "Give both the same features."
+        lacking = f"column {missing[0]!r}"
+        if missing[1:]:
+            lacking = f"columns {quoted_list(missing)} ({len(missing):,} of {len(in_train):,})"
+        message = (
+            f"{test.source} lacks the training set's {lacking}. Its own are "
+            f"{quoted_list(in_test)}. Give both the same features."
+        )
+        if len(missing) == len(in_train):
+            raise InputError(message)
+        raise FlagsNeededError.of(
+            f"{message}\nTo train on the columns that they share, give both sets and add:",
+            ["--set", "input.shared_features=true"],
         )
     return places
 

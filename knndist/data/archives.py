@@ -34,6 +34,7 @@ READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
 """What reading a file, perhaps a compressed one, can raise."""
 
 _TAR = re.compile(r"\.(?:tar(?:\.(?:gz|bz2|xz))?|tgz|tbz2?|txz)(?=/|$)", re.IGNORECASE)
+_SUFFIX_AND_SLASH = re.compile(r"\.[a-z]\w{1,6}(?=/)", re.IGNORECASE)
 _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b\x08": gzip.open,
     **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
@@ -51,13 +52,23 @@ class File:
 
 
 def file_behind(source: str) -> str:
-    """The real file or folder: for `mail.tar.xz/train` the archive, else `source` itself."""
-    for found in _TAR.finditer(source):
-        archive = source[: found.end()]
-        filesystem, path = locate(archive)
-        if filesystem.isfile(path):
-            return archive
+    """Return the file whose member a source names, as in `mail.tar.xz/train`, or else `source`."""
+    for found in _SUFFIX_AND_SLASH.finditer(
+        source.partition("?")[0] if "://" in source else source
+    ):
+        outer = source[: found.end()]
+        if "://" in outer and "/" not in outer.partition("://")[2]:
+            continue  # This is the name of a host or a bucket.
+        filesystem, path = locate(outer)
+        # A web server's index page makes a folder, such as a Zarr store, look like a file.
+        if filesystem.isfile(path) and not (outer.startswith("http") and filesystem.exists(source)):
+            return outer
     return source
+
+
+def member_path(source: str) -> str:
+    """Return `train` for `ann.hdf5/train`, and "" for a source that is not within a file."""
+    return source.removeprefix(file_behind(source)).strip("/")
 
 
 def is_archive(name: str) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
+from knndist.data.archives import file_behind, member_path
 from knndist.data.datasets import ArraySelection, Dataset, are_all_features, as_dataset
 from knndist.data.formats import registry
 from knndist.data.formats.arrays.objects import as_node
@@ -24,6 +25,7 @@ def choice_for(request: Request, *, labeled: bool) -> ArraySelection:
         roles,
         optional=request.like is not None,
         fill_missing=settings.missing_chunks == "fill",
+        packed_bits=settings.packed_bits,
     )
 
 
@@ -32,11 +34,19 @@ def open_arrays(url: str) -> Iterator[trees.Node]:
     if trees.is_zarr(url) and (node := trees.open_zarr(files.absolute(url), url)) is not None:
         yield node
         return
-    entry = registry.by_name(url)
-    if not isinstance(entry, registry.ArrayFormat):
+    file, path = file_behind(url), member_path(url)
+    if (entry := registry.array_format(file)) is None:
         raise InputError(f"{url} holds no arrays. Check the path.")
-    with entry.open(url) as node:
-        yield node
+    with entry.open(file) as root:
+        yield _member(root, path, file) if path else root
+
+
+def _member(root: trees.Node, path: str, file: str) -> trees.Node:
+    if not isinstance(root, trees.Tree):
+        raise InputError(f"{file} holds one array, so it has no member {path!r}. Give {file}.")
+    if (node := root.get(path)) is None:
+        raise InputError(f"{file} has no member {path!r}. It holds {quoted_list(root.members())}.")
+    return node
 
 
 def read_parts(

@@ -18,6 +18,7 @@ from knndist.errors import InputError, quoted_list
 from knndist.rows.blocks import LazyRows
 from knndist.storage import anndata, files
 from knndist.storage.arrays import own_metadata
+from knndist.storage.packing import unpacked_bits
 from knndist.storage.trees import Node, Tree, open_zarr
 
 ROLE_ARRAYS: dict[Role, str] = {role: role for role in ROLE_KEYS} | {"label": "y"}
@@ -85,6 +86,9 @@ class ArraySelection:
     fill_missing: bool = False
     """Rows whose chunks a Zarr store lacks are read as its fill value instead of being refused."""
 
+    packed_bits: bool = False
+    """Each byte of the features holds eight columns."""
+
 
 def check_length(name: str, rows: int, role: Role, column: str, length: int) -> None:
     if length != rows:
@@ -109,6 +113,8 @@ def as_dataset(node: Node, name: str, choice: ArraySelection) -> Dataset:
         features = _matrix(node, path, f"{name}/{path}")
     schema = _schema(node, path, features.shape[1])
     columns, roles = _roles(node, choice, schema)
+    if choice.packed_bits and not schema.unpacked_bits:
+        features, schema = unpacked_bits(features, name), Schema(unpacked_bits=True)
     details = {}
     if own_metadata(node) and schema.kind == "words":
         held = (detail for detail in DETAILS if node.get(detail) is not None)

@@ -5,13 +5,10 @@ from knndist.data import sources
 from knndist.data.formats import registry
 from knndist.data.formats.batch import Request
 from knndist.data.schema import Schema
+from knndist.errors import InputError
 from knndist.storage import trees
 
-_SYNTAX_KEYS = ("input.header", "input.separator")
-_PARSING_KEYS = (*_SYNTAX_KEYS, "input.date_order")
-_COLUMN_KEYS = (
-    "input.id", "input.ignore", "input.keep", "input.categorical", "input.text", "input.features",
-)  # fmt: skip
+_COLUMN_KEYS = ("id", "ignore", "keep", "categorical", "text", "features")
 
 
 def check_job_keys(job: Job) -> None:
@@ -31,32 +28,36 @@ def check_reading_keys(schema: Schema, request: Request) -> None:
         return
     unused = _unused_by(request.source, schema, job)
     if request.like is not None:
-        by_train = _unused_by(job.train, request.like, job)
+        train = job.train if isinstance(job.train, str) else job.train[0]
+        by_train = _unused_by(train, request.like, job)
         unused = {key: reason for key, reason in by_train.items() if key in unused}
     for reason in dict.fromkeys(unused.values()):
-        job.check_unused([key for key in unused if unused[key] == reason], reason)
+        job.check_unused([f"input.{key}" for key in unused if unused[key] == reason], reason)
 
 
 def _unused_by(source: str, schema: Schema, job: Job) -> dict[str, str]:
-    """The keys that do not apply to this source, each with the reason."""
-    places = sources.matches(source)
-    formats = {registry.by_name(place) for place in places}
-    is_zarr = any(map(trees.is_zarr, places))
-    unused = {} if is_zarr else {"input.missing_chunks": f"{source} is not a Zarr store"}
+    """Return the keys of `[input]` that do not apply to this source, each with the reason."""
+    try:
+        urls = sources.matches(source)
+    except InputError:  # The rows were given in memory, or a model has outlived its files.
+        return {}
+    is_zarr = any(map(trees.is_zarr, urls))
+    unused = {}
+    if not is_zarr and ".zip" not in map(sources.compression, urls):
+        unused["missing_chunks"] = f"{source} is not a Zarr store"
+    format_keys = {key for entry in registry.FORMATS for key in getattr(entry, "keys", ())}
+    formats = {registry.by_name(url) for url in urls}
     if schema.kind == "words" and not schema.heading:
-        keys = [*_COLUMN_KEYS, *_PARSING_KEYS, "input.decimal"]
-        return unused | dict.fromkeys(keys, f"{source} holds mail or texts, which have no columns")
-    if is_zarr or all(isinstance(entry, registry.ArrayFormat) for entry in formats):
-        keys = list(_PARSING_KEYS)
-        if schema.text is None:
-            keys.append("input.text")
-        if not schema.heading:
-            keys.append("input.keep")
-        if not (job.input.train_labels or job.input.test_labels or job.text.vocabulary):
-            keys.append("input.encoding")
-        return unused | dict.fromkeys(keys, f"{source} holds arrays, which are used as they are")
-    if None not in formats:
-        used = {f"input.{key}" for entry in formats for key in getattr(entry, "keys", ())}
-        keys = [key for key in _SYNTAX_KEYS if key not in used]
-        return unused | dict.fromkeys(keys, f"{source} declares its own columns")
-    return unused
+        keys = [*_COLUMN_KEYS, *format_keys, "date_order", "decimal"]
+        reason = "holds mail or texts, which have no columns"
+    elif is_zarr or all(isinstance(entry, registry.ArrayFormat) for entry in formats):
+        has_text_files = job.input.train_labels or job.input.test_labels or job.text.vocabulary
+        used = {"text": schema.text, "keep": schema.heading, "encoding": has_text_files}
+        keys = [*format_keys, "date_order", *(key for key in used if not used[key])]
+        reason = "holds arrays, which are used as they are"
+    elif None not in formats:
+        keys = [*format_keys.difference(*(getattr(entry, "keys", ()) for entry in formats))]
+        reason = "is in a format that does not need it"
+    else:
+        return unused
+    return unused | dict.fromkeys(sorted(keys), f"{source} {reason}")

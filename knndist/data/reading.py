@@ -9,6 +9,7 @@ from email.message import Message
 from typing import Any
 
 from knndist.data import sources
+from knndist.data.archives import is_archive, member_path
 from knndist.data.array_sources import read_parts
 from knndist.data.datasets import ArraySelection, Dataset
 from knndist.data.formats import registry
@@ -79,8 +80,17 @@ def _read_files(request: Request, choice: ArraySelection) -> Parts:
     if all(map(trees.is_zarr, urls)):
         return read_parts(urls, request, choice)
     urls = request.files or sources.parts(request.source)
-    if all(map(registry.holds_arrays, urls)):
-        return read_parts(urls, request, choice)
+    member = member_path(request.source)
+    if all(map(registry.array_format, urls)):
+        return read_parts([f"{url}/{member}" if member else url for url in urls], request, choice)
+    if request.job.input.packed_bits:
+        raise InputError(
+            f"input.packed_bits is set, but {request.source} is not a file of arrays. "
+            "Save the bytes as .npy, or give each bit its own column."
+        )
+    has_members = is_archive(urls[0]) or getattr(registry.by_name(urls[0]), "has_members", False)
+    if member and not has_members:
+        raise InputError(f"{urls[0]} is a file with no member {member!r}. Check the path.")
     if request.source == sources.DIGITS:
         request = request.with_input(label=request.job.input.label or "last", header=False)
     return _choose_reader(urls, request)(urls, request)
@@ -98,9 +108,11 @@ def _choose_reader(urls: Sequence[str], request: Request) -> registry.Reader:
         return entry.read
     suffixes = {sources.suffix(url) for url in urls}
     if suffixes <= registry.UNSUPPORTED_SUFFIXES:
+        if entry := registry.by_content(urls[0]):  # Spark and pandas name JSON Lines .json.
+            return entry.read
         raise InputError(
             f"{request.source}: knndist does not read {min(suffixes)} files. "
-            "Save the data as CSV, Parquet, .npy or Zarr."
+            "Save the data as CSV, JSON Lines, Parquet, .npy or Zarr."
         )
     settings, like = request.job.input, request.like
     if like and like.kind == "words" and not (like.heading or settings.text):

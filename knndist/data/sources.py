@@ -95,21 +95,24 @@ def _natural_sort_key(name: str) -> list[str | int]:
     return [int(run) if i % 2 else run for i, run in enumerate(re.split(r"(\d+)", name))]
 
 
-def _suffixes(url: str) -> tuple[str, str]:
-    """Of the format and of the compression."""
-    path = PurePosixPath((url.partition("?")[0] if "://" in url else url).lower())
-    if path.suffix in _COMPRESSED:
-        return PurePosixPath(path.stem).suffix, path.suffix
-    return path.suffix, ""
+def _path(url: str) -> PurePosixPath:
+    """Return the path in lower case, without a URL's query."""
+    return PurePosixPath((url.partition("?")[0] if "://" in url else url).lower())
+
+
+def compression(url: str) -> str:
+    """Return the suffix of a file's compression, such as ".gz", or "" if it has none."""
+    last = _path(url).suffix
+    return last if last in _COMPRESSED else ""
 
 
 def suffix(url: str) -> str:
-    """In lower case, and without that of the compression."""
-    return _suffixes(url)[0]
+    """Return the suffix of a file's format in lower case, such as ".csv" for `A.CSV.gz`."""
+    return (PurePosixPath(_path(url).stem) if compression(url) else _path(url)).suffix
 
 
 @contextmanager
-def opened(url: str) -> Iterator[IO[bytes]]:
+def opened(url: str, *, decompress: bool = True) -> Iterator[IO[bytes]]:
     """The bytes of a file, unpacked as they are read."""
     filesystem, path = locate(url)
     if "://" not in url and Path(path).is_fifo():
@@ -117,7 +120,7 @@ def opened(url: str) -> Iterator[IO[bytes]]:
     try:
         with ExitStack() as stack:
             file = stack.enter_context(filesystem.open(path, "rb"))
-            yield stack.enter_context(_decompress(file, url))
+            yield stack.enter_context(_decompress(file, url)) if decompress else file
     except (*READ_ERRORS, zipfile.BadZipFile) as error:
         raise InputError(
             f"{url} cannot be read: {error}. Check that it is whole, and what its name says."
@@ -125,12 +128,12 @@ def opened(url: str) -> Iterator[IO[bytes]]:
 
 
 def _decompress(file: IO[bytes], url: str) -> Any:
-    compression = _suffixes(url)[1]
-    if compression in _ARROW_CODECS:
+    codec = compression(url)
+    if codec in _ARROW_CODECS:
         import pyarrow as pa
 
-        return pa.CompressedInputStream(file, _ARROW_CODECS[compression])
-    if compression == ".zip":
+        return pa.CompressedInputStream(file, _ARROW_CODECS[codec])
+    if codec == ".zip":
         archive = zipfile.ZipFile(file)
         names = [name for name in archive.namelist() if not _NOT_DATA.search(name)]
         names = [name for name in names if not name.endswith("/")]
@@ -139,17 +142,17 @@ def _decompress(file: IO[bytes], url: str) -> Any:
                 f"{url} holds {quoted_list(names) or 'nothing'}. Unpack it, and name one."
             )
         return archive.open(names[0])
-    return lzma.open(file) if compression == ".xz" else file
+    return lzma.open(file) if codec == ".xz" else file
 
 
 @contextmanager
-def on_disk(url: str) -> Iterator[str]:
+def on_disk(url: str, *, decompress: bool = True) -> Iterator[str]:
     """A local, unpacked path, for the formats that are read out of order."""
-    if "://" not in url and not _suffixes(url)[1]:
+    if "://" not in url and not (decompress and compression(url)):
         yield str(Path(url).expanduser().absolute())
         return
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "copy")
-        with opened(url) as file, path.open("wb") as copy:
+        with opened(url, decompress=decompress) as file, path.open("wb") as copy:
             shutil.copyfileobj(file, copy)
         yield str(path)

@@ -4,12 +4,13 @@ import base64
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from knndist.errors import InputError
-from knndist.rows.blocks import Array, LazyRows, refuse_inexact
+from knndist.rows.blocks import Array, LazyRows, MappedRows, is_sparse, refuse_inexact
 from knndist.storage.views import Windowed, as_slice, native
 
 
@@ -88,6 +89,17 @@ def unpacked(stored: LazyRows, attrs: Mapping[str, Any], name: str) -> LazyRows:
         return stored
     window = tuple(map(range, stored.shape))
     return Unpacked(stored, name, tuple(fills), number_type, scale, offset, window=window)
+
+
+def unpacked_bits(rows: LazyRows, name: str) -> LazyRows:
+    """Return eight columns of 0 or 1 for each column of bytes, undoing `numpy.packbits`."""
+    if rows.dtype != np.uint8 or is_sparse(rows):
+        held = "a sparse matrix" if is_sparse(rows) else rows.dtype
+        raise InputError(
+            f"input.packed_bits is set, but {name} holds {held}. "
+            "Give a dense array of uint8, as numpy.packbits returns, or remove the key."
+        )
+    return MappedRows(rows, partial(np.unpackbits, axis=1), rows.dtype, (8 * rows.shape[1],))
 
 
 def _numbers(attrs: Mapping[str, Any], key: str, name: str) -> list[Any]:

@@ -6,7 +6,8 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 from knndist.errors import InputError
 from knndist.rows.blocks import LazyRows
@@ -42,27 +43,41 @@ def is_zarr(url: str) -> bool:
     return any(files.exists(f"{url.rstrip('/')}/{name}") for name in ZARR_METADATA)
 
 
+class ZarrFolders(NamedTuple):
+    """Access to the folders of a Zarr store, by their paths."""
+
+    open: Callable[[str], Group | ZarrArray | None]
+    read_file: Callable[[str], bytes | None]
+    children: Callable[[str], list[str]]
+    """Gives the names of the groups and arrays directly in a group."""
+
+
 def open_zarr(url: str, name: str) -> "Node | None":
-    _refuse_pickles(url, name)
-    node = open_node(url)
+    """Open the Zarr group or array at `url`, if there is one. Messages call it `name`."""
+
+    def children(group: str) -> list[str]:
+        return [member for member in entries(group) if is_zarr(f"{group}/{member}")]
+
+    return zarr_node(ZarrFolders(open_node, files.read, children), url, name)
+
+
+def zarr_node(store: ZarrFolders, path: str, name: str) -> "Node | None":
+    """Open the group or array at `path`, if there is one."""
+    _refuse_pickles(store.read_file(f"{path}/.zarray"), name)
+    node = store.open(path)
     if node is None:
         return None
-    if not isinstance(node, Group):
-        rows, path = zarr_rows(node, name), node.attrs.get("categories")
-        if isinstance(path, str) and path.startswith("__categories/"):
-            parent = url.rstrip("/").rpartition("/")[0]
-            return legacy_categorical(
-                name, rows, open_zarr(f"{parent}/{path}", f"{name}'s categories")
-            )
-        return rows
+    if isinstance(node, Group):
 
-    def members() -> list[str]:
-        return [member for member in entries(url) if is_zarr(f"{url}/{member}")]
+        def get(member: str) -> "Node | None":
+            return zarr_node(store, f"{path}/{member}", f"{name}/{member}")
 
-    def get(member: str) -> "Node | None":
-        return open_zarr(f"{url}/{member}", f"{name}/{member}")
-
-    return Tree(name, get, members, dict(node.attrs))
+        return Tree(name, get, partial(store.children, path), dict(node.attrs))
+    rows, categories = zarr_rows(node, name), node.attrs.get("categories")
+    if isinstance(categories, str) and categories.startswith("__categories/"):
+        path = f"{path.rstrip('/').rpartition('/')[0]}/{categories}"
+        return legacy_categorical(name, rows, zarr_node(store, path, f"{name}'s categories"))
+    return rows
 
 
 def zarr_rows(array: ZarrArray, name: str) -> LazyRows:
@@ -86,10 +101,10 @@ def entries(url: str) -> list[str]:
     return sorted(entry.rstrip("/").rpartition("/")[2] for entry in found)
 
 
-def _refuse_pickles(url: str, name: str) -> None:
+def _refuse_pickles(zarray: bytes | None, name: str) -> None:
     """Format 2 may name any codec of numcodecs, and unpickling runs the file's own code."""
     try:
-        metadata = json.loads(files.read(f"{url}/.zarray") or "{}")
+        metadata = json.loads(zarray or "{}")
         codecs = [metadata.get("compressor") or {}, *(metadata.get("filters") or ())]
         pickled = any(codec.get("id") == "pickle" for codec in codecs)
     except (ValueError, AttributeError, TypeError) as error:

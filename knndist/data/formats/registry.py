@@ -5,36 +5,30 @@ it is called, because libraries such as pyarrow and h5py are slow to load.
 """
 
 import re
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
+from zipfile import ZipFile
 
 from knndist.data import sources
 from knndist.data.archives import file_behind
 from knndist.data.formats.batch import Batches, Request
 from knndist.storage.trees import Node
+from knndist.storage.zipped_zarr import open_zipped, zarr_folders
 
 Reader = Callable[[Sequence[str], Request], Batches]
 """Takes the files of a source, in order."""
 
 OpenArrays = AbstractContextManager[Node]
 
-UNSUPPORTED_SUFFIXES = {
-    ".json",
-    ".feather",
-    ".mat",
-    ".pkl",
-    ".pickle",
-    ".pt",
-    ".xlsx",
-    ".xls",
-    ".ods",
-    ".jsonl",
-}
+UNSUPPORTED_SUFFIXES = {".json", ".feather", ".mat", ".pkl", ".pickle", ".pt"}
 """Formats that users may try. They are refused by name, so that they are not parsed as CSV."""
 
 _SAMPLE_BYTES = 1 << 16
+_JSON_LINES = re.compile(rb'\s*\{\s*"(.*\}\s*[\r\n]\s*\{|[^{[\n]*\}\s*$)')
+"""Two objects on two lines, or one flat one. A lone nested object may be a table by columns."""
+
 _SVMLIGHT_LINE = re.compile(rb"\s*([^\s:]+)?(\s*\b(qid|\d+):[-+.\w]+)*+\s*")
 
 
@@ -118,6 +112,20 @@ def _read_svmlight(urls: Sequence[str], request: Request) -> Batches:
     return svmlight.read(urls, request)
 
 
+@_row_format(".jsonl", ".ndjson", matches_content=_JSON_LINES.match)
+def _read_json_lines(urls: Sequence[str], request: Request) -> Batches:
+    from knndist.data.formats import jsonl
+
+    return jsonl.read(urls, request)
+
+
+@_row_format(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", keys=("header", "sheet"), has_members=True)
+def _read_workbook(urls: Sequence[str], request: Request) -> Batches:
+    from knndist.data.formats import workbook
+
+    return workbook.read(urls, request)
+
+
 @_row_format(".eml", ".mbox", ".mbx")
 def read_documents(urls: Sequence[str], request: Request) -> Batches:
     from knndist.data.formats.mail import reader
@@ -169,4 +177,34 @@ def by_content(url: str) -> RowFormat | None:
 
 def holds_arrays(source: str) -> bool:
     """Return whether a source is a file of arrays, or a member of one."""
-    return isinstance(by_name(file_behind(source)), ArrayFormat)
+    return array_format(file_behind(source)) is not None
+
+
+def array_format(url: str) -> ArrayFormat | None:
+    """Return the format of a file of arrays. A plain .zip counts if it holds a Zarr store."""
+    entry = by_name(url)
+    if entry is None and sources.compression(url) == ".zip":
+        with sources.opened(url, decompress=False) as file, ZipFile(file) as archive:
+            entry = by_name("store.zarr") if zarr_folders(archive) else None
+    return entry if isinstance(entry, ArrayFormat) else None
+
+
+@_array_format(".fvecs", ".bvecs", ".ivecs", is_memory_mapped=True)
+def _open_vecs(url: str) -> OpenArrays:
+    from knndist.data.formats.arrays import vectors
+
+    return vectors.open_vecs(url)
+
+
+@_array_format(".fbin", ".u8bin", ".i8bin", is_memory_mapped=True)
+def _open_bin(url: str) -> OpenArrays:
+    from knndist.data.formats.arrays import vectors
+
+    return vectors.open_bin(url)
+
+
+@_array_format(".zarr")
+@contextmanager
+def _open_zipped_zarr(url: str) -> Iterator[Node]:
+    with sources.on_disk(url, decompress=False) as path, open_zipped(path, url) as node:
+        yield node

@@ -147,8 +147,8 @@ def test_parquet_partitioned_by_its_label(read, tmp_path):
 
 
 def test_formats_that_are_not_read(read, tmp_path):
-    with pytest.raises(InputError, match=r"does not read \.xlsx files. Save the data as CSV"):
-        read(b"PK", name="data.xlsx")
+    with pytest.raises(InputError, match=r"does not read \.feather files. Save the data as CSV"):
+        read(b"ARROW1", name="data.feather")
     (folder := tmp_path / "mixed").mkdir()
     for name in ("a.csv", "b.parquet"):
         (folder / name).write_text("1,2\n")

@@ -12,6 +12,7 @@ import pytest
 from scipy import sparse
 
 from knndist.data import sources
+from knndist.data.alignment import Alignment, Columns, shared_features
 from knndist.data.in_memory import content_stamp, read_in_memory
 from knndist.data.schema import locate_rows
 from knndist.errors import InputError
@@ -148,3 +149,21 @@ def test_the_rows_of_several_files_know_their_file(tmp_path):
         [0, 0, 1],
     )
     assert from_path(tmp_path, files=sources.parts(str(tmp_path))[1:]).cells == [[5, 0]]
+
+
+def test_a_query_that_lacks_genes_is_refused_or_shares_the_rest():
+    def cells(x, genes):
+        var = pd.DataFrame(index=list(genes))
+        return from_data(anndata.AnnData(sparse.csr_matrix([x], dtype="f4"), var=var)).dataset
+
+    def aligned(train):
+        columns = (Columns(one.name, one.schema, one.width) for one in (test, train))
+        return Alignment.of(*columns, float)(test.features.read())
+
+    train, test = cells([1, 2, 3], "ABC"), cells([30, 10, 40], "CAD")
+    with pytest.raises(InputError, match="column 'B'") as refusal:
+        aligned(train)
+    assert refusal.value.flags == ("--set", "input.shared_features=true")
+    shared = shared_features(train, test)
+    assert Seen(shared).x.tolist() == [[1, 3]]
+    assert aligned(shared).toarray().tolist() == [[10, 30]]

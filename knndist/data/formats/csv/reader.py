@@ -35,12 +35,14 @@ def read(urls: Sequence[str], request: Request) -> Batches:
 @contextmanager
 def open_table(url: str, request: Request) -> Iterator[TableFile | None]:
     with closing(lines.blocks(url, request.job.input.encoding)) as blocks:
-        yield _table_file(
-            url, dropwhile(lambda block: not block.text.strip(b",;| \t\n"), blocks), request
-        )
+        yield csv_table(url, blocks, request)
 
 
-def _table_file(url: str, blocks: Iterator[LineBlock], request: Request) -> TableFile | None:
+def csv_table(
+    url: str, blocks: Iterator[LineBlock], request: Request, *, infer_decimal: bool = True
+) -> TableFile | None:
+    """Find the separator, header and decimal mark of delimited text. Return None if it is empty."""
+    blocks = dropwhile(lambda block: not block.text.strip(b",;| \t\n"), blocks)
     settings = request.job.input
     start = _first_block(blocks)
     separator = settings.separator
@@ -55,7 +57,9 @@ def _table_file(url: str, blocks: Iterator[LineBlock], request: Request) -> Tabl
         return None
     head = find_table_start(records, separator, url, request)
     first = _from_line(first, head.rows[0].line) if head.rows else LineBlock(b"", 1)
-    decimal = settings.decimal or find_decimal(head.rows, separator, url)
+    decimal = settings.decimal or (
+        find_decimal(head.rows, separator, url) if infer_decimal else None
+    )
     parser = CsvParser(url, separator, head.width, decimal)
     blank = _blank_columns(head, first, parser, request)
     kept = [position for position in range(head.width) if position not in blank]

@@ -32,7 +32,8 @@ class _Patterns:
         self.unfinished = re.compile(fields + opening + inside)
         self.quote_first = re.compile(rb"%s|(%s[^%s\n]*)" % (on_one_line, opening, s))
         self.quoted = re.compile(opening + inside + closing)
-        self.padded_quote = re.compile(rb' (?<![^%s\n] ) *+"' % s)
+        # Two quotes before other text are an escaped quote within a cell, which keeps its space.
+        self.padded_quote = re.compile(rb' (?<![^%s\n] ) *+"(?!"[^" %s\n])' % (s, s))
         self.blank_row = re.compile(rb'\n(?:[%s \t]|"")++(?=\n)' % s)
         self.blank_row_or_quoted = re.compile(
             rb"%s|(%s)" % (self.blank_row.pattern, opening + inside + closing)

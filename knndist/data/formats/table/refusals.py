@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from knndist.errors import InputError, quoted_list
 
@@ -11,6 +12,13 @@ class FlagsNeededError(InputError):
     """The command will work once `flags` are added to it."""
 
     flags: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, message: str, flags: Sequence[str]) -> Self:
+        """Return the error, with the flags at the end of its message."""
+        error = cls(f"{message} {shlex.join(flags)}")
+        error.flags = tuple(flags)
+        return error
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,7 @@ def roles_needed_error(url: str, columns: Sequence[SuspectColumn], *, has_id: bo
     for column in [column for column in columns if column.is_prose][:1]:
         words = shlex.join(["--text", column.name, "--features", column.name])
         message += f"\nTo compare rows by the words of {column.name!r} alone, add: {words}"
-    return _with_flags(f"{message}\nTo compare rows by the other columns, add:", flags)
+    return FlagsNeededError.of(f"{message}\nTo compare rows by the other columns, add:", flags)
 
 
 def vector_among_features_error(
@@ -49,15 +57,9 @@ def vector_among_features_error(
     """Return the refusal for a vector column beside other features, which `features` includes."""
     others = [name for name in features if name != vectors[0]]
     every = shlex.join(word for name in features for word in ("--features", name))
-    return _with_flags(
+    return FlagsNeededError.of(
         f"{url}: column {vectors[0]!r} holds vectors, and {quoted_list(others)} would be added to "
         f"their dimensions. Name the features in input.features.\nFor all the columns, add: {every}"
         "\nFor the vector alone, add:",
         ["--features", vectors[0]],
     )
-
-
-def _with_flags(message: str, flags: Sequence[str]) -> InputError:
-    error = FlagsNeededError(f"{message} {shlex.join(flags)}")
-    error.flags = tuple(flags)
-    return error
