@@ -1,4 +1,4 @@
-"""Puts a test set's columns in the training set's order, and its categories in the same codes."""
+"""Matching a test set's columns and category codes to those of the training set."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -21,10 +21,12 @@ UNSEEN = np.inf
 """The code of a category that the training set does not have."""
 
 Number = Callable[[str], float | None]
-"""The number that a text stands for, if any."""
+"""Parses a text as a number, or returns None."""
 
 
 class Columns(NamedTuple):
+    """The columns of one set, with the set's name for messages."""
+
     source: str
     schema: Schema
     width: int
@@ -32,10 +34,10 @@ class Columns(NamedTuple):
 
 @dataclass(frozen=True)
 class Recoding:
-    """A mapping of one column's values. A gap stays a gap."""
+    """Maps one column's values to the training set's. A missing value stays missing."""
 
     keys: Array
-    """Sorted."""
+    """The test set's values, sorted."""
 
     values: Array
 
@@ -51,9 +53,11 @@ class Recoding:
 
 @dataclass(frozen=True)
 class Alignment:
+    """Converts a block of test rows to the training set's columns when it is called."""
+
     width: int
     places: Array | None
-    """For each training column, the test set's. None if they are in order."""
+    """For each training column, its position in the test set. None if they agree."""
 
     recodings: dict[int, Recoding]
     left_out: tuple[str, ...]
@@ -66,6 +70,7 @@ class Alignment:
     def of(
         cls, test: Columns, train: Columns, number: Number, date_order: DateOrder | None = None
     ) -> Self:
+        """Match by name if both sets have a header, and otherwise by position."""
         by_name = test.schema.headed and train.schema.headed
         places = _by_name(test, train) if by_name else _by_position(test, train)
         in_train, in_test = train.schema, test.schema
@@ -84,10 +89,10 @@ class Alignment:
             if codes is not None:
                 recodings[i] = Recoding.of(codes)
                 unseen += [t for code, t in enumerate(column.texts or ()) if codes[code] == UNSEEN]
-        used = set(places if by_name else ())
-        left_out = [name for i, name in enumerate(test.schema.names or ()) if i not in used]
+        used, names = set(places), (test.schema.names or ()) if by_name else ()
+        left_out = [name for i, name in enumerate(names) if i not in used]
         order = None if isinstance(places, range) else np.array(places)
-        return cls(train.width, order, recodings, tuple(left_out * by_name), tuple(unseen))
+        return cls(train.width, order, recodings, tuple(left_out), tuple(unseen))
 
     def __call__(self, block: Block) -> Block:
         if self.places is not None:
@@ -138,6 +143,7 @@ def shared_features(train: Dataset, test: Dataset) -> Dataset:
 
 
 def _by_name(test: Columns, train: Columns) -> Sequence[int]:
+    """Return the test set's position of each training column, or refuse missing columns."""
     in_train, in_test = train.schema.names or (), test.schema.names or ()
     if in_train == in_test:
         return range(train.width)
@@ -161,7 +167,10 @@ def _by_name(test: Columns, train: Columns) -> Sequence[int]:
 
 
 def _by_position(test: Columns, train: Columns) -> Sequence[int]:
-    """An svmlight file ends at the highest column that it happens to mention."""
+    """Check that the widths agree.
+
+    An svmlight file ends at the highest column that it mentions, so it may be narrower.
+    """
     open_ended = test.schema.kind == "indexed" and (
         test.width < train.width or train.schema.kind == "indexed"
     )
@@ -196,6 +205,7 @@ class _Column(NamedTuple):
         return cls(schema.categories.get(i), i in schema.times, order, schema.decimal)
 
     def evidence(self) -> OrderEvidence:
+        """Return what the categories show about the order of day and month."""
         evidence = OrderEvidence()
         evidence.add(self.texts or ())
         return evidence

@@ -1,4 +1,4 @@
-"""The files of a folder or a tar archive, as one list. No member is ever written under its name."""
+"""Listing the files of folders and tar archives. No member is ever extracted under its name."""
 
 import bz2
 import gzip
@@ -31,7 +31,7 @@ MAX_UNPACKED_BYTES = 32 * 2**30
 MAX_TAR_HEADER_BYTES = 2**14
 
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
-"""What reading a file, perhaps a compressed one, can raise."""
+"""The errors that reading a file, perhaps a compressed one, can raise."""
 
 _TAR = re.compile(r"\.(?:tar(?:\.(?:gz|bz2|xz))?|tgz|tbz2?|txz)(?=/|$)", re.IGNORECASE)
 _SUFFIX_AND_SLASH = re.compile(r"\.[a-z]\w{1,6}(?=/)", re.IGNORECASE)
@@ -45,8 +45,10 @@ _SIGNATURES = tuple(_COMPRESSIONS)
 
 @dataclass(frozen=True)
 class File:
+    """A file in a folder, or a member of an archive."""
+
     path: tuple[str, ...]
-    """From the folder or archive that was listed."""
+    """The folders and the name, relative to the folder or archive that was listed."""
 
     open: Callable[[], BinaryIO]
 
@@ -72,11 +74,12 @@ def member_path(source: str) -> str:
 
 
 def is_archive(name: str) -> bool:
+    """Return whether a file's name is that of a tar archive."""
     return bool(_TAR.search(name.rpartition("/")[2]))
 
 
 def stored_files(source: str) -> Iterator[File]:
-    """A file, the files below a folder, or those of all that a glob matches."""
+    """Yield a file, or the files below a folder or below the matches of a pattern."""
     filesystem, root = locate(source)
     if filesystem.isdir(root):
         base, found = root.rstrip("/"), [filesystem.info(root)]
@@ -91,7 +94,7 @@ def stored_files(source: str) -> Iterator[File]:
 
 @contextmanager
 def all_files(source: str) -> Iterator[list[File]]:
-    """In path order. An archive in a folder stands for what unpacking it there would give."""
+    """List a source's files in path order, with each tar archive replaced by its members."""
     real = file_behind(source)
     files: list[File] = []
     # Compressed data can only be read forwards, so it is copied to one nameless scratch file.
@@ -112,7 +115,7 @@ def all_files(source: str) -> Iterator[list[File]]:
 
 @contextmanager
 def unpacked(file: File) -> Iterator[BinaryIO]:
-    """The content, decompressed as it is read, within the limits."""
+    """Open a file, decompressing it if its content is compressed, up to the size limits."""
     with file.open() as raw:
         start = raw.read(8)
         raw.seek(0)
@@ -139,11 +142,14 @@ def _is_local(filesystem: fsspec.AbstractFileSystem) -> bool:
 def _walk(
     filesystem: fsspec.AbstractFileSystem, found: list[dict[str, Any]], seen: set[object]
 ) -> Iterator[str]:
-    """Unlike fsspec's own walk this is lazy, and follows links, to each folder once."""
+    """Yield the files below these entries.
+
+    Unlike fsspec's walk, it is lazy and follows links, visiting each folder once.
+    """
     for info in sorted(found, key=lambda info: info["name"]):
         location = info["name"].rstrip("/")
         if info["type"] == "file":
-            if location not in seen:  # S3 may list a folder as a file in itself
+            if location not in seen:  # S3 may list a folder as a file within itself.
                 yield location
         elif filesystem.isdir(location):
             real = os.path.realpath(location) if _is_local(filesystem) else location
@@ -154,13 +160,12 @@ def _walk(
                 except OSError as error:
                     raise InputError(f"{location}: {error.strerror}. Make it readable.") from None
                 yield from _walk(filesystem, inside, seen)
-        elif filesystem.isfile(location) or not filesystem.exists(
-            location
-        ):  # a link, perhaps broken
+        elif filesystem.isfile(location) or not filesystem.exists(location):  # It is a link.
             yield location
 
 
 def _members(archive: File, scratch: IO[bytes]) -> list[File]:
+    """Decompress an archive to the end of `scratch`, and return its files."""
     name, start = "/".join(archive.path), scratch.seek(0, io.SEEK_END)
     try:
         with unpacked(archive) as content:
@@ -170,7 +175,7 @@ def _members(archive: File, scratch: IO[bytes]) -> list[File]:
             members = tar.getmembers()
             scratch.seek(tar.offset)
         if scratch.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-            raise EOFError("it ends early or has a damaged header")  # tarfile would just stop
+            raise EOFError("it ends early or has a damaged header")  # tarfile ignores this.
     except (*READ_ERRORS, tarfile.TarError, ValueError, RecursionError) as error:
         raise InputError(
             f"{name} cannot be read as a tar archive: {error}. "
@@ -183,7 +188,7 @@ def _members(archive: File, scratch: IO[bytes]) -> list[File]:
 
 
 def _by_path(members: list[tarfile.TarInfo]) -> dict[tuple[str, ...], tarfile.TarInfo]:
-    """The files. A link stands for the member that it names, if there is one."""
+    """Return an archive's files by path. A link stands for its target, if that is a member."""
     files = {_split_path(member.name): member for member in members if member.isfile()}
     for link in members:
         if link.islnk() or link.issym():
@@ -194,6 +199,7 @@ def _by_path(members: list[tarfile.TarInfo]) -> dict[tuple[str, ...], tarfile.Ta
 
 
 def _below(folder: tuple[str, ...], files: list[File]) -> Iterator[File]:
+    """Return the files in a folder, with paths relative to it."""
     inside = [file for file in files if file.path[: len(folder)] == folder]
     return (replace(file, path=file.path[len(folder) :] or folder[-1:]) for file in inside)
 
@@ -209,7 +215,7 @@ def _open_member(file: IO[bytes], member: tarfile.TarInfo) -> BinaryIO:
 
 
 class _FileSlice(io.RawIOBase):
-    """A stretch of another file."""
+    """A read-only view of a byte range of another file."""
 
     def __init__(self, file: IO[bytes], start: int, size: int) -> None:
         self.file, self.start, self.size, self.at = file, start, size, 0
@@ -228,6 +234,8 @@ class _FileSlice(io.RawIOBase):
 
 @dataclass
 class _SizeLimitedFile:
+    """A file whose reads fail once they pass `allowed` bytes."""
+
     file: IO[bytes]
     allowed: int
 
@@ -239,7 +247,7 @@ class _SizeLimitedFile:
 
 
 class _HeaderLimitedFile:
-    """tarfile reads an extended header whole, whatever size it claims, and parses it slowly."""
+    """A file that refuses long reads, since tarfile reads a header of any claimed size."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.seek, self.tell = file, file.seek, file.tell

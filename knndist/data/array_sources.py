@@ -1,4 +1,4 @@
-"""Sources that hold arrays: Zarr stores, and NumPy, HDF5 and AnnData files."""
+"""Sources that hold arrays: Zarr stores, the registry's array formats, and objects in memory."""
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -31,6 +31,7 @@ def choice_for(request: Request, *, labeled: bool) -> ArraySelection:
 
 @contextmanager
 def open_arrays(url: str) -> Iterator[trees.Node]:
+    """Open a Zarr store, a file of arrays, or a member of such a file as in `ann.hdf5/train`."""
     if trees.is_zarr(url) and (node := trees.open_zarr(files.absolute(url), url)) is not None:
         yield node
         return
@@ -52,7 +53,7 @@ def _member(root: trees.Node, path: str, file: str) -> trees.Node:
 def read_parts(
     parts: Sequence[str], request: Request, choice: ArraySelection
 ) -> Generator[Dataset, None, Schema]:
-    """Yield a handle on each part. The writer copies it in tiles, however wide its rows are."""
+    """Yield each part as a lazy data set, after checking that it matches the first."""
     first, gaps = None, 0
     for part in parts:
         given = None if request.data is None else nullcontext(as_node(request.data, part))
@@ -62,7 +63,7 @@ def read_parts(
             if not choice.fill_missing:
                 refuse_missing_rows(found.features, part)
             first = first or found
-            for aspect, same in _likeness(first, found).items():
+            for aspect, same in _shared_properties(first, found).items():
                 if not same:
                     raise InputError(
                         f"{part} and {first.name} differ in their {aspect}, so they are not "
@@ -74,7 +75,8 @@ def read_parts(
     return first.schema.model_copy(update={"gaps": gaps})
 
 
-def _likeness(one: Dataset, other: Dataset) -> dict[str, bool]:
+def _shared_properties(one: Dataset, other: Dataset) -> dict[str, bool]:
+    """Return, for each property that parts must share, whether these two do."""
     return {
         f"width ({other.width:,} and {one.width:,})": one.width == other.width,
         "sparseness": is_sparse(one.features) == is_sparse(other.features),
@@ -86,13 +88,16 @@ def _likeness(one: Dataset, other: Dataset) -> dict[str, bool]:
 
 
 def refuse_column_settings(found: Dataset, request: Request) -> None:
-    """Arrays are used whole. To pass over `input.ignore` in silence could leak the label."""
+    """Refuse keys that choose columns, since arrays are used whole.
+
+    Silently passing over `input.ignore` could leave the label among the features.
+    """
     schema, settings = found.schema, request.job.input
     if len(settings.features) > 1 and not are_all_features(settings.features, schema):
         raise InputError(
             f"input.features names {quoted_list(settings.features)}, but {found.name} holds "
-            "arrays, "
-            "which are used whole. Name one array, or choose columns when a table is ingested."
+            "arrays, which are used whole. Name one array, or choose columns when a table is "
+            "ingested."
         )
     if request.like is not None or schema.kind == "words":
         return
@@ -100,10 +105,12 @@ def refuse_column_settings(found: Dataset, request: Request) -> None:
         return
     names = found.feature_names
     heading = schema.heading or names
-    numbers = {name for place, name in enumerate(names) if place not in schema.categories}
-    for key, unfit in (("ignore", set(names)), ("categorical", numbers)):
+    numbers = {name for position, name in enumerate(names) if position not in schema.categories}
+    for key, affected in (("ignore", set(names)), ("categorical", numbers)):
         for asked in getattr(settings, key):
-            if (place := find_column(asked, heading)) is not None and heading[place] in unfit:
+            if (position := find_column(asked, heading)) is not None and heading[
+                position
+            ] in affected:
                 raise InputError(
                     f"input.{key} names {asked!r}, but {found.name} holds arrays, which are used "
                     "as they are. Set it when the table is ingested, or change the array."

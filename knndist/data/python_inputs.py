@@ -1,4 +1,4 @@
-"""Whatever a Python caller hands in, as rows that a graph can take."""
+"""The arguments of `kneighbors` and the estimators, as rows of numbers that a graph can take."""
 
 import os
 from pathlib import Path
@@ -50,9 +50,9 @@ def rows_and_columns(
     elif is_zarr_array(given):
         rows = Flattened.of(zarr_rows(given, name), name)
     elif isinstance(given, DaskArray):
-        rows = _lazy(given)
+        rows = _from_dask(given)
     else:
-        rows = _held(given, name)
+        rows = _from_memory(given, name)
     if rows.ndim != 2 or not rows.shape[1]:
         raise InputError(f"{name} has the shape {rows.shape}. Give rows × columns.")
     if rows.dtype.kind not in "biuf":
@@ -101,14 +101,23 @@ def _is_memory_mapped(source: str) -> bool:
     return is_plain_file and getattr(registry.by_name(source), "is_memory_mapped", False)
 
 
-def _lazy(array: DaskArray) -> DaskArray:
-    """Row numbers need the chunks' sizes, so unknown ones are computed."""
+def _is_memory_mapped(source: str) -> bool:
+    is_plain_file = Path(source).is_file() and not sources.compression(source)
+    return is_plain_file and getattr(registry.by_name(source), "is_memory_mapped", False)
+
+
+def _from_dask(array: DaskArray) -> DaskArray:
+    """Return a Dask array as rows.
+
+    Unknown chunk sizes are computed, since row numbers need them.
+    """
     if np.isnan(array.shape).any():
         array = array.copy().compute_chunk_sizes()
     return as_blocks(array[:, None] if array.ndim == 1 else array)
 
 
-def _held(given: Any, name: str) -> Block:
+def _from_memory(given: Any, name: str) -> Block:
+    """Return an array-like in memory as a dense or CSR matrix. A 1-D array is one column."""
     if sparse.issparse(given):
         return as_csr(given)
     array = numeric_array(given, name)

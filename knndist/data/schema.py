@@ -1,4 +1,4 @@
-"""What the columns of a data set mean. Readers find it out, and stores keep it."""
+"""The schema: what the columns of a data set mean. Readers infer it, and stores keep it."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from knndist.config.job import Job
 
 Role = Literal["label", "id", "weight", "group"]
-"""What a column can be other than a feature."""
+"""The purpose of a column that is not a feature."""
 
 ROLE_KEYS: dict[Role, str] = {
     "label": "input.label",
@@ -28,7 +28,7 @@ _USUAL_HEADINGS: dict[Role, tuple[set[str], ...]] = {
     "label": ({"label", "class", "target"}, {"y"}),
     "id": ({"id"}, {"index"}),
 }
-"""The headings that give a column its role unasked, the stronger first."""
+"""The names that give a column its role by default, in order of preference."""
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 """The order of day, month and year in a date such as 01/02/03."""
@@ -38,17 +38,23 @@ _OMITTED_WHEN_EMPTY = ("times", "has_vector", "has_mail", "files", "unpacked_bit
 
 
 class Schema(BaseModel, frozen=True):
-    """Describes X as it was read. Nothing here is learned, so sets can be ingested apart."""
+    """Describes the features X as they were read.
+
+    Nothing here is learned from the data, so training and test sets can be ingested separately.
+    """
 
     kind: Literal["table", "words", "indexed"] = "table"
-    """`words`: X counts the words in `names`, per document. `indexed`: X ends at the highest
-    column that its file mentions, as in svmlight, so two sets may differ in width."""
+    """What the columns of X are.
+
+    With `words`, X counts the words in `names` for each document. With `indexed`, X ends at the
+    highest column that its file mentions, as in svmlight, so two sets may differ in width.
+    """
 
     names: tuple[str, ...] | None = None
     """One name for each column of X. None for a bare array."""
 
     headed: bool = False
-    """The names are the user's own, to be matched by name; else "1", "2", … by place."""
+    """Whether the names came from a header. Otherwise they are "1", "2", …"""
 
     categories: dict[int, tuple[str, ...]] = {}
     """For each categorical column of X, the values that its codes 0, 1, … stand for."""
@@ -69,7 +75,7 @@ class Schema(BaseModel, frozen=True):
     """For a set of several files without ids: each file's name and row count, in row order."""
 
     gaps: int = 0
-    """How many cells were empty. X holds NaN for them."""
+    """The number of missing values. X holds NaN for them."""
 
     roles: dict[Role, str] = {}
     """The name of the column that played each role."""
@@ -80,10 +86,10 @@ class Schema(BaseModel, frozen=True):
     """The name of the table column whose words were counted."""
 
     heading: tuple[str, ...] = ()
-    """Every column of a table, feature or not, in the order of its file."""
+    """The names of all columns of a table, features or not, in the file's order."""
 
     blank_columns: int = 0
-    """How many more it had with no name and no value. They do not count as places."""
+    """The number of columns that were dropped for having no name and no value."""
 
     decimal: Literal[".", ","] | None = None
     """The table's decimal mark, if it showed one. Labels stay text, but may be read as numbers."""
@@ -105,7 +111,7 @@ def locate_rows(files: Sequence[tuple[str, int]], rows: Array) -> tuple[Array, A
 
 
 def asked_roles(job: "Job") -> dict[Role, str]:
-    """The column that the job gives for each role, as the user wrote it."""
+    """Return the column that the job names for each role, as the user wrote it."""
     asked = {}
     for role, key in ROLE_KEYS.items():
         section, name = key.split(".")
@@ -115,19 +121,22 @@ def asked_roles(job: "Job") -> dict[Role, str]:
 
 
 def normalize_name(name: str) -> str:
-    """What two spellings of one column's name have in common."""
+    """Return a column's name without regard to letter case, spacing or Unicode form."""
     return " ".join(normalize("NFC", name).casefold().split())
 
 
 def match_spellings(names: Sequence[str], known: Sequence[str]) -> list[str]:
-    """Each name as `known` spells it. Exact matches go first, and none is used twice."""
+    """Return each name as `known` spells it.
+
+    Exact matches go first, and no known name is used twice.
+    """
     same = set(names).intersection(known)
     spellings = {normalize_name(name): name for name in known if name not in same}
     return [name if name in same else spellings.pop(normalize_name(name), name) for name in names]
 
 
 def find_column(asked: str, names: Sequence[str]) -> int | None:
-    """The place of a column given by its name, its number from 1, "first" or "last"."""
+    """Return the position of a column given by its name, its number from 1, "first" or "last"."""
     if asked in names:
         return names.index(asked)
     asked, names = normalize_name(asked), [normalize_name(name) for name in names]
@@ -138,7 +147,7 @@ def find_column(asked: str, names: Sequence[str]) -> int | None:
 
 
 def usual_column(role: Role, names: Sequence[str], source: str) -> str | None:
-    """The column whose heading says that it plays `role`."""
+    """Return the column whose name gives it `role` by default, such as `label` or `id`."""
     for headings in _USUAL_HEADINGS.get(role, ()):
         found = [name for name in names if normalize_name(name) in headings]
         if len(found) > 1:
@@ -152,6 +161,7 @@ def usual_column(role: Role, names: Sequence[str], source: str) -> str | None:
 
 
 def is_usual_heading(name: str) -> bool:
+    """Return whether this name gives a column a role by default."""
     return any(
         normalize_name(name) in names for ranks in _USUAL_HEADINGS.values() for names in ranks
     )

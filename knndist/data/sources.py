@@ -1,4 +1,4 @@
-"""Finding and opening the files behind a source, wherever fsspec reaches."""
+"""Finding and opening the files of a source, on any file system that fsspec supports."""
 
 import difflib
 import importlib.util
@@ -25,7 +25,7 @@ _COMPRESSED = {*_ARROW_CODECS, ".xz", ".zip"}
 _NOT_DATA = re.compile(
     r"(^|/)([._]|(readme|licen[cs]e|source)(\.\w+)?$)|\.(md|names|crc)$", re.IGNORECASE
 )
-"""Hidden files, marks such as _SUCCESS, and the notes that lie beside data."""
+"""Hidden files, markers such as _SUCCESS, and the documentation that lies beside data."""
 
 
 class EmptySourceError(InputError):
@@ -33,18 +33,18 @@ class EmptySourceError(InputError):
 
 
 def resolved(source: str) -> str:
-    """The place that a source stands for."""
+    """Return the path of an `example:` source, and any other source unchanged."""
     if not source.startswith("example:"):
         return source
     if source != DIGITS:
         raise InputError(f"There is no {source}. Did you mean {DIGITS}?")
-    package = importlib.util.find_spec("sklearn")  # importing it would take over a second
+    package = importlib.util.find_spec("sklearn")  # Importing it would take over a second.
     assert package is not None
     return str(Path(package.origin or "").parent / "datasets" / "data" / "digits.csv.gz")
 
 
 def matches(source: str) -> list[str]:
-    """The file or folder that a source names, or all that its pattern matches."""
+    """Return the file or folder that a source names, or everything that its pattern matches."""
     location = file_behind(resolved(source))
     filesystem, path = locate(location)
     if filesystem.exists(path) or _is_unlisted_store(filesystem, path):
@@ -61,7 +61,7 @@ def matches(source: str) -> list[str]:
 
 
 def parts(source: str) -> list[str]:
-    """The files of a source in order, part-2 before part-10."""
+    """Return the data files of a source in natural order, with part-2 before part-10."""
     found, named = [], matches(source)
     if named != [file_behind(resolved(source))]:  # A pattern may match the files of a table.
         refuse_tables({match.rpartition("/")[0] or "/" for match in named})
@@ -74,7 +74,7 @@ def parts(source: str) -> list[str]:
         refuse_logs(match, below)
         refuse_tables([match])
         kept = [name for name in below if not _NOT_DATA.search(name)]
-        kept = kept or [name for name in below if "/" in name]  # Maildir hides its folders
+        kept = kept or [name for name in below if "/" in name]  # Maildir's folders are hidden.
         found += [f"{match.rstrip('/')}/{name}" for name in sorted(kept, key=_natural_sort_key)]
     if not found:
         raise EmptySourceError(f"{source} holds no data files. Check the path.")
@@ -82,7 +82,7 @@ def parts(source: str) -> list[str]:
 
 
 def _is_unlisted_store(filesystem: Any, path: str) -> bool:
-    """A web server without index pages answers 404 for the folder of a Zarr store that it has."""
+    """Detect a Zarr store on a web server that answers 404 for the folder itself."""
     names = ("zarr.json", ".zgroup", ".zarray")
     return any(filesystem.exists(f"{path.rstrip('/')}/{name}") for name in names)
 
@@ -113,7 +113,7 @@ def suffix(url: str) -> str:
 
 @contextmanager
 def opened(url: str, *, decompress: bool = True) -> Iterator[IO[bytes]]:
-    """The bytes of a file, unpacked as they are read."""
+    """Open a file for reading bytes, which are decompressed as they are read."""
     filesystem, path = locate(url)
     if "://" not in url and Path(path).is_fifo():
         raise InputError(f"{url} is a pipe, which can be read only once. Save it as a file.")
@@ -147,7 +147,7 @@ def _decompress(file: IO[bytes], url: str) -> Any:
 
 @contextmanager
 def on_disk(url: str, *, decompress: bool = True) -> Iterator[str]:
-    """A local, unpacked path, for the formats that are read out of order."""
+    """Give a local, decompressed path for a file, by way of a temporary copy if necessary."""
     if "://" not in url and not (decompress and compression(url)):
         yield str(Path(url).expanduser().absolute())
         return

@@ -86,6 +86,7 @@ class OrderEvidence:
     """A date whose value depends on the order."""
 
     def add(self, texts: Iterable[str]) -> None:
+        """Rule out the orders that do not fit these dates."""
         for text in texts:
             if _ISO.match(text) or not (found := _readings(text)) or None in found:
                 continue
@@ -122,6 +123,7 @@ def _usual_orders(text: str, found: Readings) -> set[DateOrder]:
 
 
 def _readings(text: str) -> Readings:
+    """Return the seconds that a text stands for in each date order that fits it."""
     if _ISO.match(text):
         with suppress(ValueError):
             return {None: since_epoch(datetime.fromisoformat(text))}

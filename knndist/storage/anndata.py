@@ -16,6 +16,7 @@ CSR = "csr_matrix"
 
 
 def encoding(node: "Node | None") -> str | None:
+    """Return a group's AnnData encoding type, such as "csr_matrix" or "categorical"."""
     return node.attrs.get("encoding-type") if isinstance(node, Tree) else None
 
 
@@ -24,7 +25,7 @@ def is_matrix(node: "Node | None") -> bool:
 
 
 def matrix(node: Node, name: str) -> LazyRows:
-    """Real rows × columns, of which there is at least one each."""
+    """Return an array or a sparse group as rows × columns. Refuse it if it is empty or not real."""
     rows = node if isinstance(node, LazyRows) else sparse_rows(node)
     if rows.dtype.kind not in "biuf":
         held = "text" if rows.dtype.kind in "SUTO" else rows.dtype
@@ -45,6 +46,7 @@ def csr_group(name: str, matrix: Any) -> Tree:
 
 
 def sparse_rows(group: Tree) -> LazyRows:
+    """Return a CSR group as lazy rows, and refuse any other group."""
     if encoding(group) == "csc_matrix":
         raise InputError(
             f"{group.name} is stored by column (CSC), so its rows cannot be streamed. "
@@ -57,6 +59,7 @@ def sparse_rows(group: Tree) -> LazyRows:
 
 
 def column(node: Node, name: str) -> Column:
+    """Return an array, a categorical or a nullable array as one value a row."""
     if isinstance(node, Unpacked) and not node.is_scaled and can_be_inexact(node.number_type):
         # As floats with NaN for the fill value, two large ids could become one.
         is_fill = partial(np.isin, test_elements=node.fill_values)
@@ -69,13 +72,14 @@ def column(node: Node, name: str) -> Column:
 
 
 def member(group: Tree, name: str) -> Column:
+    """Return a group's member as a column."""
     if (node := group.get(name)) is None:
         raise InputError(f"{group.name} lacks its member {name!r}. Save it again.")
     return column(node, f"{group.name}/{name}")
 
 
 def frame(root: Tree, name: str) -> Tree | None:
-    """`obs` or `var`, if this is AnnData."""
+    """Return the data frame `obs` or `var`, or None if the group is not AnnData."""
     node = root.get(name)
     return node if isinstance(node, Tree) and encoding(node) == "dataframe" else None
 

@@ -17,7 +17,7 @@ PARTS = ("data", "indices", "indptr")
 
 @dataclass(frozen=True)
 class SparseRows(Windowed):
-    """A rectangle of a CSR matrix. Reads check it, since compiled loops trust its indices."""
+    """A window of a CSR matrix. Each read validates its indices, since kernels trust them."""
 
     name: str
     data: LazyRows
@@ -42,7 +42,8 @@ class SparseRows(Windowed):
         stored = self.data.dtype
         if stored.kind not in "biuf":
             return stored
-        return np.dtype(np.float32) if stored.char == "e" else native(stored)  # SciPy has no halves
+        is_half = stored.char == "e"  # SciPy does not support float16.
+        return np.dtype(np.float32) if is_half else native(stored)
 
     @property
     def stored_chunk(self) -> tuple[int, ...]:
@@ -87,6 +88,7 @@ class SparseRows(Windowed):
 
 
 def index_type(largest: int) -> type[np.signedinteger[Any]]:
+    """Return the smaller of int32 and int64 that holds `largest`."""
     return np.int32 if largest < 2**31 else np.int64
 
 

@@ -1,4 +1,4 @@
-"""Zarr, HDF5, .npz and .npy as one thing: arrays, in named groups."""
+"""One interface to Zarr, HDF5 and NumPy files: lazy arrays, in groups that have named members."""
 
 import json
 import zipfile
@@ -22,7 +22,7 @@ Node: TypeAlias = "Tree | LazyRows"
 
 @dataclass(frozen=True)
 class Tree:
-    """A group. Its members are opened only when asked for, so a broken one harms no other."""
+    """A group of arrays. A member is opened only on demand, so a broken one harms no other."""
 
     name: str
     get: Callable[[str], "Node | None"]
@@ -38,7 +38,8 @@ class Tree:
 
 
 def is_zarr(url: str) -> bool:
-    if "?" in url.partition("://")[2]:  # a signed URL names one file, whatever is added to it
+    """Return whether there is a Zarr group or array at `url`."""
+    if "?" in url.partition("://")[2]:  # A signed URL can only name one file.
         return False
     return any(files.exists(f"{url.rstrip('/')}/{name}") for name in ZARR_METADATA)
 
@@ -95,14 +96,14 @@ def legacy_categorical(name: str, codes: LazyRows, categories: "Node | None") ->
 
 
 def entries(url: str) -> list[str]:
-    """The names of the files and folders directly in a folder."""
+    """Return the names of the files and folders directly in a folder."""
     filesystem, path = files.locate(url)
     found = filesystem.ls(path, detail=False)
     return sorted(entry.rstrip("/").rpartition("/")[2] for entry in found)
 
 
 def _refuse_pickles(zarray: bytes | None, name: str) -> None:
-    """Format 2 may name any codec of numcodecs, and unpickling runs the file's own code."""
+    """Refuse a Zarr 2 array that uses the pickle codec, since unpickling runs code."""
     try:
         metadata = json.loads(zarray or "{}")
         codecs = [metadata.get("compressor") or {}, *(metadata.get("filters") or ())]

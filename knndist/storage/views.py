@@ -1,4 +1,4 @@
-"""Arrays as users keep them, seen as the matrices and columns that a job needs."""
+"""Lazy views that present users' arrays as matrices of features and as columns."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -23,19 +23,22 @@ def as_slice(axis: range) -> slice:
 
 
 def tiles(window: Window, steps: Iterable[int]) -> Iterator[tuple[slice, ...]]:
-    """Counted from the window's corner, but cut where the whole array is, every step."""
+    """Yield slices that cover a window, cut at multiples of `steps` in the whole array.
+
+    The slices are relative to the window's corner.
+    """
     axes = zip(window, steps, strict=True)
     return product(*(aligned_spans(len(axis), step, axis.start) for axis, step in axes))
 
 
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The type in which compiled loops take these numbers."""
+    """Return the type in which kernels take these numbers: native order, and at most 8 bytes."""
     return np.dtype(np.float64) if dtype.itemsize > 8 else dtype.newbyteorder("=")
 
 
 @dataclass(frozen=True)
 class Windowed(LazyRows):
-    """A rectangle of something larger. Slicing only narrows it."""
+    """A rectangular window of a larger array. Slicing narrows the window and reads nothing."""
 
     window: Window = field(kw_only=True)
 
@@ -62,6 +65,7 @@ class Sliceable(Windowed):
 
     @classmethod
     def holding(cls, values: Array) -> Self:
+        """Return a view of an array in memory."""
         return cls.of(partial(np.asarray, values))
 
     @property
@@ -100,17 +104,17 @@ class Flattened(Windowed):
     @property
     def stored_chunk(self) -> tuple[int, ...]:
         rows, *others = self.whole.stored_chunk
-        return rows, math.prod(others[:1]) * self._line
+        return rows, math.prod(others[:1]) * self._inner_size
 
     @property
-    def _line(self) -> int:
-        """The columns that one step along the second axis covers."""
+    def _inner_size(self) -> int:
+        """The number of columns that one step along the second axis covers."""
         return math.prod(self.whole.shape[2:])
 
     def read(self) -> Array:
         rows, columns = self.window
-        first, skipped = divmod(columns.start, self._line)
-        lines = slice(first, math.ceil(columns.stop / self._line))
+        first, skipped = divmod(columns.start, self._inner_size)
+        lines = slice(first, math.ceil(columns.stop / self._inner_size))
         values = np.asarray(self.whole[(as_slice(rows), lines)[: self.whole.ndim]].read())
         flat = values.reshape(len(rows), math.prod(values.shape[1:]))
         block = flat[:, skipped : skipped + len(columns)]
@@ -120,13 +124,13 @@ class Flattened(Windowed):
 
 @dataclass(frozen=True)
 class Column(LazyRows):
-    """One number or one text a row."""
+    """A lazy column with one number or one text for each row."""
 
     name: str
     values: LazyRows
 
     categories: "Column | None" = None
-    """What the values stand for, if they are codes. Code −1 is no value."""
+    """The names that the values stand for, if they are codes. Code −1 is missing."""
 
     missing: LazyRows | None = None
     """Flags the rows that have no value."""

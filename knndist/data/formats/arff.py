@@ -1,4 +1,4 @@
-"""Weka's ARFF. Its rows are rewritten as CSV, unless they are sparse numbers, which stay so."""
+"""Weka's ARFF. Rows are rewritten as CSV and read as a table, unless they are sparse numbers."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence, Set
@@ -30,6 +30,7 @@ SPARSE_ROWS = 1024
 
 
 def read(parts: Sequence[str], request: Request) -> Batches:
+    """Read ARFF files. They stay sparse if the first row is sparse and all features are numbers."""
     encoding = request.job.input.encoding
     with opened(parts[0], encoding) as (attributes, rows):
         file = _table_file(parts[0], attributes, iter(()))
@@ -103,7 +104,7 @@ def _undeclared_error(where: str, text: str, attribute: Attribute) -> InputError
 
 
 def _as_csv(rows: Iterable[Row], attributes: list[Attribute], url: str) -> Iterator[LineBlock]:
-    """Comments become empty lines, so that every row keeps its number."""
+    """Rewrite rows as CSV. Comments become empty lines, so that every row keeps its number."""
     zeros = [quoted(attribute.zero.encode()) for attribute in attributes]
     block, first, following = bytearray(), 0, 0
     for line, text in rows:
@@ -154,6 +155,7 @@ def _read_sparse(
 def _groups(
     parts: Sequence[str], attributes: list[Attribute], encoding: str | None
 ) -> Iterator[tuple[str, list[Row]]]:
+    """Yield up to SPARSE_ROWS rows at a time, with their file."""
     for url in parts:
         with opened(url, encoding) as (its_attributes, rows):
             if its_attributes != attributes:
@@ -165,6 +167,7 @@ def _groups(
 def _to_csr(
     rows: list[dict[int, str]], columns: dict[int, int], row_names: list[str]
 ) -> "csr_array":
+    """Build a sparse matrix. `columns` maps the features' attribute positions to its columns."""
     from scipy.sparse import csr_array
 
     held = [(i, position) for i, row in enumerate(rows) for position in row if position in columns]

@@ -1,4 +1,4 @@
-"""The attributes and the rows of Weka's ARFF, as text."""
+"""The syntax of Weka's ARFF: parsing its attributes, and splitting its rows into texts."""
 
 import re
 from collections.abc import Iterator
@@ -30,16 +30,16 @@ class Attribute:
     kind: str
     levels: tuple[str, ...]
     time_format: str | None = None
-    """For `strptime`, if a date attribute states a format."""
+    """The `strptime` format, if a date attribute states one."""
 
     @property
     def zero(self) -> str:
-        """What a sparse row means by leaving this out."""
+        """The value that a sparse row means by leaving this attribute out."""
         return self.levels[0] if self.levels else "0" if self.is_numeric else ""
 
     @property
     def allowed(self) -> set[str]:
-        """The texts that a cell of a nominal attribute may hold, gaps included."""
+        """The texts that a nominal attribute may hold, including missing values."""
         return {"", "?", *map(str.strip, self.levels)}
 
     @property
@@ -49,6 +49,7 @@ class Attribute:
 
 @contextmanager
 def opened(url: str, encoding: str | None) -> Iterator[tuple[list[Attribute], Iterator[Row]]]:
+    """Open an ARFF file, and give its attributes and an iterator over its data lines."""
     with closing(lines.blocks(url, encoding)) as blocks:
         texts = ((i, text.decode().strip()) for block in blocks for i, text in block.numbered())
         rows = (row for row in texts if row[1] and not row[1].startswith("%"))
@@ -103,7 +104,7 @@ def _values(text: str) -> list[str]:
 
 
 def values_by_position(row: Row, width: int, url: str) -> dict[int, str]:
-    """A row's values by their place, whether it is written sparse or in full."""
+    """Return a row's values by attribute position, whether it is sparse or dense."""
     line, text = row
     if re.search(r",\s*\{[\d.]+\}\s*$", text[-40:]):
         raise InputError(

@@ -68,11 +68,13 @@ def as_labels(cells: LazyRows, rows: int) -> LazyRows:
 
 
 def _distinct(cells: LazyRows) -> Iterator[set[str]]:
+    """Yield the set of labels in each stored chunk."""
     for span in spans(cells.shape[0], max(cells.stored_chunk[0], 1024)):
         yield set(cells[span].read().tolist())
 
 
 def _has_header(cells: LazyRows, rows: int) -> bool:
+    """Return whether the first line is a likely name that does not recur as a label."""
     first = str(cells[:1].read()[0])
     likely = (len(first) > 1 and is_usual_heading(first)) or cells.shape[0] == rows + 1
     return likely and not any(first in texts for texts in _distinct(cells[1:]))
@@ -89,7 +91,7 @@ def _named_label(text: str) -> str:
 
 
 def _numeric_label(text: str) -> str:
-    """NumPy's savetxt writes the class 1 as 1.000000000000000000e+00."""
+    """Clean a numeric label. NumPy's savetxt writes 1 as 1.000000000000000000e+00."""
     if text in GAPS:
         return ""
     value = number(text) if "e+" in text else None

@@ -1,4 +1,4 @@
-"""A text file as blocks of whole lines, in UTF-8 and with plain line ends."""
+"""Reading a text file in blocks of whole lines, converted to UTF-8 and to \\n line ends."""
 
 import codecs
 from collections.abc import Generator, Iterable, Iterator
@@ -18,13 +18,16 @@ MAX_ROW_BYTES = 128 << 20
 
 @dataclass(frozen=True)
 class LineBlock:
+    """Consecutive lines of a file."""
+
     text: bytes
-    """Ends with a newline."""
+    """The lines, each of which ends with a newline."""
 
     first: int
     """The number of its first line in the file, from 1."""
 
     def numbered(self) -> Iterator[tuple[int, bytes]]:
+        """Return each line with its number in the file."""
         return enumerate(self.text.split(b"\n")[:-1], self.first)
 
 
@@ -36,7 +39,7 @@ def blocks(url: str, encoding: str | None = None) -> Generator[LineBlock, None, 
             end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
             if end:
                 text, rest = (
-                    _normalize_newlines(b"".join([rest, memoryview(chunk)[:end]])),
+                    normalize_newlines(b"".join([rest, memoryview(chunk)[:end]])),
                     chunk[end:],
                 )
                 yield LineBlock(text, line)
@@ -46,20 +49,24 @@ def blocks(url: str, encoding: str | None = None) -> Generator[LineBlock, None, 
                     f"{url}, line {line}: it is longer than {MAX_ROW_BYTES >> 20} MiB. "
                     "Save rows this wide as .npy or Zarr."
                 )
-    if rest := rest.rstrip(b"\x1a"):  # how DOS ends a file
-        yield LineBlock(_normalize_newlines(rest + b"\n"), line)
+    if rest := rest.rstrip(b"\x1a"):  # DOS ends a file with this byte.
+        yield LineBlock(normalize_newlines(rest + b"\n"), line)
 
 
 def count_lines(text: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))  # frees the GIL
+    """Count the newlines. Unlike `bytes.count`, NumPy releases the GIL."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
-def _normalize_newlines(text: bytes) -> bytes:
+def normalize_newlines(text: bytes) -> bytes:
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
 def _to_utf8(chunks: Iterator[bytes], url: str, named: str | None) -> Iterable[bytes]:
-    """An encoding that is not named is found where the file first leaves ASCII."""
+    """Convert chunks to UTF-8.
+
+    Unless it is named, the encoding is detected at the first chunk that is not ASCII.
+    """
     for chunk in chunks:
         if named or not chunk.isascii():
             yield from _transcode(chunk + next(chunks, b""), chunks, url, named)
@@ -73,7 +80,8 @@ def _transcode(
     start: bytes, others: Iterator[bytes], url: str, named: str | None
 ) -> Iterator[bytes]:
     lines = start if len(start) <= BLOCK_BYTES else start[: max(map(start.rfind, b"\r\n"))]
-    encoding = charsets.encoding_of(lines + b"\n" * (-len(lines) % 4), named)  # whole code units
+    padding = b"\n" * (-len(lines) % 4)  # UTF-16 and UTF-32 need whole code units.
+    encoding = charsets.encoding_of(lines + padding, named)
     decoder = codecs.getincrementaldecoder(encoding)() if encoding else charsets.UnknownCodePage()
     try:
         for chunk in chain([start], others, [b""]):

@@ -1,6 +1,7 @@
-"""The svmlight or LIBSVM format: a label, then index:value pairs. An index is its own column.
+"""The svmlight or LIBSVM format: a label, then index:value pairs.
 
-Files count from 0 or from 1 without saying which, so shifting them could set two files at odds.
+Index i is column i. Files count from 0 or from 1 without saying which, so shifting the indices
+could misalign a training file and its test file.
 """
 
 import re
@@ -27,12 +28,14 @@ _LONG_INTEGER = re.compile(rb"(\d+):([-+]?)0*(\d{16,})(?!\S)")
 
 
 def read(parts: Sequence[str], request: Request) -> Batches:
+    """Read svmlight files as sparse rows. Either all rows have labels or none does."""
     settings = request.job.input
-    suspects = [ROLE_KEYS[role] for role in asked_roles(request.job) if role != "label"]
-    suspects += [f"input.{key}" for key in ("ignore", "categorical") if getattr(settings, key)]
-    if suspects and request.like is None:
+    unusable_keys = [ROLE_KEYS[role] for role in asked_roles(request.job) if role != "label"]
+    unusable_keys += [f"input.{key}" for key in ("ignore", "categorical") if getattr(settings, key)]
+    if unusable_keys and request.like is None:
         raise InputError(
-            f"{request.source} is svmlight, whose columns are all features. Remove {suspects[0]}."
+            f"{request.source} is svmlight, whose columns are all features. "
+            f"Remove {unusable_keys[0]}."
         )
     labeled = None
     for url in parts:
@@ -53,7 +56,7 @@ def read(parts: Sequence[str], request: Request) -> Batches:
 
 
 def _split(block: LineBlock) -> tuple[list[int], list[bytes], list[bytes]]:
-    """Each row's line number, label and pairs."""
+    """Return the line number, the label and the pairs of each row."""
     text = block.text.replace(b"\t", b" ")
     if b"#" in text or b"qid:" in text:
         text = _COMMENT_OR_QID.sub(b"", text)
@@ -77,7 +80,7 @@ def _refuse_multilabel(labels: list[bytes], numbers: list[int], url: str) -> Non
 
 
 def _labels(labels: list[bytes]) -> Array:
-    """+1, 1 and 1.0 are one class."""
+    """Return the labels as text, with one spelling for +1, 1 and 1.0."""
     names = {label: label.decode() for label in set(labels)}
     for label, text in names.items():
         if _INTEGER.fullmatch(label):
@@ -88,6 +91,7 @@ def _labels(labels: list[bytes]) -> Array:
 
 
 def _to_csr(pairs: list[bytes], numbers: list[int], url: str) -> csr_array:
+    """Parse rows of pairs. On an error, bisect them to name the line."""
     try:
         return _parse_pairs(pairs)
     except ValueError as error:
@@ -96,15 +100,16 @@ def _to_csr(pairs: list[bytes], numbers: list[int], url: str) -> csr_array:
                 "" if isinstance(error, InputError) else ". Write a label, then index:value pairs."
             )
             raise InputError(f"{url}, line {numbers[0]}: {error}{advice}") from None
-        half = len(pairs) // 2  # narrow it down to the line
+        half = len(pairs) // 2
         _to_csr(pairs[:half], numbers[:half], url)
         _to_csr(pairs[half:], numbers[half:], url)
         raise
 
 
 def _parse_pairs(pairs: list[bytes]) -> csr_array:
+    """Parse all pairs at once as a CSV file of two columns, or raise ValueError."""
     indptr = np.cumsum([0, *(row.count(b":") for row in pairs)])
-    one_a_line = b" ".join([b"0:0", *pairs]).replace(b" ", b"\n")  # Arrow wants at least one
+    one_a_line = b" ".join([b"0:0", *pairs]).replace(b" ", b"\n")  # Arrow needs one row.
     try:
         table = csv.read_csv(
             pa.BufferReader(one_a_line),

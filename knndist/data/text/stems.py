@@ -1,7 +1,7 @@
-"""Text to stemmed words. Every step takes time linear in the text.
+"""Splitting text into stemmed words, in time linear in its length.
 
 The passes over a whole text are methods of `bytes`, or patterns that begin with a literal, which
-`re` finds at the speed of a plain search. All else is done once for each distinct token.
+`re` finds as fast as a plain search. Everything else is done once for each distinct token.
 """
 
 import html
@@ -33,7 +33,7 @@ _MARK_ONWARDS = re.compile(rb"\xff\S*")
 _IN_WORDS = (string.ascii_lowercase + string.digits + "$").encode() + bytes(range(128, 256))
 _SEPARATE = bytes(byte if byte in _IN_WORDS else ord(" ") for byte in range(256))
 _SPLIT = _SEPARATE.translate(bytes.maketrans(b"123456789", b"0" * 9))
-"""Punctuation to spaces, and every digit to 0, so that few tokens are distinct."""
+"""Translates punctuation to spaces, and every digit to 0 so that few tokens are distinct."""
 
 _DIGITS = re.compile("0+")
 _DOLLARS = re.compile(r"\$+")
@@ -41,14 +41,14 @@ _local = threading.local()
 
 
 def tokens(text: str) -> list[bytes]:
-    """The words of a text, in order. `stem` finishes each."""
+    """Return the lower-case words of a text in order, without markup. They are not stemmed yet."""
     visible = _without_markup(text.encode(errors="replace").lower())
     plain = _without_addresses(_URL.sub(b"httpaddr", _folded(visible)))
     return plain.translate(_SPLIT).split()
 
 
 def tagged_tokens(name: str, value: str) -> list[bytes]:
-    """The words of a mail's header, as `from:example`. An address is split like any text."""
+    """Return the words of a mail's header, each after its name, as in `from:example`."""
     tag = f"{name}:".encode()
     words = _folded(value.encode(errors="replace").lower()).translate(_SPLIT).split()
     return [tag + word for word in words]
@@ -61,17 +61,19 @@ def is_unspaced(word: str) -> bool:
 
 @lru_cache(maxsize=2**17)
 def stem(token: bytes) -> str:
+    """Return a token's Porter stem, with digits spelled `number` and dollar signs `dollar`."""
     word = token.decode()[:LONGEST_WORD]
     if not word.isalpha():
         word = _DOLLARS.sub("dollar", _DIGITS.sub("number", word))
-    if len(word) <= 2 or ":" in word:  # as in Porter's own program, "is" does not become "i"
+    if len(word) <= 2 or ":" in word:  # As in Porter's own program, "is" stays "is".
         return word
-    if not hasattr(_local, "porter"):  # a stemmer must not be shared between threads
+    if not hasattr(_local, "porter"):  # A stemmer must not be shared between threads.
         _local.porter = Stemmer.Stemmer("porter", maxCacheSize=0)
     return str(_local.porter.stemWord(word))
 
 
 def _without_markup(text: bytes) -> bytes:
+    """Remove HTML comments, styles, scripts and tags, and decode entities."""
     if b"<" in text:
         for opening, closing in _HIDDEN:
             before, *pieces = text.split(opening)
@@ -86,12 +88,17 @@ def _character(entity: bytes) -> bytes:
 
 
 def _without_addresses(text: bytes) -> bytes:
-    r"""Replace `\S+@\S+`, which as one pattern is quadratic: after the @, then before it."""
-    marked, found = _AT_ONWARDS.subn(b"\xff", text)  # a byte that UTF-8 never holds
+    """Replace mail addresses with `emailaddr`.
+
+    A single pattern would take quadratic time. So the part from the @ onwards is replaced first,
+    and then the part before it, in the reversed text.
+    """
+    marked, found = _AT_ONWARDS.subn(b"\xff", text)  # UTF-8 never holds this byte.
     return _MARK_ONWARDS.sub(b"emailaddr"[::-1], marked[::-1])[::-1] if found else text
 
 
 def _folded(text: bytes) -> bytes:
+    """Apply `_fold` to each character that is not ASCII."""
     if text.isascii():
         return text
     return _NON_ASCII.sub(_folded_run, text)
@@ -110,7 +117,7 @@ def _pairs(run: re.Match[str]) -> str:
 
 @cache
 def _fold(character: str) -> str:
-    """Lower-case and without accents. What is invisible goes, and other non-letters separate."""
+    """Return a letter in lower case without accents, "" if it is invisible, and else a space."""
     if unicodedata.category(character) == "Cf":
         return ""
     if not _is_letter(character):

@@ -1,4 +1,4 @@
-"""The separator and the decimal mark of a delimited file, from its first lines."""
+"""Detecting the separator and the decimal mark of a delimited file from its first lines."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -29,10 +29,11 @@ SAMPLE_COLUMNS = 2000
 """How many columns of a wide table are enough to judge it by."""
 
 _SEPARATORS = ("\t", ";", ",", "|")
-"""Of two that fit equally, the earlier is the less likely to occur within a cell."""
+"""In order of preference on a tie: an earlier one is less likely to occur within a cell."""
 
 
 def sample_of(block: LineBlock) -> LineBlock:
+    """Return the block's first SAMPLE_BYTES or SAMPLE_LINES, whichever is more."""
     end = 0
     for _ in range(SAMPLE_LINES):
         end = block.text.find(b"\n", end) + 1 or end
@@ -58,23 +59,26 @@ def refuse_too_wide(block: LineBlock, separator: str | None, url: str) -> None:
 
 
 def usual_width(records: Sequence[Record]) -> int:
-    """Of two widths that are as common, the greater: titles and broken rows are short."""
+    """Return the most common cell count. On a tie it is the greater, since titles are short."""
     widths = Counter(len(record.cells) for record in records)
     return max(widths, key=lambda width: (widths[width], width))
 
 
 class _SeparatorScore(NamedTuple):
-    """How well a separator cuts the sample. The greater is the better."""
+    """How well a separator splits the sample. Scores compare as tuples; greater is better."""
 
     regular: bool
+    """Whether at least three quarters of the rows have the usual width."""
+
     numbers: float
-    """In a row, on average."""
+    """The mean number of numeric cells in a row."""
 
     alike: float
     """The share of the rows that have the usual width."""
 
 
 def find_separator(sample: LineBlock) -> str:
+    """Return the separator with the best score, or a tab for a file of one column."""
     fits = {
         separator: fit
         for separator in (*_SEPARATORS, WHITESPACE)
@@ -84,6 +88,7 @@ def find_separator(sample: LineBlock) -> str:
 
 
 def _score_separator(sample: LineBlock, separator: str) -> _SeparatorScore | None:
+    """Score a separator, or return None if it does not split the sample into a table."""
     everything = [
         record
         for block in normalize_blocks([sample], separator)
@@ -113,7 +118,10 @@ def _score_separator(sample: LineBlock, separator: str) -> _SeparatorScore | Non
 
 
 def find_decimal(rows: Sequence[Record], separator: str, url: str) -> Decimal:
-    """The mark under which more cells are numbers. 1,234 alone could be either."""
+    """Return the mark under which more cells are numbers, or None if neither is used.
+
+    A file that has only cells such as 1,234, which fit both marks, is refused.
+    """
     lead, ambiguous = 0, None
     marked = (
         (line, cell) for line, cells in rows for cell in set(cells) if "," in cell or "." in cell

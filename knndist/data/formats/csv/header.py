@@ -1,4 +1,4 @@
-"""Where the rows of a delimited file begin, and whether a header names their columns."""
+"""Detecting where the rows of a delimited file begin, and whether it has a header."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,11 +12,13 @@ from knndist.data.schema import asked_roles, is_usual_heading, normalize_name
 from knndist.errors import InputError, quoted_list
 
 MIN_ROWS_TO_JUDGE = 20
-"""To take a value that never recurs for a name."""
+"""With this many rows, a first cell that never recurs is taken for a column's name."""
 
 
 @dataclass(frozen=True)
 class TableStart:
+    """The first records of a file, divided into titles, the header if any, and rows of data."""
+
     titles: list[Record]
     names: list[str] | None
     rows: list[Record]
@@ -26,6 +28,7 @@ class TableStart:
 def find_table_start(
     records: list[Record], separator: str, url: str, request: Request
 ) -> TableStart:
+    """Skip comments and titles, and decide whether the next record is a header."""
     comments = _count_comments(records)
     width = usual_width(records[comments:][-max(len(records) // 2, 3) :])
     start = next(i for i in range(comments, len(records)) if len(records[i].cells) == width)
@@ -47,12 +50,13 @@ def find_table_start(
 
 
 def _count_comments(records: list[Record]) -> int:
+    """Return how many leading records begin with `#`."""
     marked = (cells[0] == "#" or cells[0].startswith("# ") for _, cells in records)
     return next((i for i, is_comment in enumerate(marked) if not is_comment), 0)
 
 
 def _is_padded_title(records: list[Record], width: int) -> bool:
-    """A spreadsheet fills a title's row with empty cells."""
+    """Return whether the first record is a title that a spreadsheet padded with empty cells."""
     cells, below = records[0].cells, [row for _, row in records[1:50] if len(row) == width]
     filled = [(position, cell) for position, cell in enumerate(cells) if cell]
     if not below or not filled or len(filled) > 2 or is_number(filled[0][1]):
@@ -73,13 +77,16 @@ def _is_text_row(cells: list[str]) -> bool:
 def _header_above(
     line: Record, rows: list[Record], separator: str, request: Request
 ) -> list[str] | None:
-    """A header that differs from its rows in width, or that NumPy wrote as a comment."""
+    """Return the names in the line above the rows, if it is a header of an unusual kind.
+
+    That is one that differs from its rows in width, or one that NumPy wrote as a comment.
+    """
     names, width = list(line.cells), len(rows[0].cells)
     if names[0] == "#" or names[0].startswith("# "):
         names = names[1:] if names[0] == "#" and len(names) > width else names
         names[0] = names[0].removeprefix("# ")
         return names if len(names) == width else None
-    if len(names) == width:  # a padded title
+    if len(names) == width:  # It is a padded title.
         return None
     while names and not names[-1]:
         names.pop()
@@ -108,6 +115,7 @@ def _is_r_header(names: list[str], rows: list[Record], separator: str, request: 
 
 
 def _could_be_row_names(cells: list[str]) -> bool:
+    """Return whether the cells are distinct, and are whole numbers or texts."""
     is_name = (cell.isdecimal() or not (cell in GAPS or is_number(cell)) for cell in cells)
     return 0 < len(set(cells)) == len(cells) and all(is_name)
 
@@ -122,7 +130,7 @@ def _has_numbers(rows: list[Record]) -> bool:
 
 
 def _is_short_row(cells: list[str], width: int, *, headed: bool) -> bool:
-    """A broken first row must not be skipped as a title."""
+    """Return whether a skipped line is really a broken row of data, and not a title."""
     filled = [cell for cell in cells if cell]
     if headed or len(cells) == width or cells[0].startswith("#"):
         return False
@@ -132,7 +140,10 @@ def _is_short_row(cells: list[str], width: int, *, headed: bool) -> bool:
 def _is_header(
     first: Record, rows: list[Record], url: str, request: Request, *, strict: bool = False
 ) -> bool:
-    """`strict` asks for plain evidence, and takes doubt for no."""
+    """Return whether `first` is a header, and refuse the file if that is ambiguous.
+
+    With `strict`, only clear evidence counts, and an ambiguous record is not a header.
+    """
     cells = first.cells
     body = [row for _, row in rows if len(row) == len(cells)]
     positions = sorted(
@@ -163,7 +174,7 @@ def _is_header(
         is_header = False
     elif len(body) >= MIN_ROWS_TO_JUDGE:
         is_header = True if repeating else None
-    else:  # a short test set without the training set's names has no header
+    else:  # A short test set without the training set's names has no header.
         is_header = False if request.like and request.like.heading else None
     if is_header is None:
         raise InputError(
@@ -192,16 +203,21 @@ def _is_sentence(cell: str) -> bool:
 
 
 def _is_numeric(column: set[str]) -> bool:
+    """Return whether most of a sample of a column's distinct values are numbers."""
     some = sorted(column)[:: max(1, len(column) // 8)]
     return 2 * sum(map(is_number, some)) > len(some)
 
 
 def _is_categorical(column: set[str], rows: int) -> bool:
+    """Return whether a column holds a few texts that repeat."""
     return 0 < len(column) <= max(rows // 4, min(rows - 1, 3)) and not _is_numeric(column)
 
 
 def _names_are_known(cells: list[str], new: list[str], request: Request) -> bool:
-    """From the job, from the training set, or as the usual headings of a label or an id."""
+    """Return whether the cells name columns that the job or the training set has.
+
+    Default names such as `label` count too. `new` are the text cells that do not recur below.
+    """
     settings, like = request.job.input, request.like
     named = {*asked_roles(request.job).values(), *settings.ignore, settings.text or "first"}
     asked = set(map(normalize_name, named)) - {"first", "last"}
@@ -218,7 +234,7 @@ def _names_are_known(cells: list[str], new: list[str], request: Request) -> bool
 
 
 def _is_arithmetic_sequence(cells: list[str]) -> bool:
-    """Whole numbers in equal steps, too many to be chance."""
+    """Return whether the cells are five or more whole numbers in equal steps."""
     if len(cells) < 5 or not all(map(str.isdecimal, cells)):
         return False
     return len({b - a for a, b in pairwise(map(float, cells))}) == 1
@@ -227,7 +243,11 @@ def _is_arithmetic_sequence(cells: list[str]) -> bool:
 def _is_numeric_header(
     cells: list[str], body: Sequence[list[str]], *, texts_new: bool
 ) -> bool | None:
-    """As pandas heads columns 0, 1, 2, and a spectrum 400, 402, 404. None if in doubt."""
+    """Return whether a record of numbers is a header, or None if that is ambiguous.
+
+    pandas names columns 0, 1, 2, and a spectrum names them 400, 402, 404. `texts_new` says that the
+    record's text cells do not recur in their categorical columns.
+    """
     positions = [position for position, cell in enumerate(cells) if is_number(cell)]
     head = [cells[position] for position in positions]
     maybe_new, texts_new = texts_new, texts_new and len(body) >= MIN_ROWS_TO_JUDGE

@@ -1,4 +1,4 @@
-"""Tidied blocks of CSV as Arrow batches, parsed side by side."""
+"""Parsing normalized blocks of CSV with Arrow, in several threads."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence, Set
@@ -30,6 +30,8 @@ _NULLS = sorted(GAPS | {f" {gap}" for gap in GAPS})
 
 @dataclass(frozen=True)
 class CsvParser:
+    """Parses the blocks of one file, whose separator and width are known."""
+
     url: str
     separator: str
     width: int
@@ -38,7 +40,11 @@ class CsvParser:
     def row_groups(
         self, blocks: Iterator[LineBlock], kept: Sequence[int], likely: Set[int], texts: Set[int]
     ) -> Iterator[RowGroup]:
-        """`likely` and `texts` are places among the `kept` columns that hold or must be text."""
+        """Yield a row group of the `kept` columns for each block.
+
+        `likely` and `texts` index `kept`. They are the columns that appear to hold text, and those
+        that the caller needs as text. The caller may add to `texts` after the first group.
+        """
 
         def numeric() -> frozenset[int]:
             return frozenset(
@@ -97,7 +103,11 @@ class CsvParser:
         return replace(group, batch=batch.select(kept))
 
     def _parse(self, block: LineBlock, numbers: Set[int] | None) -> pa.RecordBatch:
-        """All as text if some number is not as Arrow expects: the table then looks closer."""
+        """Parse `numbers` as floats and the other columns as text.
+
+        If a number is not in Arrow's syntax, all columns are text, and the table reader parses
+        them.
+        """
         names = [str(position) for position in range(self.width)]
         real, text = pa.float64(), pa.string()
         types = {name: real if numbers and i in numbers else text for i, name in enumerate(names)}
@@ -119,6 +129,7 @@ class CsvParser:
         return table.combine_chunks().to_batches()[0]
 
     def _error(self, block: LineBlock, error: pa.ArrowInvalid) -> InputError:
+        """Explain a failure of Arrow's, naming the line if a row has the wrong width."""
         for line, cells in split_records(block, self.separator):
             if len(cells) != self.width:
                 return wrong_width_error(self.url, line, len(cells), self.width)
@@ -131,6 +142,7 @@ class CsvParser:
 
 
 def _refuse_values(group: RowGroup, blank: Iterable[int]) -> None:
+    """Refuse a value in a column that was dropped as blank."""
     for position in blank:
         if (row := first_value(group.column(position))) is not None:
             raise InputError(
@@ -140,6 +152,7 @@ def _refuse_values(group: RowGroup, blank: Iterable[int]) -> None:
 
 
 def first_value(column: pa.Array) -> int | None:
+    """Return the first row of a text column that is not blank, if any."""
     if not any(text.strip() for text in column.unique().to_pylist()):
         return None
     return next(row for row, text in enumerate(column.to_pylist()) if text.strip())

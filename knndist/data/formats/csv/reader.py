@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin: where the table lies in the file, and how it is written."""
+"""CSV, TSV and other delimited text: detecting how a file is written, and opening it as a table."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -34,6 +34,7 @@ def read(urls: Sequence[str], request: Request) -> Batches:
 
 @contextmanager
 def open_table(url: str, request: Request) -> Iterator[TableFile | None]:
+    """Open a delimited file, or give None if it is empty."""
     with closing(lines.blocks(url, request.job.input.encoding)) as blocks:
         yield csv_table(url, blocks, request)
 
@@ -47,7 +48,9 @@ def csv_table(
     start = _first_block(blocks)
     separator = settings.separator
     if separator and (not separator.isascii() or separator in '"\r\n'):
-        raise InputError(f"input.separator = {separator!r} cannot part cells. Use a comma or tab.")
+        raise InputError(
+            f"input.separator = {separator!r} cannot separate cells. Use a comma or tab."
+        )
     refuse_too_wide(start, separator, url)
     separator = separator or find_separator(sample_of(start))
     blocks = normalize_blocks(chain([start], blocks), separator)
@@ -80,7 +83,7 @@ def csv_table(
 
 
 def _first_block(blocks: Iterator[LineBlock]) -> LineBlock:
-    """A block that holds a few lines, even if they are very long."""
+    """Return the first block, extended to at least three lines if they are very long."""
     start = next(blocks, LineBlock(b"", 1))
     while lines.count_lines(start.text) < 3 and (more := next(blocks, None)):
         start = LineBlock(start.text + more.text, start.first)
@@ -88,6 +91,7 @@ def _first_block(blocks: Iterator[LineBlock]) -> LineBlock:
 
 
 def _sample_records(block: LineBlock, separator: str) -> list[Record]:
+    """Split the first lines into cells, for detecting the header and the decimal mark."""
     sample = sample_of(block)
     last = sample.first + lines.count_lines(sample.text)
     records: list[Record] = []
@@ -103,6 +107,7 @@ def _from_line(block: LineBlock, line: int) -> LineBlock:
 
 
 def _has_text(rows: Sequence[Record], position: int, decimal: Decimal) -> bool:
+    """Return whether a column's first cells hold anything but numbers and missing values."""
     cells = {cells[position] for _, cells in rows[:50] if position < len(cells)}
     return any(number(cell, decimal) is None or cell.isalpha() for cell in cells - GAPS)
 
@@ -110,10 +115,10 @@ def _has_text(rows: Sequence[Record], position: int, decimal: Decimal) -> bool:
 def _blank_columns(
     head: TableStart, first: LineBlock, parser: CsvParser, request: Request
 ) -> set[int]:
-    """Those with no name and no value, which spreadsheets leave around a table."""
+    """Return the columns with no name and no value, which spreadsheets leave around a table."""
     like = request.like
     if not head.names and like and not like.blank_columns and head.width == len(like.heading):
-        return set()  # a short test set may have a column of only gaps
+        return set()  # In a short test set, a whole column may be missing values.
     rows = [cells for _, cells in head.rows if len(cells) == head.width]
     blank = {
         position
@@ -127,7 +132,7 @@ def _blank_columns(
 
 
 def _refuse_total_row(blocks: Iterator[LineBlock], url: str) -> Iterator[LineBlock]:
-    """A last row of sums would pass for an outlier, and spoil every mean and scale."""
+    """Pass the blocks on, but refuse a last row of totals, which would skew all scaling."""
     last = LineBlock(b"", 1)
     for block in blocks:
         last = block if block.text and not block.text.isspace() else last
@@ -139,12 +144,13 @@ def _refuse_total_row(blocks: Iterator[LineBlock], url: str) -> Iterator[LineBlo
 
 
 def _notes(url: str, titles: list[Record], blank: list[int]) -> tuple[str, ...]:
+    """Return the notes on skipped titles and blank columns."""
     notes = []
     if titles:
         text = " ".join(" ".join(titles[0].cells).split())[:60]
-        more = f" and {len(titles) - 1} more" * (len(titles) > 1)
+        more = f" and {len(titles) - 1} more" if titles[1:] else ""
         notes.append(f"skipped the line {text!r}{more}, above the table")
     if blank:
         numbers = quoted_list(position + 1 for position in blank)
-        notes.append(f"left out the empty column{'s' * (len(blank) > 1)} {numbers}")
+        notes.append(f"left out the empty {'columns' if blank[1:] else 'column'} {numbers}")
     return tuple(f"{PurePosixPath(url.partition('?')[0]).name}: {note}." for note in notes)

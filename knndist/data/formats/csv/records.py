@@ -1,4 +1,4 @@
-"""Delimited lines, however they were quoted and padded, as the plain CSV that Arrow parses."""
+"""Normalizing the quotes and padding of delimited lines to the plain CSV that Arrow parses."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -6,18 +6,22 @@ from functools import cache
 from typing import NamedTuple
 
 from knndist.data.formats.lines import MAX_ROW_BYTES, LineBlock, count_lines
-from knndist.errors import InputError
+from knndist.errors import InputError, pluralize
 
 WHITESPACE = " "
-"""As a separator: any run of spaces and tabs."""
+"""The separator that stands for any run of spaces and tabs."""
 
 
 class Record(NamedTuple):
+    """A row's cells, with the number of the line on which it starts."""
+
     line: int
     cells: list[str]
 
 
 class _Patterns:
+    """The regular expressions for one separator. A quote opens a cell only at the cell's start."""
+
     def __init__(self, separator: str) -> None:
         s = re.escape(separator.encode())
         opening = rb'"(?<![^%s\n]")' % s
@@ -45,7 +49,10 @@ _patterns = cache(_Patterns)
 
 
 def normalize_blocks(blocks: Iterable[LineBlock], separator: str) -> Iterator[LineBlock]:
-    """Blocks of whole records. Every line keeps its number, and rows of empty cells are emptied."""
+    """Yield blocks that end at the end of a record, without padding or stray quotes.
+
+    Every line keeps its number, and a row of empty cells becomes an empty line.
+    """
     patterns = _patterns(separator)
     rest = LineBlock(b"", 1)
     for block in blocks:
@@ -66,6 +73,7 @@ def normalize_blocks(blocks: Iterable[LineBlock], separator: str) -> Iterator[Li
 
 
 def _strip_padding(text: bytes, separator: str) -> bytes:
+    """Collapse whitespace separators, or remove the spaces before an opening quote."""
     if separator == WHITESPACE:
         text = text.replace(b"\t", b" ")
         while b"  " in text:
@@ -85,7 +93,7 @@ def _empty_blank_rows(text: bytes, patterns: _Patterns) -> bytes:
 
 
 def _end_of_last_record(text: bytes, separator: str) -> int | None:
-    """Where the last whole record ends. None if some quotes are just characters of the text."""
+    """Return where the last whole record ends, or None if some quotes are plain text."""
     patterns = _patterns(separator)
     if patterns.simple.fullmatch(text):
         return len(text)
@@ -101,7 +109,7 @@ def _end_of_last_record(text: bytes, separator: str) -> int | None:
 
 
 def _escape_stray_quotes(text: bytes, patterns: _Patterns) -> bytes:
-    """A quote that is not closed at the end of its cell must not swallow the rows below."""
+    """Quote each cell whose opening quote is not closed, so that it swallows no rows."""
     return patterns.quote_first.sub(lambda cell: quoted(cell[1]) if cell[1] else cell[0], text)
 
 
@@ -117,7 +125,7 @@ def quoted(cell: bytes) -> bytes:
 
 
 def split_records(block: LineBlock, separator: str) -> Iterator[Record]:
-    """The records of a tidied block. This is slow, and serves samples and messages."""
+    """Yield the records of a normalized block. It is slow, and is for samples and messages."""
     if b'"' not in block.text:
         for number, text in block.numbered():
             if text:
@@ -136,6 +144,6 @@ def split_records(block: LineBlock, separator: str) -> Iterator[Record]:
 
 def wrong_width_error(url: str, line: int, found: int, width: int) -> InputError:
     return InputError(
-        f"{url}, line {line}: {found:,} value{'s' * (found != 1)}, but the other rows have "
+        f"{url}, line {line}: {pluralize(found, 'value')}, but the other rows have "
         f"{width:,}. Mend or remove the line, or set input.separator."
     )

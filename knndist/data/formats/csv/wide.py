@@ -21,7 +21,7 @@ _PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 def split_cells(text: bytes, separator: str, width: int) -> pa.Array:
-    """Return a tidied block's cells, row after row. Raise ArrowInvalid if a row's width differs."""
+    """Return a normalized block's cells in row order. Raise ArrowInvalid if widths differ."""
     masked = np.frombuffer(with_quotes_masked(text, separator), np.uint8)
     ends_row = masked == _NEWLINE
     ends_cell = ends_row | (masked == ord(separator))
@@ -41,12 +41,12 @@ def split_cells(text: bytes, separator: str, width: int) -> pa.Array:
 
 @dataclass(frozen=True)
 class WideRowGroup:
-    """A piece that holds all its cells as one array of text."""
+    """A row group that holds all its cells as one array of text."""
 
     cells: pa.Array
     width: int
     kept: Array
-    """For each column of the sheet, its place in a row of the file."""
+    """For each column of the table, its position in a row of the file."""
 
     decimal: Decimal
     where: Callable[[int], str]

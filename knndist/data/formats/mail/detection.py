@@ -15,7 +15,7 @@ _NUMBER = re.compile(r"[-+.,:\deE]*\d")
 
 
 def holds_documents(source: str) -> bool:
-    """Whether this holds documents rather than tables, going by the starts of a few files."""
+    """Return whether most of a source's first files are documents rather than tables."""
     files = (file for file in stored_files(file_behind(source)) if not is_junk(file.path))
     answers = [_is_document(file) for file in islice(files, 15)]
     return 2 * sum(answers) > len(answers)
@@ -30,6 +30,7 @@ def is_named_as_data(name: str) -> bool:
 
 
 def _is_document(file: File) -> bool:
+    """Judge one file by its name, and otherwise by its first lines."""
     name = file.path[-1]
     if is_named_as_data(name):
         return False
@@ -42,13 +43,13 @@ def _is_document(file: File) -> bool:
         return False
     if messages.is_binary(start):
         return False
-    start = start.translate(None, b"\0\xfe\xff")  # enough of UTF-16 to see the layout
+    start = start.translate(None, b"\0\xfe\xff")  # This makes UTF-16 look like ASCII.
     lines = [line.decode("latin-1") for line in start.splitlines() if line.strip()]
     return messages.has_headers(b"\n".join(start.splitlines())) or not _is_table(lines[:200])
 
 
 def _is_table(lines: list[str]) -> bool:
-    """Mostly numbers, or most lines with the same number of fields. Prose is neither."""
+    """Return whether the lines are mostly numbers, or mostly have the same number of fields."""
     if not lines or any(line.lower().startswith("@attribute") for line in lines):
         return True
     cells = re.split(r"[\s,;|]+", " ".join(lines))
@@ -56,7 +57,7 @@ def _is_table(lines: list[str]) -> bool:
         return True
     for separator in ",;\t| ":
         rows = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t")
-        widths = [len(row) for row in rows][min(len(lines) // 3, 2) :]  # below any title
+        widths = [len(row) for row in rows][min(len(lines) // 3, 2) :]  # Skip any title.
         ((width, alike),) = Counter(widths).most_common(1)
         if width > 1 and alike > 1 and alike >= len(widths) - len(widths) // 8:
             return True

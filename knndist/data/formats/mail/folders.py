@@ -1,4 +1,4 @@
-"""Which files are documents, and what class each has by where it lies."""
+"""Choosing which files are documents, and labeling each by its folder or mbox."""
 
 import re
 from collections import defaultdict
@@ -28,7 +28,10 @@ _IN_MAILDIR = {"cur", "new", "tmp"}
 
 
 def is_junk(path: Path) -> bool:
-    """What systems and publishers leave beside documents. `.Junk/cur` is a Maildir's own."""
+    """Return whether a file is hidden, or is a system's or a mail program's own.
+
+    Files in a Maildir's hidden subfolders, such as `.Junk/cur`, are mail.
+    """
     *folders, name = path
     if folders[-1:] in (["cur"], ["new"]):
         folders = folders[:-2]
@@ -37,11 +40,11 @@ def is_junk(path: Path) -> bool:
 
 
 def labeled(files: Iterable[File], source: str) -> list[tuple[File, str]]:
-    """Each document's file and class. The classes are where the folders first branch."""
+    """Return each document with its label: its folder at the first level that has several."""
     placed = _resolve_maildirs([file for file in files if not is_junk(file.path)])
     root: Path = ()
     while True:
-        branches = [_branch(file, folder, root) for file, folder in placed]
+        branches = [_class_folder(file, folder, root) for file, folder in placed]
         names = sorted(set(branches) - {""})
         if len(names) != 1:
             break
@@ -51,8 +54,8 @@ def labeled(files: Iterable[File], source: str) -> list[tuple[File, str]]:
     return [(file, classes[branch]) for (file, _), branch in zip(placed, branches, strict=True)]
 
 
-def _branch(file: File, folder: Path, root: Path) -> str:
-    """The folder or mbox directly in `root` that holds this file's documents, if any."""
+def _class_folder(file: File, folder: Path, root: Path) -> str:
+    """Return the name of the folder or mbox directly in `root` that holds this file, or ""."""
     if folder[: len(root)] != root:
         return ""
     if len(folder) > len(root):
@@ -61,7 +64,7 @@ def _branch(file: File, folder: Path, root: Path) -> str:
 
 
 def is_mbox(file: File) -> bool:
-    """A single mail may begin as an mbox does, so it takes the name or a second mail."""
+    """Return whether a file is named as an mbox, or holds at least two mails."""
     if _MBOX.search(file.path[-1]):
         return True
     with suppress(*READ_ERRORS), unpacked(file) as content:
@@ -70,7 +73,7 @@ def is_mbox(file: File) -> bool:
 
 
 def _resolve_maildirs(files: list[File]) -> list[tuple[File, Path]]:
-    """Each file with its folder, which for all mail in a Maildir is the Maildir itself."""
+    """Pair each file with its folder, which for mail in a Maildir is the Maildir itself."""
     subfolders: dict[Path, set[str]] = defaultdict(set)
     for folder in {file.path[:-1] for file in files}:
         for depth, name in enumerate(folder):
@@ -87,12 +90,13 @@ def _resolve_maildirs(files: list[File]) -> list[tuple[File, Path]]:
         if folder[-1:] in (("cur",), ("new",)) and folder[:-1] in maildirs:
             is_subfolder = folder[-2:-1] and folder[-2].startswith(".") and folder[:-2] in maildirs
             placed.append((file, folder[: -2 if is_subfolder else -1]))
-        elif folder[-1:] != ("tmp",) or folder[:-1] not in maildirs:  # tmp is being delivered
+        elif folder[-1:] != ("tmp",) or folder[:-1] not in maildirs:  # Mail in tmp is incomplete.
             placed.append((file, folder))
     return placed
 
 
 def _refuse_train_test_split(names: list[str], place: str) -> None:
+    """Refuse folders named like `train` and `test`, which are not classes."""
     training = [name for name in names if _TRAIN_FOLDER.search(name)]
     other = [name for name in names if _TEST_FOLDER.search(name) and name not in training]
     if training and other:

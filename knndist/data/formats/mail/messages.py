@@ -1,7 +1,7 @@
-"""A mail's text and telling headers. Anything without headers is plain text.
+"""Parsing a mail into its text and headers. Content without headers is plain text.
 
-`email` does the parsing. It goes line by line, so it is spared what it need not see: the headers
-that are not read, and the body of a mail that has no parts.
+The `email` package parses line by line, which is slow. It is therefore given only the headers that
+are used, and only the bodies that have several parts.
 """
 
 import codecs
@@ -20,6 +20,7 @@ from typing import Any, BinaryIO
 
 import webencodings
 
+from knndist.data.formats.lines import normalize_newlines
 from knndist.data.formats.words import Document
 from knndist.data.text import charsets
 from knndist.errors import InputError
@@ -34,7 +35,10 @@ FEATURE_HEADERS = (
     *("from", "to", "reply-to", "message-id", "list-id"),
     *("content-type", "x-mailer", "user-agent", "x-priority"),
 )
-"""Not dates, Received, Newsgroups or a spam filter's verdict: those give the label away."""
+"""The headers whose words are features.
+
+Dates, Received, Newsgroups and a spam filter's headers are left out, since they leak the label.
+"""
 
 DETAIL_HEADERS = {"message_id": "message-id", "sender": "from", "subject": "subject"}
 """The header behind each of `Document.details`."""
@@ -63,7 +67,7 @@ _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class _Policy(Compat32):
-    """Headers stay the text that they were, cut short: `email` is quadratic in their length."""
+    """Keeps headers as raw text, and truncates them, since `email` is quadratic in their length."""
 
     def header_source_parse(self, sourcelines: list[str]) -> tuple[str, str]:
         name, value = super().header_source_parse(sourcelines)
@@ -74,7 +78,7 @@ class _Policy(Compat32):
 
 
 class _Part(Message):
-    """Stops the parser at the limits, and keeps it out of forwarded mails."""
+    """A message part that enforces the limits on nesting, and leaves forwarded mail unparsed."""
 
     def __init__(self, policy: Any = _Policy(), within: "_Part | None" = None) -> None:  # noqa: B008
         super().__init__(policy)
@@ -93,7 +97,7 @@ class _Part(Message):
             raise InputError(f"it has more than {MAX_PARTS:,} parts")
 
     def get_content_type(self) -> str:
-        """The parser would read a forwarded mail without undoing its transfer encoding."""
+        """Hide forwarded mail, which `email` would parse without decoding it."""
         declared = super().get_content_type()
         return _FORWARDED if declared in _MAIL_TYPES else declared
 
@@ -112,7 +116,7 @@ def parse(content: bytes, encoding: str | None = None) -> Document:
         content, encoding = charsets.decoded(content).encode(), None
     elif content.startswith(codecs.BOM_UTF8):
         content, encoding = content.removeprefix(codecs.BOM_UTF8), None
-    content = _normalize_newlines(content)
+    content = _from_first_line(content)
     if not has_headers(content):
         try:
             return Document(charsets.decoded(content, encoding))
@@ -131,28 +135,33 @@ def content_hash(content: bytes) -> str:
 
     It leaves out the kind of line ends, an mbox's `From ` line, and the headers that hold flags.
     """
-    head, blank_line, body = _normalize_newlines(content).rstrip(b"\n").partition(b"\n\n")
+    head, blank_line, body = _from_first_line(content).rstrip(b"\n").partition(b"\n\n")
     if has_headers(head):
         head = _MAILBOX_LINES.sub(b"", b"\n" + head)
     return hashlib.sha256(b"".join([head, blank_line, body])).hexdigest()[:32]
 
 
 def has_headers(content: bytes) -> bool:
+    """Return whether the first paragraph holds a usual mail header."""
     return bool(_MAIL_FIELD.search(b"\n" + content.partition(b"\n\n")[0]))
 
 
 def is_binary(content: bytes) -> bool:
+    """Return whether the content is neither text nor mail, judging by NUL bytes at its start."""
     start = content[:512]
     return b"\0" in start and not start.startswith(_UTF16_MARKS) and not has_headers(start)
 
 
 def split_mbox(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
-    """The mails of an mbox, or else the file as one. Of a huge one, enough to see that it is."""
+    """Yield each mail of an mbox, or any other file whole.
+
+    A mail larger than MAX_BYTES is truncated just past that limit, so that `parse` refuses it.
+    """
     held = bytearray(file.read(step))
     if not (start := _MBOX_START.match(held)):
         yield bytes(held) + (file.read(MAX_BYTES) if len(held) >= step else b"")
         return
-    overlap = 512  # longer than any match
+    overlap = 512  # This is longer than any match.
     searched = start.end()
     while True:
         while found := _NEXT_IN_MBOX.search(held, searched):
@@ -167,10 +176,9 @@ def split_mbox(file: BinaryIO, step: int = 2**16) -> Iterator[bytes]:
     yield bytes(held)
 
 
-def _normalize_newlines(content: bytes) -> bytes:
-    if b"\r" in content:
-        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return content.lstrip(b"\n")
+def _from_first_line(content: bytes) -> bytes:
+    """Return the content with plain newlines, and without leading blank lines."""
+    return normalize_newlines(content).lstrip(b"\n")
 
 
 def _decoded(data: bytes, charset: str | None, encoding: str | None) -> str:
@@ -181,14 +189,14 @@ def _decoded(data: bytes, charset: str | None, encoding: str | None) -> str:
 
 
 def _split_head(part: bytes) -> tuple[dict[str, bytes], bytes]:
-    """The first header of each name that is read, and the body."""
+    """Return the first header of each name in _PARSED_HEADERS, and the body."""
     head, _, body = (b"\n" + part).partition(b"\n\n")
     fields: dict[str, bytes] = {}
     for found in _FIELD.finditer(head):
         if (name := found[1].lower().decode()) not in fields:
             value = head[found.end() : found.end() + MAX_HEADER_BYTES]
             fields[name] = _FIELD_END.split(value, maxsplit=1)[0].strip()
-    if stray := _STRAY_LINE.findall(head):  # such as a body with no blank line before it
+    if stray := _STRAY_LINE.findall(head):  # The blank line before the body may be missing.
         is_encoded = fields.get("content-transfer-encoding", b"").lower() == b"base64"
         body = body if is_encoded and body else b"\n".join([*stray, b"", body])
     return fields, body
@@ -203,6 +211,7 @@ def _mail_texts(
 
 
 def _message(fields: dict[str, bytes], body: bytes, within: _Part | None) -> Message:
+    """Build a message from the headers that determine its structure, and its body."""
     message = _Part(within=within)
     if within is not None:
         message.check_limits()
@@ -218,7 +227,7 @@ def _message(fields: dict[str, bytes], body: bytes, within: _Part | None) -> Mes
 
 
 def _texts(part: Any, encoding: str | None) -> Iterator[str]:
-    """A multipart whose boundary never comes is read as text."""
+    """Yield the texts in a part. A multipart whose boundary never appears is read as text."""
     kind, is_attached = part.get_content_type(), part.get_content_disposition() == "attachment"
     if part.is_multipart():
         if not is_attached:
@@ -228,7 +237,7 @@ def _texts(part: Any, encoding: str | None) -> Iterator[str]:
         charset = _charset(part.get("content-type", ""))
         yield _decoded(part.get_payload(decode=True), charset, encoding)
     elif kind == _FORWARDED or _is_mail_file(part):
-        fields, body = _split_head(_normalize_newlines(part.get_payload(decode=True)))
+        fields, body = _split_head(_from_first_line(part.get_payload(decode=True)))
         yield from _mail_texts(fields, body, encoding, part)
 
 
@@ -241,7 +250,7 @@ def _charset(content_type: str) -> str | None:
 
 
 def _is_mail_file(part: Message) -> bool:
-    """Some mail programs attach a saved mail under a general type, so only its name shows it."""
+    """Return whether a part is named .eml. Some programs attach mail under a general type."""
     headers = (part.get(name, "") for name in ("content-type", "content-disposition"))
     return any(map(_MAIL_FILE.search, headers))
 

@@ -1,4 +1,4 @@
-"""What the text of one cell says, and the narrowest type for the numbers."""
+"""Parsing the text of one cell as a number, and choosing the smallest type for the numbers."""
 
 import re
 from typing import Literal
@@ -8,26 +8,13 @@ import numpy as np
 from knndist.rows.blocks import Array
 
 Decimal = Literal[".", ","] | None
-"""None if nothing shows the mark. A point is then taken for it, and 1,234 is no number."""
+"""The decimal mark. With None, it is a point, and 1,234 is not a number."""
 
-GAPS = frozenset(
-    [
-        "",
-        "?",
-        "NA",
-        "N/A",
-        "n/a",
-        "#N/A",
-        "<NA>",
-        "NaN",
-        "nan",
-        "-nan",
-        "NAN",
-        "null",
-        "NULL",
-        "\\N",
-    ]
-)
+GAPS = frozenset([
+    "", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "-nan", "NAN", "null", "NULL",
+    "\\N",
+])  # fmt: skip
+"""The texts that mean a missing value."""
 
 EXACT_INTEGERS = 2.0**53
 """Float64 holds every integer below this, and only some above it."""
@@ -42,6 +29,7 @@ _FORMATTED_NUMBER = re.compile(r"(?!\d\d?\.\d\d?\.\d)[-+($€£ ]*\d[\dO.,'’\s
 
 
 def number(text: str, decimal: Decimal = None) -> float | None:
+    """Parse a number, which may have thousands marks or be `true` or `false`, or return None."""
     text = (text.translate(_SWAP_MARKS) if decimal == "," else text).replace("−", "-")
     if _PLAIN.fullmatch(text):
         return float(text)
@@ -62,20 +50,20 @@ def is_rounded(text: str, value: float) -> bool:
 
 
 def is_number(text: str) -> bool:
-    """Under either decimal mark."""
+    """Return whether the text is a number under either decimal mark."""
     return number(text, ".") is not None or number(text, ",") is not None
 
 
 def resembles_number(text: str) -> bool:
-    """As 12 %, $5, 1,5 and 4O do, which must not pass for categories."""
+    """Return whether the text is a formatted or mistyped number, such as 12 %, $5 or 4O."""
     return bool(_FORMATTED_NUMBER.fullmatch(text))
 
 
 def downcast(values: Array) -> Array:
-    """The same float64 values, as uint8 or float32 if that holds every one."""
+    """Return float64 values as uint8 or float32, if that type holds every one exactly."""
     with np.errstate(invalid="ignore", over="ignore"):
         for dtype in (np.uint8, np.float32):
-            if _cast_exactly(values.flat[:4096], dtype) is not None:  # most that fail do so at once
+            if _cast_exactly(values.flat[:4096], dtype) is not None:  # Most failures show early.
                 narrow = _cast_exactly(values, dtype)
                 if narrow is not None:
                     return narrow

@@ -1,4 +1,4 @@
-"""Which columns of a table are its features, and what the others are for."""
+"""Deciding which columns of a table are features, and which are labels, ids, weights or groups."""
 
 import re
 from collections import Counter
@@ -25,7 +25,10 @@ _INDEX_LEVEL = re.compile(r"__index_level_\d+__")
 
 
 def assign_columns(file: TableFile, request: Request) -> Schema:
-    """`heading` names the sheet's columns in order, in the training set's spelling if any."""
+    """Return the schema of one file, without the kinds of its features.
+
+    Its `heading` names the file's columns in order, in the training set's spelling if there is one.
+    """
     names = [
         name or _default_name(position, file.names) for position, name in enumerate(file.names)
     ]
@@ -37,16 +40,21 @@ def assign_columns(file: TableFile, request: Request) -> Schema:
 
 
 def _default_name(position: int, taken: Sequence[str]) -> str:
-    """As pandas calls it. A file that pandas saved twice has that name already."""
-    names = (f"Unnamed: {position}{f'.{again}' * bool(again)}" for again in count())
+    """Name an unnamed column as pandas does.
+
+    A file that pandas saved twice has that name already, so a number is added.
+    """
+    names = (f"Unnamed: {position}.{n}" if n else f"Unnamed: {position}" for n in count())
     return next(name for name in names if name not in taken)
 
 
 def columns_named(asked: Iterable[str], names: Sequence[str]) -> set[str]:
+    """Return the columns that the user's names or numbers refer to, skipping unknown ones."""
     return {names[position] for one in asked if (position := find_column(one, names)) is not None}
 
 
 def _assign_from_job(file: TableFile, names: list[str], request: Request) -> Schema:
+    """Assign the columns by the job's keys, and then by their usual names."""
     settings, testing = request.job.input, request.like is not None
 
     def find(key: str, asked: str) -> str | None:
@@ -128,7 +136,7 @@ def _has_vector(file: TableFile, features: Sequence[str], *, is_chosen: bool) ->
 
 
 def _row_numbers(names: list[str], free: list[str]) -> list[str]:
-    """The columns that only number the rows, such as the index that pandas saves."""
+    """Return the columns whose names say that they number the rows, as pandas' index does."""
     leading = set(takewhile(_UNNAMED.fullmatch, names))
     return [
         name
@@ -142,7 +150,7 @@ def _row_numbers(names: list[str], free: list[str]) -> list[str]:
 def _assign_like_training(
     like: Schema, file: TableFile, names: list[str], request: Request
 ) -> Schema:
-    """A test set, or a later part, has the training set's features and perhaps its other roles."""
+    """Give a test set or a later part the training set's features and roles."""
     features = () if like.text else like.names or ()
     needed = (like.text,) if like.text else features
     by_name = file.headed and like.headed and not all(map(str.isdecimal, like.heading))
@@ -152,7 +160,7 @@ def _assign_like_training(
     present = set(heading)
     if missing := [name for name in needed if name not in present]:
         raise InputError(
-            f"{file.url} lacks the training set's column{'s' * (len(missing) > 1)} "
+            f"{file.url} lacks the training set's {'columns' if missing[1:] else 'column'} "
             f"{quoted_list(missing)}. Its own are {quoted_list(names)}. Add or rename them, "
             "or put them in input.ignore."
         )
@@ -183,6 +191,7 @@ def _assign_like_training(
 
 
 def _names_by_position(like: Schema, file: TableFile, needed: Sequence[str]) -> list[str]:
+    """Name the columns of a file without a header after those of the training set."""
     unlabeled = [name for name in like.heading if name != like.roles.get("label")]
     for names in (like.heading, unlabeled, needed):
         if len(names) == len(file.names):

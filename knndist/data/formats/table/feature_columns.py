@@ -1,4 +1,4 @@
-"""The feature columns of a table as numbers: categories as codes, times as seconds, gaps as NaN."""
+"""Converting features to numbers: categories to codes, times to seconds, missing values to NaN."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -28,15 +28,16 @@ from knndist.errors import InputError
 from knndist.rows.blocks import Array
 
 COUNTER_ROWS = 100
-"""A column that counts down so many rows is their number, which may give the class away."""
+"""A column that counts up over this many rows is a row number, which may leak the class."""
 
 _ID_NAME = re.compile(r"[a-z]I[dD]$|[ _.-](?i:id)$")
 
 
 class FeatureConverter:
-    """Each column's kind is settled by its first values, and holds for the rest of the table.
+    """Converts row groups to matrices. A column's first values decide its kind.
 
-    `read_column` reads one column, by its name, through the whole table.
+    `read_column` reads one column, by its name, through the whole table. In the methods, `i` is a
+    feature's number and `position` is its column in the file.
     """
 
     def __init__(
@@ -84,11 +85,12 @@ class FeatureConverter:
             )
 
     def needed_as_text(self) -> list[int]:
-        """Return the categories and times, and the columns that have held only gaps so far."""
+        """Return the categories and times, and the columns that have had no value so far."""
         unsettled = np.flatnonzero(self._is_kind_unknown).tolist() if self._rows else []
         return [*self._categories, *self._times, *unsettled]
 
     def schema(self, layout: Schema) -> Schema:
+        """Return `layout` with the categories, times and missing values that were found."""
         categories = {i: tuple(self._categories[i].codes) for i in sorted(self._categories)}
         notes = layout.notes + tuple(
             f"{alike[0]!r} and {alike[1]!r} in column {self._names[i]!r} were read as two "
@@ -106,7 +108,7 @@ class FeatureConverter:
         return layout.model_copy(update=found)
 
     def convert(self, file: TableFile, group: RowGroup, positions: Array) -> Array:
-        """Return the features of a piece. `positions` says where in the sheet each one lies."""
+        """Return the features of a row group. `positions` are their columns in the file."""
         is_plain = np.ones(len(positions), bool)
         is_plain[[*self._categories, *self._times]] = False
         is_plain[is_plain.copy()], values = group.numbers(positions[is_plain])
@@ -133,6 +135,7 @@ class FeatureConverter:
     def _convert_column(
         self, i: int, file: TableFile, group: RowGroup, position: int
     ) -> Array | SuspectColumn:
+        """Convert a column that is not plain numbers, first inferring its kind if need be."""
         column = group.column(position)
         if pa.types.is_temporal(column.type) and (self._is_kind_unknown[i] or i in self._times):
             if i not in self._times:
@@ -165,14 +168,14 @@ class FeatureConverter:
         return cells.as_numbers(file.decimal, advice)
 
     def _missing_texts(self, i: int, *, is_literal: bool) -> frozenset[str]:
-        """Return the texts that mean a gap. `NA` means in a test set what it did in training."""
+        """Return the texts that mean a missing value. `NA` means what it did in training."""
         like = self._like
         if is_literal and not (like and like.gaps):
             return EXPLICIT_MISSING_TEXTS
         return GAPS.difference(like.categories.get(i, ())) if like else GAPS
 
     def _check_values(self, values: Array, group: RowGroup, positions: Array) -> None:
-        """Count the gaps, and refuse what is infinite or was rounded to another integer."""
+        """Count the missing values, and refuse infinite ones and rounded integers."""
         if (
             not values.size
             or -EXACT_INTEGERS < float(values.min()) <= values.max() < EXACT_INTEGERS

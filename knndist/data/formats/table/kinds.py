@@ -1,4 +1,4 @@
-"""Whether a column of text holds numbers, times, categories or prose, and its values as numbers."""
+"""Inferring whether a text column holds numbers, times, categories or prose, and encoding it."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -27,21 +27,21 @@ from knndist.rows.blocks import Array
 
 MAX_CATEGORIES = 100_000
 MIN_CELLS_TO_JUDGE = 20
-"""To judge a column by how often its values recur."""
+"""The fewest cells from which a column is judged by how often its values recur."""
 
 FEW_LEVELS = 12
-"""Up to so many whole numbers may be the levels of a category, as in 2, 3, 4, 5more."""
+"""Up to this many whole numbers beside text are categories, as in 2, 3, 4, 5more."""
 
 FEW_CATEGORIES = 100
 """While a column has no more categories than this, they may be placeholders such as `unknown`."""
 
 EXPLICIT_MISSING_TEXTS = frozenset(["", "?"])
-"""The only gaps in a column where `NA` may be North America."""
+"""The only missing values in a column where `NA` may mean North America."""
 
 
 @dataclass(frozen=True)
 class TextColumn:
-    """A column as its distinct texts, so that Python sees each only once."""
+    """A dictionary-encoded column of text, so that Python handles each distinct text once."""
 
     name: str
     texts: list[str]
@@ -70,7 +70,7 @@ class TextColumn:
         return cls(name, list(distinct), np.array(codes, np.intp), where)
 
     def counts(self) -> dict[str, int]:
-        """How often each value occurs, gaps apart."""
+        """Return how often each text occurs, leaving out missing values."""
         counts: dict[str, int] = {}
         for text, count in zip(self.texts, np.bincount(self.codes).tolist(), strict=True):
             if text not in self.missing_texts:
@@ -88,6 +88,7 @@ class TextColumn:
         return np.array(values, np.float64)[self.codes]
 
     def as_numbers(self, decimal: Decimal, advice: str) -> Array:
+        """Parse each row's number, with NaN for a missing one. `advice` ends a refusal."""
         values = [np.nan if text in GAPS else number(text, decimal) for text in self.texts]
         return self.by_row(values, f"is not a number. {advice}")
 
@@ -109,18 +110,23 @@ class TextColumn:
         )
 
     def as_texts(self, blank: frozenset[str] = frozenset()) -> Array:
+        """Return each row's text, with "" in place of those in `blank`."""
         texts = ["" if text in blank else text for text in self.texts]
         return np.array(texts, np.dtypes.StringDType())[self.codes]
 
 
 def kind_of(counts: Mapping[str, int], name: str, decimal: Decimal) -> Kind:
-    """Judge a column by how often each text occurs. A few strays are mistakes, refused later."""
+    """Infer a column's kind from its texts' counts.
+
+    A few texts among numbers or times do not change the kind; they are refused later.
+    """
     if _holds_times(counts):
         return "time"
     return "category" if _is_categorical(counts, name, decimal) else "number"
 
 
 def _holds_times(counts: Mapping[str, int]) -> bool:
+    """Return whether most of a sample of the texts, or of their cells, are times."""
     some = list(counts)[:: max(1, len(counts) // 500)]
     times = [text for text in some if is_time(text)]
     cells, time_cells = (sum(counts[text] for text in texts) for texts in (some, times))
@@ -128,6 +134,7 @@ def _holds_times(counts: Mapping[str, int]) -> bool:
 
 
 def _is_categorical(counts: Mapping[str, int], name: str, decimal: Decimal) -> bool:
+    """Return whether the texts are categories, and not numbers with some mistakes."""
     numbers = {text: value for text in counts if (value := number(text, decimal)) is not None}
     non_numbers = counts.keys() - numbers.keys()
     repeated_header = bool(numbers) and non_numbers == {name}
@@ -144,7 +151,7 @@ def _is_categorical(counts: Mapping[str, int], name: str, decimal: Decimal) -> b
 
 
 def holds_identifiers(counts: Mapping[str, int]) -> bool:
-    """Return whether too many different texts lie among numbers to be mistakes, as in tickets."""
+    """Return whether too many distinct texts lie among numbers for them to be mistakes."""
     non_numbers = sum(not is_number(text) and not resembles_number(text) for text in counts)
     return non_numbers >= max(5, len(counts) / 20)
 
@@ -156,16 +163,17 @@ def too_many_texts(name: str, counts: Mapping[str, int]) -> SuspectColumn:
 
 
 def is_prose(counts: Mapping[str, int]) -> bool:
+    """Return whether the texts are mostly distinct, and have two words or more on average."""
     words = sum(len(text.split()) for text in counts)
     return words >= 2 * len(counts) > sum(counts.values()) and not _holds_times(counts)
 
 
 @dataclass
 class CategoryEncoder:
-    """Numbers a column's values in the order in which they first appear."""
+    """Numbers a column's categories in the order in which they first appear."""
 
     is_inferred: bool
-    """Only the column's first values say that these are categories, so later ones may refute it."""
+    """Whether the kind was inferred from the first values, so that later ones may refute it."""
 
     codes: dict[str, int] = field(default_factory=dict)
     _counts: Counter[str] = field(default_factory=Counter)
@@ -177,6 +185,7 @@ class CategoryEncoder:
     _codes_in_file: dict[str, int] = field(default_factory=dict)
 
     def encode(self, cells: TextColumn, file: TableFile) -> Array | SuspectColumn:
+        """Return each row's code, or a `SuspectColumn` if nearly all values differ."""
         if self._current_file is None or self._current_file[0] != file.url:
             self._begin_file(file)
         known = len(self.codes)
@@ -198,6 +207,7 @@ class CategoryEncoder:
         return np.array(codes, np.float64)[cells.codes]
 
     def _begin_file(self, file: TableFile) -> None:
+        """Index the last file's categories, so that the next file's can match them."""
         decimal = self._current_file[1] if self._current_file else None
         for text in self._codes_in_file.keys() & self.codes.keys():
             key = match_key(text, decimal)
@@ -217,6 +227,7 @@ class CategoryEncoder:
         return self._codes_in_file[text]
 
     def _refuse_placeholders(self, name: str, decimal: Decimal) -> None:
+        """Refuse a column that began with text but goes on with numbers or times."""
         counts = {text: count for text, count in self._counts.items() if text not in GAPS}
         if (kind := kind_of(counts, name, decimal)) != "category":
             raise InputError(
@@ -226,7 +237,10 @@ class CategoryEncoder:
             )
 
     def lookalikes(self, decimal: Decimal) -> tuple[str, str] | None:
-        """Two values that may be spellings of one. Single letters, as a and A, are often codes."""
+        """Return two categories that may be spellings of one, if any.
+
+        Single letters, such as a and A, are exempt.
+        """
         seen: dict[str, str] = {}
         for text in self.codes:
             key = loose_key(normalize("NFKC", text).removesuffix("."), decimal)
@@ -236,7 +250,7 @@ class CategoryEncoder:
 
 
 def _first_non_number(cells: TextColumn) -> str:
-    """Name the first cell that is neither a gap nor a number, with its text."""
+    """Name the first cell that is neither missing nor a number, with its text."""
     non_numbers = (
         i for i, t in enumerate(cells.texts) if t not in cells.missing_texts and not is_number(t)
     )

@@ -14,7 +14,7 @@ from knndist.storage.remote import locate
 
 
 def with_partition_columns(file: TableFile, source: str) -> TableFile:
-    """Add a column for each folder named `column=value` between the source and the sheet's file."""
+    """Add a column for each folder named `column=value` between the source and the file."""
     if not file.headed or "=" not in file.url:
         return file
     folders = re.findall(r"([^/=]+)=([^/]*)/", _path_below(file.url, source))
@@ -46,7 +46,7 @@ def _path_below(url: str, source: str) -> str:
 
 @dataclass(frozen=True)
 class _WithConstants:
-    """A piece of `width` columns, followed by columns that hold one text in every row."""
+    """A row group of `width` columns, followed by columns with one text in every row."""
 
     group: RowGroup
     width: int

@@ -1,4 +1,4 @@
-"""The one place where the sheets of a table, in whatever format, become batches."""
+"""Reading the files of a table, in any format, as batches of features and roles."""
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
@@ -21,6 +21,7 @@ from knndist.rows.blocks import Array
 
 
 def read_table(parts: Sequence[str], open_table: TableOpener, request: Request) -> Batches:
+    """Read files as one table. Its features are its columns, or the words of its text column."""
     table = _TableReader(parts, open_table, request)
     with closing(table.read()) as row_groups:
         first = next(row_groups, None)
@@ -47,16 +48,16 @@ def read_table(parts: Sequence[str], open_table: TableOpener, request: Request) 
 
 @dataclass(frozen=True)
 class NamedRowGroup:
-    """A piece whose columns go by the names of the whole table."""
+    """A row group whose columns can be looked up by their names in the whole table."""
 
-    group: RowGroup
+    rows: RowGroup
     positions: dict[str, int]
     file: TableFile
     feature_positions: Array
 
     def cells(self, name: str) -> TextColumn:
         position = self.positions[name]
-        cells = TextColumn.of(self.group.column(position), name, self.group.where)
+        cells = TextColumn.of(self.rows.column(position), name, self.rows.where)
         if (
             position in self.file.literal_columns
             and self.file.declared_kinds.get(position) == "category"
@@ -78,6 +79,7 @@ class RoleReader:
         return {role: self.values(role, cells[role], group.file.decimal) for role in cells}
 
     def values(self, role: Role, cells: TextColumn, decimal: Decimal = None) -> Array:
+        """Return weights as numbers and other roles as text, with "" for a missing label."""
         if role == "weight":
             return cells.as_numbers(decimal, "Mend the cell: weights are numbers.")
         if role != "label":
@@ -88,12 +90,11 @@ class RoleReader:
         self._has_text_labels = self._has_text_labels or not all(map(is_number, texts - GAPS))
         if not self._has_text_labels:
             return cells.as_texts(blank=GAPS)
-        self._ambiguous_labels |= (
-            texts & GAPS - EXPLICIT_MISSING_TEXTS
-        )  # among names, NA may be North America
+        self._ambiguous_labels |= texts & GAPS - EXPLICIT_MISSING_TEXTS  # NA may be a class.
         return cells.as_texts(blank=EXPLICIT_MISSING_TEXTS)
 
     def notes(self) -> tuple[str, ...]:
+        """Return a note for each label such as `NA` that was read as a class."""
         return tuple(
             f"The label {text!r} was read as a class. Leave it empty where it means none."
             for text in sorted(self._ambiguous_labels)
@@ -101,7 +102,7 @@ class RoleReader:
 
 
 class _TableReader:
-    """The first part lays the table out, and later parts are matched to it."""
+    """Reads the files in order. The first decides the columns, and the others must match it."""
 
     def __init__(self, parts: Sequence[str], open_table: TableOpener, request: Request) -> None:
         self._parts, self._open_table, self._request = parts, open_table, request
@@ -149,15 +150,14 @@ class _TableReader:
                 texts.update(features[self._features.needed_as_text()].tolist())
 
     def text_column(self, first: NamedRowGroup) -> str | None:
-        """The column that the job names, or the only one left if that is free text."""
+        """Return the column that the job names as text, or the only feature if it is prose."""
         layout, like, names = self._layout, self._request.like, self._layout.names or ()
         wanted = layout.text is not None or (like is not None and like.kind == "words")
         if wanted and len(names) + (layout.text is not None) > 1:
             raise InputError(
                 f"{self._request.source}: words cannot be mixed with other features, such as "
                 f"{quoted_list(names)}. Name the text in input.text and the others in "
-                "input.ignore, "
-                "or name the text in input.features too."
+                "input.ignore, or name the text in input.features too."
             )
         if layout.text is not None or len(names) != 1:
             return layout.text
@@ -168,7 +168,7 @@ class _TableReader:
 
     def numbers(self, group: NamedRowGroup) -> Array:
         assert self._features is not None
-        return self._features.convert(group.file, group.group, group.feature_positions)
+        return self._features.convert(group.file, group.rows, group.feature_positions)
 
     def schema(self) -> Schema:
         assert self._features is not None
@@ -178,7 +178,7 @@ class _TableReader:
 
 
 def _differences(part: Schema, table: Schema) -> list[str]:
-    """The roles that only one has, and the columns that only the later part has."""
+    """Return the roles that only one of them has, and the columns that only `part` has."""
     roles = {**part.roles, **table.roles}
     unshared = [roles[role] for role in part.roles.keys() ^ table.roles.keys()]
     return sorted({*unshared, *set(part.ignored).difference(table.heading)})

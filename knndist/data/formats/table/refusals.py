@@ -1,4 +1,4 @@
-"""Refusals that end with the flags that settle them."""
+"""Refusals whose messages end with the command-line flags that resolve them."""
 
 import shlex
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What CSV, Parquet and ARFF have in common: named columns, read in pieces of consecutive rows."""
+"""What every table format provides: named columns, read in groups of consecutive rows."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
@@ -19,7 +19,7 @@ _REAL = pa.float64()
 
 
 class RowGroup(Protocol):
-    """Consecutive rows of a sheet. A column is given by its place among the sheet's names."""
+    """Consecutive rows of a table. A column is given by its position in `TableFile.names`."""
 
     def __len__(self) -> int: ...
 
@@ -33,12 +33,12 @@ class RowGroup(Protocol):
         """Return a column as the file holds it, before any conversion to float64."""
 
     def numbers(self, positions: Array, /) -> tuple[Array, Array]:
-        """Return a mask of the places that hold plain numbers, and those columns as float64."""
+        """Return a mask of the positions that hold plain numbers, and those columns as float64."""
 
 
 @dataclass(frozen=True)
 class ArrowRowGroup:
-    """A piece with one Arrow array for each column."""
+    """A row group with one Arrow array for each column."""
 
     batch: pa.RecordBatch
     where: Callable[[int], str]
@@ -65,16 +65,20 @@ class TableFile:
     url: str
     names: Sequence[str]
     headed: bool
+    """Whether `names` came from the file. Otherwise they are "1", "2", …"""
+
     row_groups: Callable[[Set[int]], Iterator[RowGroup]]
-    """Takes the columns that must come as written. The first piece may add to that set."""
+    """Takes the columns that are needed as text. That set may grow after the first group."""
 
     decimal: Decimal = None
     default_label: str | None = None
+    """The label column by the format's own convention, as ARFF's last attribute."""
+
     declared_kinds: Mapping[int, Kind] = field(default_factory=dict)
     """The kind of each column for which the format states one."""
 
     literal_columns: Set[int] = frozenset()
-    """The text columns in which `NA` and `null` are values, as the format marks gaps otherwise."""
+    """The text columns in which `NA` is a value, since the format has its own nulls."""
 
     time_formats: Mapping[int, str] = field(default_factory=dict)
     """The `strptime` format of each column for which the file states one."""
@@ -90,11 +94,11 @@ class TableFile:
 
 
 TableOpener = Callable[[str, Request], AbstractContextManager[TableFile | None]]
-"""Gives None for a file with nothing in it."""
+"""Opens one file. It gives None for an empty file."""
 
 
 def as_matrix(batch: pa.RecordBatch) -> Array:
-    """Return the columns as float64. Arrow's ways to NumPy other than a tensor import pandas."""
+    """Return the columns as float64. Arrow's other conversions to NumPy would import pandas."""
     if not batch.num_columns:
         return np.empty((len(batch), 0))
     if any(kind != _REAL for kind in batch.schema.types):

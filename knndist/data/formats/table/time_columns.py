@@ -40,6 +40,7 @@ class TimeEncoder:
     training_order: DateOrder | None = None
 
     def encode(self, cells: TextColumn, stated_format: str | None = None) -> Array:
+        """Return each row's seconds. `stated_format` is a `strptime` format from the file."""
         if self.order is None and stated_format is None:
             self.order = self._find_order(cells)
         values = [self._seconds(text, stated_format) for text in cells.texts]
@@ -59,6 +60,7 @@ class TimeEncoder:
         return times.seconds(text, self.order)
 
     def _find_order(self, cells: TextColumn) -> DateOrder | None:
+        """Infer the order of day and month, from the whole column if necessary."""
         evidence = times.OrderEvidence()
         evidence.add(cells.texts)
         if not evidence.is_undecided:
