@@ -215,6 +215,49 @@ def report(folder: str, features: tuple[str, str] | None) -> None:
 
 @main.command()
 @click.argument("folder", metavar="RUN")
+@click.argument("name", metavar="ID")
+@click.option("--row", "by_number", is_flag=True, help="Take ID as a row number, never as an id.")
+@options.printing
+def explain(folder: str, name: str, by_number: bool, as_json: bool) -> None:
+    """Show why a row of RUN got its prediction.
+
+    ID is the row's id, a mail's Message-ID, or else a row number from 0.
+    """
+    from knndist.cli.session import failures
+
+    with failures():
+        from knndist.cli.explanation import explanation_summary
+        from knndist.evaluation.records import to_json
+        from knndist.runs.explain import explain
+
+        found = explain(folder, name, by_number=by_number)
+        print(json.dumps(to_json(found)) if as_json else explanation_summary(found))
+
+
+@main.command()
+@click.argument("folder", metavar="RUN")
+@click.argument("target", metavar="FILE")
+@click.option("--suspects", is_flag=True, help="Write all rows with a suspect label instead.")
+@click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
+@click.option("--memory", metavar="SIZE", help="Accepted for scripts; an export needs under 1 GB.")
+def export(folder: str, target: str, suspects: bool, overwrite: bool, memory: str | None) -> None:
+    """Write the neighbors of RUN to FILE, whose suffix gives the format.
+
+    .parquet and .csv hold a table with ids and labels, .npz a SciPy CSR matrix of the distances,
+    and .ivecs the ground truth for an approximate index.
+    """
+    from knndist.cli.session import failures
+
+    with failures():
+        from knndist.cli.figures import printable
+        from knndist.runs.export import export
+
+        export(folder, target, suspects=suspects, overwrite=overwrite)
+        print(printable(target))
+
+
+@main.command()
+@click.argument("folder", metavar="RUN")
 @options.printing
 def status(folder: str, as_json: bool) -> None:
     """Show the state and the progress of the job in RUN."""

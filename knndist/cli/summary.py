@@ -25,13 +25,16 @@ def run_summary(result: Result, job: Job) -> str:
     parts = [table([*_input_lines(result), *_method_lines(result, job)], "<")]
     if result.get("scored") == 0:
         parts.append("No row with a label was answered, so there are no scores.")
-    elif "confusion" in result:
+    elif "per_class" in result:
         parts += [_confusion(result), _per_class(result), _rates(result)]
     elif "rmse" in result:
         names = {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
         parts.append(table((name, decimal(result[key])) for key, name in names.items()))
     elif "predicted" in result:
         parts.append(_predicted(result))
+    else:
+        command = shlex.join(["knndist", "export", job.out, "neighbors.parquet"])
+        parts.append(f"For a table of the neighbors with their ids, run:\n  {command}")
     parts.append(_baseline_warning(result))
     parts.append("\n".join([*_remarks(result), _ending(result, job)]))
     return "\n\n".join(filter(None, parts))
@@ -123,7 +126,7 @@ def _input_lines(result: Result) -> Iterator[Line]:
     for place, line in enumerate(read.get("features", [])):
         yield "" if place else "Features", line
     if "classes" in result:
-        names = quoted_list(map(_short, result["classes"]), 10)
+        names = quoted_list([*map(_short, result["classes"][:10]), *result["classes"][10:]], 10)
         positive = _if(result["positive"], "; positive is {!r}")
         yield "Classes", f"{len(result['classes']):,}: {names}{positive}"
 
@@ -179,11 +182,11 @@ def _score(value: float | None) -> str:
 
 
 def _predicted(result: Result) -> str:
-    counts = zip(map(_short, result["classes"]), result["predicted"], strict=True)
+    counts = zip(result["classes"], result["predicted"], strict=True)
     given = sorted(counts, key=lambda count: -count[1])
     if len(rest := given[MOST_SHOWN:]) > 1:
         given[MOST_SHOWN:] = [(f"{len(rest):,} others", sum(rows for _, rows in rest))]
-    return table([("Predicted", "rows"), *given])
+    return table([("Predicted", "rows"), *((_short(name), rows) for name, rows in given)])
 
 
 def _short(name: str) -> str:
@@ -192,9 +195,9 @@ def _short(name: str) -> str:
 
 def _confusion(result: Result) -> str:
     """The matrix, with numbered columns if the names are too wide. Empty if it cannot fit."""
-    names = list(map(_short, result["classes"]))
-    if len(names) > MOST_SHOWN:
+    if len(result["classes"]) > MOST_SHOWN:
         return ""
+    names = list(map(_short, result["classes"]))
     numbers = [f"({place})" for place in range(1, len(names) + 1)]
     numbered = [f"{number} {name}" for number, name in zip(numbers, names, strict=True)]
     for across, down in ((names, names), (numbers, numbered)):
@@ -276,6 +279,7 @@ def _remarks(result: Result) -> Iterator[str]:
         "abstained": "Abstained, and counted in no score",
         "tied_at_k": "Tied for the last neighbor's place",
         "also_in_training": f"At distance 0 from {twin}",
+        "near_copies": f"Near-copies of {twin}, which make scores too good (see the report)",
     }
     for key, remark in remarks.items():
         if result.get(key):

@@ -7,8 +7,9 @@ that compares such values goes through `match_key` or `Matcher`, so that one rul
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
+from functools import cached_property
 from typing import Literal
 from unicodedata import normalize
 
@@ -76,12 +77,22 @@ class Matcher:
     """
 
     def __init__(self, names: Iterable[str], decimal: DecimalMark = None) -> None:
-        self._names = dict.fromkeys(names)
-        self._by_key: dict[str, list[str]] = defaultdict(list)
-        self._by_loose_key: dict[str, list[str]] = defaultdict(list)
+        self._names, self._decimal = dict.fromkeys(names), decimal
+
+    # Exact matches need no keys, which take seconds for a million names.
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        return self._grouped(match_key)
+
+    @cached_property
+    def _by_loose_key(self) -> dict[str, list[str]]:
+        return self._grouped(loose_key)
+
+    def _grouped(self, key: Callable[[str, DecimalMark], str]) -> dict[str, list[str]]:
+        groups = defaultdict(list)
         for name in self._names:
-            self._by_key[match_key(name, decimal)].append(name)
-            self._by_loose_key[loose_key(name, decimal)].append(name)
+            groups[key(name, self._decimal)].append(name)
+        return groups
 
     def candidates(self, value: object, decimal: DecimalMark = None) -> list[str]:
         """Return the names that match best: exactly, else by `match_key`, else by `loose_key`.
@@ -104,6 +115,8 @@ class Matcher:
 
         Single letters are exempt, because `a` and `A` are often two codes.
         """
+        if len({loose_key(name, self._decimal) for name in self._names}) == len(self._names):
+            return []  # This spares a list for each name.
         return [
             names
             for names in self._by_loose_key.values()

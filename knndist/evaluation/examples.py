@@ -29,6 +29,14 @@ class Example(NamedTuple):
     weights: list[float]
 
 
+class Pair(NamedTuple):
+    """A query and its nearest neighbor."""
+
+    distance: float
+    row: int
+    neighbor: int
+
+
 @dataclass(frozen=True)
 class Examples:
     """Lists of bounded length, whose sum does not depend on how the rows were divided."""
@@ -47,6 +55,8 @@ class Examples:
     points: list[list[float]] = field(default_factory=list)
     """In a regression, the target and the prediction of each sampled row."""
 
+    near_copies: list[Pair] = field(default_factory=list)
+
     def __add__(self, other: Self) -> Self:
         by_nearest: dict[int, Example] = {}
         for example in sorted(self.dissenters + other.dissenters):
@@ -58,6 +68,7 @@ class Examples:
             self.suspect_count + other.suspect_count,
             list(by_nearest.values())[:MAX_EXAMPLES],
             self.points + other.points,
+            sorted(self.near_copies + other.near_copies)[:MAX_EXAMPLES],
         )
 
 
@@ -88,6 +99,14 @@ class ExampleSelector:
             mistakes=_first(block, truth, errors > 0, -errors),
             points=np.stack([truth[places], votes.predicted[places]], axis=1).tolist(),
         )
+
+
+def closest_pairs(block: VotedBlock, flags: Array) -> list[Pair]:
+    """Return the flagged rows that are closest to their nearest neighbors."""
+    return [
+        Pair(example.distances[0], example.row, example.neighbors[0])
+        for example in _first(block, None, flags, block.neighbors.distances[:, 0])
+    ]
 
 
 def suspicion(block: VotedBlock, truth: Array) -> Array:

@@ -9,10 +9,15 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from knndist.evaluation.curves import Curve, CurveAreas, OperatingPoint, ThresholdScores
+from knndist.evaluation.examples import least
 from knndist.evaluation.rates import BinaryScores, fractions, ratio, wilson
 from knndist.evaluation.records import INLINE, OPTIONAL
 from knndist.rows.blocks import Array
+from knndist.voting.store import MAX_DENSE_CLASSES
 from knndist.voting.votes import ABSTAINED, DecisionRule, Votes, ranks
+
+MAX_LISTED = 100
+"""Above `MAX_DENSE_CLASSES`, the scores list only so many classes, and so many confusions."""
 
 
 @dataclass(frozen=True)
@@ -52,12 +57,22 @@ class ClassScores:
 
 
 @dataclass(frozen=True)
+class ConfusedPair:
+    """A cell of the confusion matrix."""
+
+    label: str
+    predicted: str
+    rows: int
+
+
+@dataclass(frozen=True)
 class ClassificationScores:
     """The scores of a classification. docs/voting.md defines each one."""
 
     scored: int
     errors: int
-    confusion: Array
+    confusion: Array | None = field(metadata=OPTIONAL)
+    confused_pairs: list[ConfusedPair] | None = field(metadata=OPTIONAL)
     error_rate: float | None
     accuracy: float | None
     binary: BinaryScores | None = field(metadata=INLINE)
@@ -122,6 +137,20 @@ class ClassCounts:
             table.append(ScoresAtK(k, None, errors, ratio(errors, rows), binary))
         return table
 
+    def per_class(self) -> tuple[Array, Array, Array, Array]:
+        """Return the tp, fn, fp and tn of each class against the rest."""
+        tp = self.confusion.diagonal()
+        fn, fp = self.confusion.sum(axis=1) - tp, self.confusion.sum(axis=0) - tp
+        return tp, fn, fp, self.by_k[-1, 0] - tp - fn - fp
+
+    def _confused_pairs(self, names: Sequence[str]) -> list[ConfusedPair]:
+        cells = self.confusion.tocoo()
+        largest = least(MAX_LISTED, np.flatnonzero(cells.row != cells.col), -cells.data)
+        return [
+            ConfusedPair(names[cells.row[at]], names[cells.col[at]], int(cells.data[at]))
+            for at in sorted(largest, key=lambda at: (-cells.data[at], at))
+        ]
+
     def finish(self, names: Sequence[str]) -> ClassificationScores:
         """Turn the counts of all rows into scores."""
         by_k, (rows, errors) = self.each_k(), self.by_k[-1, :2].tolist()
@@ -130,15 +159,19 @@ class ClassCounts:
             shares |= fractions(binary.tp, binary.fn, binary.fp, binary.tn)
             del shares["f_score"]  # It is no share of rows, so Wilson's interval does not apply.
 
-        tp = self.confusion.diagonal()
-        support, predicted = self.confusion.sum(axis=1), self.confusion.sum(axis=0)
-        counts = tp, support - tp, predicted - tp, rows - support - predicted + tp
+        counts = tp, fn, fp, _ = self.per_class()
+        support, is_dense = tp + fn, len(names) <= MAX_DENSE_CLASSES
         rates = {name: a / np.maximum(b, 1) for name, (a, b) in fractions(*counts).items()}
-        columns = (column.tolist() for column in (support, *counts, *rates.values()))
+        listed = np.arange(len(names))
+        if not is_dense:
+            hardest = least(MAX_LISTED, np.flatnonzero(support), rates["f_score"], -support)
+            listed = np.union1d(hardest, support.argmax())
+        columns = (column[listed].tolist() for column in (support, *counts, *rates.values()))
         return ClassificationScores(
             scored=rows,
             errors=errors,
-            confusion=self.confusion.toarray(),
+            confusion=self.confusion.toarray() if is_dense else None,
+            confused_pairs=None if is_dense else self._confused_pairs(names),
             error_rate=ratio(errors, rows),
             accuracy=ratio(rows - errors, rows),
             binary=binary,
@@ -146,9 +179,9 @@ class ClassCounts:
             intervals={name: wilson(*pair) for name, pair in shares.items()},
             top5_accuracy=ratio(self.in_top_five, rows),
             balanced_accuracy=_mean(rates["detection_rate"], support > 0),
-            macro={name: _mean(rate, support + predicted > 0) for name, rate in rates.items()},
+            macro={name: _mean(rate, support + fp > 0) for name, rate in rates.items()},
             weighted={name: _mean(rate, support) for name, rate in rates.items()},
-            per_class=list(map(ClassScores, names, *columns)),
+            per_class=list(map(ClassScores, (names[code] for code in listed.tolist()), *columns)),
             by_k=by_k,
             by_threshold=self.curve.points() if self.curve else None,
         )

@@ -15,19 +15,21 @@ from knndist.data.labels.columns import value_blocks
 from knndist.data.labels.targets import Labels
 from knndist.evaluation.example_file import store_examples
 from knndist.evaluation.examples import ExampleSelector
+from knndist.evaluation.near_copies import NearCopyRule
 from knndist.evaluation.records import INLINE, to_json
 from knndist.evaluation.residuals import RegressionScores, Residuals
-from knndist.evaluation.scores import ClassificationScores
+from knndist.evaluation.scores import ClassCounts, ClassificationScores
 from knndist.evaluation.tally import store_and_tally
+from knndist.features.transforms import Transform
 from knndist.metrics.registry import REGISTRY
 from knndist.rows.blocks import Array, LazyRows, load, spans
 from knndist.search.store import NeighborStore
 from knndist.storage import files
-from knndist.storage.arrays import create_group, record_metadata
+from knndist.storage.arrays import create_array, create_group, record_metadata
 from knndist.storage.run_folder import PREDICTIONS, TABLES, RunFolder
 from knndist.voting.graph import vote_and_sum
 from knndist.voting.store import PredictionStore
-from knndist.voting.table import MAIL_COLUMNS, WRITERS, Table, in_table_order, label_names
+from knndist.voting.table import WRITERS, Table, copied_columns, in_table_order, label_names
 from knndist.voting.voter import Voter
 
 _TABLE_ROWS, _TABLE_CHARACTERS = 1 << 17, 1 << 22
@@ -55,6 +57,7 @@ class Evaluation:
     abstained: int
     tied_at_k: int
     also_in_training: int | None
+    near_copies: int | None
 
     def to_json(self) -> dict[str, Any]:
         """Return the fields as metrics.json has them."""
@@ -63,6 +66,7 @@ class Evaluation:
 
 def predict_and_score(
     job: Job,
+    transform: Transform,
     train: Dataset,
     queries: Dataset,
     labels: Labels,
@@ -79,11 +83,16 @@ def predict_and_score(
     stored_classes = _stored_classes(classes, train.columns["label"].dtype, voter)
     store = PredictionStore.create(group, queries.rows, voter, stored_classes)
     selector = ExampleSelector.of(queries.rows, job.search.seed)
-    summarize = partial(store_and_tally, store, labels.test, rule, selector)
+    is_distance = REGISTRY[job.search.metric or ""].is_distance
+    near_copy_rule = NearCopyRule.of(neighbors, voter.k) if is_distance else NearCopyRule()
+    summarize = partial(store_and_tally, store, labels.test, rule, selector, near_copy_rule)
     tally = vote_and_sum(neighbors, voter, summarize, runner)
+    if isinstance(tally.outcomes, ClassCounts) and "probabilities" not in store.arrays:
+        counts = np.stack(tally.outcomes.per_class(), axis=1)
+        create_array(group, "per_class", counts.shape, counts.dtype).write(counts)
     record_metadata(group, complete=True)
 
-    store_examples(tally.examples, train, queries, classes, folder)
+    store_examples(tally.examples, transform, train, queries, classes, folder)
     if write := WRITERS.get(job.output.predictions):
         with files.writing(folder.place(TABLES[job.output.predictions])) as file:
             write(file, _table_parts(store, queries, labels))
@@ -98,9 +107,15 @@ def predict_and_score(
         scores = tally.outcomes.finish()
     elif tally.outcomes and classes:
         scores = tally.outcomes.finish(classes.names)
-    copies = tally.at_distance_zero if REGISTRY[job.search.metric or ""].is_distance else None
     return Evaluation(
-        job.vote.task, job.vote.weights, predicted, scores, tally.abstained, tally.tied_at_k, copies
+        task=job.vote.task,
+        weights=job.vote.weights,
+        classes=predicted,
+        scores=scores,
+        abstained=tally.abstained,
+        tied_at_k=tally.tied_at_k,
+        also_in_training=tally.at_distance_zero if is_distance else None,
+        near_copies=tally.near_copies if is_distance else None,
     )
 
 
@@ -123,8 +138,8 @@ def _stored_classes(classes: Classes | None, dtype: np.dtype[Any], voter: Voter)
 
 def _table_parts(store: PredictionStore, queries: Dataset, labels: Labels) -> Iterator[Table]:
     """Yield the predictions table in parts of bounded size."""
-    mail = {name: column for name, column in queries.details.items() if name in MAIL_COLUMNS}
-    ids, stored = queries.columns.get("id"), store.stored_classes
+    copied = copied_columns(queries)
+    ids, stored = copied.pop("id", None), store.stored_classes
     for rows in spans(queries.rows, _TABLE_ROWS):
         table = store.read(rows) | {"row": np.arange(rows.start, rows.stop)}
         if labels.test is not None:
@@ -134,7 +149,7 @@ def _table_parts(store: PredictionStore, queries: Dataset, labels: Labels) -> It
             table["predicted"] = label_names(codes, labels.classes)
         for span, id_part in _id_parts(None if ids is None else ids[rows]):
             part = {name: column[span] for name, column in table.items()}
-            part |= {name: load(column[rows][span]) for name, column in mail.items()}
+            part |= {name: load(column[rows][span]) for name, column in copied.items()}
             yield in_table_order(id=id_part, **part)
 
 

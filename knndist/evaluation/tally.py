@@ -1,11 +1,12 @@
 """What is counted in each block of votes. Tallies add up, so a tree reduction can sum them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from knndist.evaluation.examples import Examples, ExampleSelector
+from knndist.evaluation.examples import Examples, ExampleSelector, closest_pairs
+from knndist.evaluation.near_copies import NearCopyRule
 from knndist.evaluation.residuals import Residuals
 from knndist.evaluation.scores import ClassCounts
 from knndist.rows.blocks import Array, Rows, load
@@ -27,6 +28,7 @@ class Tally:
     abstained: int
     tied_at_k: int
     at_distance_zero: int
+    near_copies: int
     examples: Examples
 
     def __add__(self, other: Self) -> Self:
@@ -47,6 +49,7 @@ def store_and_tally(
     truth: Rows | None,
     rule: DecisionRule | None,
     selector: ExampleSelector,
+    near_copy_rule: NearCopyRule,
     block: VotedBlock,
 ) -> Tally:
     """Write a block's predictions, and return its tally."""
@@ -54,11 +57,15 @@ def store_and_tally(
     store.write(rows, votes)
     labels = None if truth is None else load(truth[rows])
     answers = votes.predicted[~votes.abstained]
+    is_near_copy = near_copy_rule.flags(neighbors)
     return Tally(
         outcomes=None if labels is None else count_outcomes(labels, votes, rule),
         predicted=np.bincount(answers, minlength=rule.class_count) if rule else np.zeros(0, int),
         abstained=len(votes.predicted) - len(answers),
         tied_at_k=int((neighbors.distances[:, -1] == neighbors.next_distance).sum()),
         at_distance_zero=int((neighbors.distances[:, 0] == 0).sum()),
-        examples=selector.pick(block, labels),
+        near_copies=int(is_near_copy.sum()),
+        examples=replace(
+            selector.pick(block, labels), near_copies=closest_pairs(block, is_near_copy)
+        ),
     )

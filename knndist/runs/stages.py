@@ -11,6 +11,7 @@ from knndist.config.job import Job
 from knndist.data.ingest import is_read_in_place
 from knndist.data.labels.targets import check_members
 from knndist.errors import InputError, redacted
+from knndist.evaluation.extremes import store_extremes
 from knndist.evaluation.label_digests import label_digests
 from knndist.evaluation.region_sample import RegionSample
 from knndist.evaluation.stage import predict_and_score
@@ -70,6 +71,10 @@ def run_stages(job: Job, workspace: Workspace, before_result: Callable[[], None]
     if job.command == "classify":
         with stage("vote"):
             metrics |= _vote(model, queries, store, workspace)
+    else:
+        store_extremes(
+            store, model.train, None if queries.leave_one_out else queries.dataset, folder
+        )
 
     before_result()
     metrics |= _inputs(model, queries) | _work_done(searched, folder)
@@ -141,8 +146,8 @@ def _vote(
 ) -> dict[str, Any]:
     job, folder, labels = model.job, workspace.folder, queries.labels
     metrics = predict_and_score(
-        job, model.train, queries.dataset, labels, model.voter(queries), neighbors, folder,
-        workspace.runner,
+        job, model.transform, model.train, queries.dataset, labels, model.voter(queries),
+        neighbors, folder, workspace.runner,
     ).to_json()  # fmt: skip
     RegionSample.of(job, model.train, labels).store(folder)
     if model.choices.tuning:

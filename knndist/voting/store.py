@@ -3,12 +3,17 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from knndist.rows.blocks import Array, spans
 from knndist.storage.arrays import Group, StoredArray, create_array
 from knndist.voting.graph import block_rows
 from knndist.voting.table import Table
 from knndist.voting.voter import Voter
-from knndist.voting.votes import Votes, probabilities
+from knndist.voting.votes import Votes, neighbor_shares, probabilities
+
+MAX_DENSE_CLASSES = 5000
+"""Above this many classes, no result has a column for each class."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,13 @@ class PredictionStore:
             return cls(dict([array("predicted")]), None)
         dtype = stored_classes.dtype
         arrays = [array("predicted", dtype if dtype.kind in "biuf" else str), array("confidence")]
-        arrays.append(array("probabilities", float, voter.rule.class_count))
+        if voter.rule.class_count <= MAX_DENSE_CLASSES:
+            arrays.append(array("probabilities", float, voter.rule.class_count))
+        else:
+            arrays += [
+                array("top_classes", "i4", voter.k),
+                array("top_probabilities", float, voter.k),
+            ]
         if voter.rule.positive is not None:
             arrays.append(array("score"))
         return cls(dict(arrays), stored_classes)
@@ -40,6 +51,8 @@ class PredictionStore:
         if self.stored_classes is not None:
             predicted = self.stored_classes[predicted]
         columns = {"predicted": predicted, "confidence": votes.confidence, "score": votes.score}
+        if "top_classes" in self.arrays:
+            columns["top_classes"], columns["top_probabilities"] = _top_classes(votes)
         for name, values in columns.items():
             if values is not None:
                 self.arrays[name][rows].write(values)
@@ -52,3 +65,12 @@ class PredictionStore:
     def read(self, rows: slice) -> Table:
         """Return the arrays that have one value for each row."""
         return {name: array[rows].read() for name, array in self.arrays.items() if array.ndim == 1}
+
+
+def _top_classes(votes: Votes) -> tuple[Array, Array]:
+    """Return the classes that have votes, best first and padded with −1, and their shares."""
+    shares = np.nan_to_num(neighbor_shares(votes.neighbor_labels, votes.weights))
+    order = np.argsort(-shares, axis=1, kind="stable")
+    shares = np.take_along_axis(shares, order, axis=1)
+    classes = np.take_along_axis(votes.neighbor_labels, order, axis=1)
+    return np.where(shares > 0, classes, -1), shares

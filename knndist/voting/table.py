@@ -8,8 +8,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from knndist.data.datasets import Dataset
 from knndist.data.labels.classes import Classes
-from knndist.rows.blocks import Array
+from knndist.rows.blocks import Array, LazyRows
 from knndist.voting.votes import Votes
 
 Table = dict[str, Array]
@@ -19,6 +20,7 @@ _COPIED = ("id", *MAIL_COLUMNS)
 
 _ORDER = ("row", "id", "label", "predicted", "confidence", *MAIL_COLUMNS, "score")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_ANY_FORMULA = re.compile(rf"\0(?:{_FORMULA.pattern})")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -41,6 +43,13 @@ def prediction_table(
         score=votes.score,
         **{name: column for name, column in (columns or {}).items() if name in _COPIED},
     )
+
+
+def copied_columns(dataset: Dataset) -> dict[str, LazyRows]:
+    """Return the columns of a data set that its predictions table repeats."""
+    details = dataset.details if dataset.schema.has_mail else {}
+    columns = [*dataset.columns.items(), *details.items()]
+    return {name: column for name, column in columns if name in _COPIED}
 
 
 def in_table_order(**columns: Array | None) -> Table:
@@ -75,32 +84,29 @@ def _cells(column: Array) -> list[Any]:
     cells: list[Any] = column.tolist()
     if column.dtype.kind in "biu":
         return cells
-    inert = {cell: _inert(cell) for cell in set(cells)}
-    return list(map(inert.__getitem__, cells))
+    return inert_texts(cells)
+
+
+def inert_texts(texts: list[str]) -> list[str]:
+    """Escape texts for a spreadsheet, which would run =1+1 and end a row at a carriage return."""
+    joined = "\0" + "\0".join(texts)
+    if "\r" not in joined and not _ANY_FORMULA.search(joined):  # One search spares one for each.
+        return texts
+    inert = {text: _inert(text) for text in set(texts)}
+    return list(map(inert.__getitem__, texts))
 
 
 def _inert(text: str) -> str:
-    """Escape text for a spreadsheet, which would run =1+1 and end a row at a carriage return."""
     is_formula = _FORMULA.match(text) and not _NUMBER.fullmatch(text)
     return ("'" + text if is_formula else text).replace("\r", "\n")
 
 
 def write_parquet(file: IO[bytes], parts: Iterable[Table]) -> None:
     """Write the parts as row groups of one table. An empty text or NaN becomes null."""
-    import pyarrow as pa
-    from pyarrow import parquet
+    # These import pyarrow, which a small prediction does not need.
+    from knndist.voting.arrow import as_arrow_table, write_arrow_parquet
 
-    def arrow(column: Array) -> Any:
-        if column.dtype.kind in "biuf":
-            return pa.array(column, from_pandas=True)
-        return pa.array(column.tolist(), pa.string(), mask=column == "")
-
-    tables = (pa.table({name: arrow(part[name]) for name in part}) for part in parts)
-    first = next(tables)
-    with parquet.ParquetWriter(file, first.schema) as writer:
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table)
+    write_arrow_parquet(file, map(as_arrow_table, parts))
 
 
 WRITERS = {"csv": write_csv, "parquet": write_parquet}

@@ -99,9 +99,10 @@ def test_a_run_in_which_every_row_abstains(summary):
 
 
 def test_a_bare_search(summary):
-    method, _, ending, *_ = summary(blobs(20), command="search")
+    method, *lines = summary(blobs(20), command="search")
     assert method == "Method k = 5, euclidean, ties first"
-    assert ending.startswith("Done in")
+    assert any(line.startswith("knndist export ") for line in lines)
+    assert any(line.startswith("Done in") for line in lines)
 
 
 @pytest.mark.parametrize(

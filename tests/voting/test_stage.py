@@ -356,6 +356,8 @@ def test_targets_are_read_with_the_decimal_mark_that_the_features_show(jobs):
 def test_quantities_are_not_taken_for_classes(jobs):
     with pytest.raises(InputError, match=r"5,001 different labels.*vote.task=regression"):
         jobs.run(jobs.store(np.ones(5001), np.arange(5001) / 7))
+    with pytest.raises(InputError, match="most rows are alone"):
+        jobs.run(jobs.store(np.ones(5001), [f"name {row}" for row in range(5001)]))
 
 
 def test_the_reference_results_on_inf442(jobs, public_data):

@@ -10,8 +10,8 @@ from knndist.config.job import Job
 from knndist.data.matching import DecimalMark, Matcher, loose_key, match_key
 from knndist.errors import InputError, quoted_list
 
-MOST_CLASSES = 5000
-"""The limit on classes, because the confusion matrix grows with their square."""
+MOST_CLASSES = 1_000_000
+"""The limit on classes, whose names are held in memory."""
 
 _USUAL_POSITIVES = ("1", "spam", "true", "yes")
 

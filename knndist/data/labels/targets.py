@@ -94,6 +94,8 @@ def fit_labels(job: Job, train: Dataset, url: str | None, *, leave_one_out: bool
             if _are_quantities(sizes, _decimal(job, train), leave_one_out=leave_one_out):
                 cause = "most are numbers that occur once"
                 raise _not_classes(train, f"{len(sizes):,}", sizes, cause)
+            if leave_one_out and _are_ids(sizes):
+                raise _not_classes(train, f"{len(sizes):,}", sizes, "most rows are alone in theirs")
         if not summary.usable:
             raise InputError(
                 f"every label in {train.name} is empty. Name another column with --label."
@@ -238,9 +240,10 @@ def _with_test_classes(
     if len(test_sizes | labels.summary.sizes) > MOST_CLASSES:
         cause = f"the limit is {MOST_CLASSES:,}, with those of {train.name}"
         raise _not_classes(test, f"{len(test_sizes):,}", test_sizes, cause)
-    decimals = _decimal(job, train), _decimal(job, test)
+    classes, decimals = labels.classes, (_decimal(job, train), _decimal(job, test))
     try:
-        classes = Classes.learn(labels.summary.sizes, test_sizes, job, decimals)
+        if classes is None or not test_sizes.keys() <= labels.summary.sizes.keys():
+            classes = Classes.learn(labels.summary.sizes, test_sizes, job, decimals)
     except NoCommonClassError:
         if job.model is None:
             raise
@@ -281,6 +284,11 @@ def _are_quantities(sizes: dict[str, int], decimal: DecimalMark, *, leave_one_ou
     once = [number for number in numbers if number is not None]
     mostly = len(once) >= 20 and 2 * len(once) > len(sizes)
     return mostly and (leave_one_out or not all(number.is_integer() for number in once))
+
+
+def _are_ids(sizes: dict[str, int]) -> bool:
+    """Whether there are thousands of labels, and most rows share theirs with no other row."""
+    return len(sizes) > 5000 and 2 * sum(size == 1 for size in sizes.values()) > sum(sizes.values())
 
 
 def _targets(job: Job, dataset: Dataset, new_array: NewArray, name: str) -> LazyRows:
