@@ -143,17 +143,23 @@ def plan(**flags: Any) -> None:
 @click.argument("store")
 @options.reading
 @click.option("--overwrite", is_flag=True, help="Replace a STORE that holds another source.")
+@click.option(
+    "--append", is_flag=True, help="Add the files and mails that STORE does not hold yet."
+)
 @options.printing
 @options.placing
 def ingest(**flags: Any) -> None:
     """Convert SOURCE to a Zarr store, for later jobs to reuse."""
     from knndist.cli.session import session
 
+    if flags["append"] and flags["overwrite"]:
+        raise click.UsageError("--append keeps STORE and --overwrite replaces it. Give only one.")
     with session(flags) as (job, runner, show):
         from knndist.cli.summary import ingest_summary
         from knndist.data.job_sources import ingest_source
 
-        show(ingest_source(job, runner, overwrite=flags["overwrite"]), ingest_summary)
+        result = ingest_source(job, runner, overwrite=flags["overwrite"], append=flags["append"])
+        show(result, ingest_summary)
 
 
 @main.command()

@@ -52,7 +52,13 @@ def fit_summary(result: Result, job: Job) -> str:
 
 
 def ingest_summary(result: Result, job: Job) -> str:
-    return table([*_set_lines("Read", result), ("Wrote", job.out)], "<")
+    if (appended := result.get("appended")) is None:
+        return table([*_set_lines("Read", result), ("Wrote", job.out)], "<")
+    added = (
+        f"{pluralize(appended['rows'], 'row')}; {appended['skipped']:,} skipped as already there, "
+        f"{appended['relabeled']:,} relabeled"
+    )
+    return table([("Added", added), *_set_lines("Store", result | {"source": job.out})], "<")
 
 
 def plan_summary(plan: Result, job: Job) -> str:

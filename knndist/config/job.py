@@ -93,6 +93,11 @@ def _either(choices: str) -> WrapValidator:
 
 
 Location = Annotated[str, Field(min_length=1), BeforeValidator(_as_path)]
+Sources = Annotated[
+    Location | Annotated[tuple[Location, ...], Field(min_length=1)],
+    _either("a path, or a list of paths"),
+]
+"""One source, or several that are one set in that order."""
 Name = Annotated[str, BeforeValidator(_as_text)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
 Count = Annotated[int, Field(ge=1)]
@@ -250,7 +255,7 @@ class Job(Section, frozen=True):
 
     Parameters
     ----------
-    train, test : str or path
+    train, test : path or list of paths
         The training set, and the rows to predict. Without `test`, each training row is predicted
         from the others.
     out : str or path
@@ -264,8 +269,8 @@ class Job(Section, frozen=True):
     3
     """
 
-    train: Location
-    test: Location | None = None
+    train: Sources
+    test: Sources | None = None
     out: Location
     model: Location | None = None
     """A fitted model to predict `test` with. It takes the place of `train` and its settings."""
@@ -390,8 +395,16 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
         table = settings.get(section) if section else settings
         for key in keys:
             value = table.get(key) if isinstance(table, dict) else None
-            if table and value and isinstance(value, str) and is_local(value):
-                table[key] = os.path.normpath(folder / Path(value).expanduser())
+            if table and value:
+                table[key] = _anchored(value, folder)
+
+
+def _anchored(value: Any, folder: Path) -> Any:
+    if isinstance(value, list):
+        return [_anchored(member, folder) for member in value]
+    if value and isinstance(value, str) and is_local(value):
+        return os.path.normpath(folder / Path(value).expanduser())
+    return value
 
 
 def _keys(model: type[BaseModel]) -> Iterable[str]:

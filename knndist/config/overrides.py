@@ -85,13 +85,18 @@ def _merge(
             _merge(table[name], value, origin, origins, model, f"{key}.")
         elif name not in table:
             table[name] = value
-        elif tuple in _types_of(key, model):
+        elif tuple in _types_of(key, model) and _collects(key, table[name], value):
             table[name] = _collected(table[name], value)
         elif table[name] != value:
             raise InputError(
                 f"{key} is given two different values: {origins[key]} and {origin}. "
                 "Drop one of them."
             )
+
+
+def _collects(key: str, *values: Any) -> bool:
+    """Two single paths for `train` or `test` are more likely a slip than a list."""
+    return "." in key or all(isinstance(value, list) for value in values)
 
 
 def _collected(first: Any, second: Any) -> list[Any]:

@@ -45,7 +45,7 @@ class Predictor:
             queries, found = self.neighbors(new)
             truth = queries.labels.test
         voter, classes = model.voter(queries), queries.labels.classes
-        height = max(1, _VOTED_CELLS // (voter.k + (len(classes.names) if classes else 0)))
+        height = max(1, _VOTED_CELLS // voter.k)
         copied = [*new.columns.items(), *(new.details.items() if new.schema.has_mail else ())]
         for span in spans(max(new.rows, 1), height):
             votes = voter.vote(found["distance"][span], found["row"][span], span.start)

@@ -17,10 +17,11 @@ from knndist.model.saving import claim_for_model, save_model
 from knndist.model.summary import model_summary
 from knndist.model.workspace import TUNING_SEARCH, Workspace
 from knndist.runs.folder import in_folder
-from knndist.runs.reuse import unexplained_changes
+from knndist.runs.reuse import unexplained
 from knndist.runs.stages import timings
 from knndist.runs.warm_up import compile_kernels
 from knndist.storage import files
+from knndist.storage.artifacts import Dependency, changes
 
 
 def fit_job(job: Job, runner: Runner, *, overwrite: bool = False) -> dict[str, Any]:
@@ -60,9 +61,10 @@ def _refuse_another_model(model: Model, workspace: Workspace) -> None:
             saved = read_manifest(folder.url, pointer)
     if saved is None:
         return
-    for change in unexplained_changes(
-        saved.feature_dependencies, model.feature_dependencies, model
-    ):
+    changed = changes(saved.feature_dependencies, model.feature_dependencies)
+    for change in unexplained(changed, model):
+        if change.dependency == Dependency.METRIC_LABELS:  # Corrected labels are welcome.
+            continue
         raise InputError(
             f"{folder.name} holds another model: {change}. "
             "Give another --out, or add --overwrite to replace it."

@@ -7,7 +7,7 @@ from typing import TypeVar
 from knndist.cluster.runner import Runner
 from knndist.config.job import Job
 from knndist.data.job_sources import check_paths
-from knndist.data.stamps import input_versions
+from knndist.data.stamps import as_sources, input_versions
 from knndist.errors import DamageError, InputError
 from knndist.model.workspace import Workspace
 from knndist.search.filters import backends
@@ -44,7 +44,7 @@ def in_folder(
                     f"the input changed during the run ({source}). Run it again, with --overwrite."
                 )
 
-    sources = job.model or job.train, job.test
+    sources = *as_sources(job.model or job.train), *as_sources(job.test)
     with RunFolder(job.out).held() as folder, runner.working_in(folder, *sources):
         while True:
             try:

@@ -24,7 +24,7 @@ from knndist.model.settings import with_prediction_settings
 from knndist.model.summary import input_summary, projection_summary
 from knndist.model.workspace import MAIN_SEARCH, TUNING_SEARCH, Workspace
 from knndist.runs.folder import in_folder
-from knndist.runs.reuse import reusable_neighbors
+from knndist.runs.reuse import record_learned, reusable_neighbors
 from knndist.runs.warm_up import compile_kernels
 from knndist.search.stage import SearchOutcome, SearchStage
 from knndist.search.store import NeighborStore
@@ -52,14 +52,15 @@ def run_stages(job: Job, workspace: Workspace, before_result: Callable[[], None]
     with stage("read"):
         model, queries = read_job(job, workspace)
     dependencies = model.dependencies(queries)
-    store = reusable_neighbors(folder, dependencies, model.k, overwrite=workspace.overwrite)
-    store = None if starts_over else store
+    kept = reusable_neighbors(folder, model, queries, dependencies, overwrite=workspace.overwrite)
+    store = None if starts_over or kept.growth else kept.store
     plan = plan_for(model, queries.rows, runner.workers, store)
 
     _replace_results(_recorded_job(model, queries), workspace)
     if starts_over:
         folder.note(**{TUNING_SEARCH.key: None})
     store = store or MAIN_SEARCH.begin(folder, dependencies, plan)
+    record_learned(folder, model, queries)
     with stage("compile"):
         compile_kernels()
     model = fitting.project(model, workspace)
