@@ -14,6 +14,7 @@ from knndist.config.job import Job
 from knndist.data.job_sources import check_paths
 from knndist.data.labels.targets import check_members
 from knndist.data.sample_store import stored_sample
+from knndist.data.stamps import as_sources
 from knndist.evaluation.label_digests import label_digests
 from knndist.metrics.registry import REGISTRY
 from knndist.model.fitting import learn, with_settings
@@ -105,6 +106,9 @@ def open_analysis(job: Job, kind: type[AnalysisResult], runner: Runner) -> Itera
     started = time.perf_counter()
     job.check_unused(["output"], f"{kind.command} writes no predictions")
     check_paths(job)
-    with RunFolder(job.out).held() as folder, runner.working_in(folder, job.train, job.test):
+    with (
+        RunFolder(job.out).held() as folder,
+        runner.working_in(folder, *as_sources(job.train), *as_sources(job.test)),
+    ):
         folder.claim(kind.file)
         yield AnalysisFolder(folder, runner, started)

@@ -70,7 +70,7 @@ def _load_version(name: str, pointer: Pointer, moved_to: str | None) -> Model:
     if schema is None:
         copy = open_dataset(f"{url}/{layout.FEATURES}")
         assert copy is not None
-        features, schema = copy.features, copy.schema
+        features, schema = copy.features, copy.schema.model_copy(update={"roles": described.roles})
     elif described.reference:
         store, features = _open_reference(name, saved, url, moved_to)
     else:

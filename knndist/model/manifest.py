@@ -23,7 +23,7 @@ from pydantic import BaseModel, ValidationError
 
 from knndist.config.job import Job, is_local
 from knndist.data.labels.targets import LabelSummary
-from knndist.data.schema import Schema
+from knndist.data.schema import Role, Schema
 from knndist.errors import InputError
 from knndist.model.fitted import Choices
 from knndist.storage import files
@@ -62,6 +62,7 @@ class TrainingSet(BaseModel, frozen=True):
     description: Schema | None
     """The schema, unless train.zarr holds it."""
 
+    roles: dict[Role, str]
     reference: StoreReference | None
 
 

@@ -104,6 +104,7 @@ def _write_version(model: Model, folder: RunFolder, url: str) -> Manifest:
             dtype=rows.dtype.name,
             values_per_row=rows.values_per_row,
             description=None if is_copied else train.schema,
+            roles=train.schema.roles,
             reference=reference,
         ),
         labels=model.labels.summary,

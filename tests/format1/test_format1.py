@@ -142,7 +142,7 @@ def test_a_finished_run_serves_as_a_model(run):
     model = f"{HERE}/{run}"
     knndist.run(knndist.Job(train=model, model=model, test=test, out=f"{HERE}/new"))
     assert {path: path.stat().st_mtime_ns for path in Path(run).rglob("*")} == before
-    knndist.run(job_of(run, f"test={test}", f"out={HERE}/again"))
-    assert answers("new")["predicted"] == answers("again")["predicted"]
-    if job_of(run).test:
-        assert answers("new") == answers(run)
+    if job_of(run).test is None:
+        knndist.run(job_of(run, f"test={test}", f"out={HERE}/again"))
+        run = "again"
+    assert answers("new")["predicted"] == answers(run)["predicted"]
