@@ -9,7 +9,7 @@ from knndist.kernels.numba_internals import cgutils
 from knndist.kernels.vectors import F32, I8, I64, ArrayPointer, ir_function
 from knndist.rows.blocks import Array
 
-_AHEAD = 8
+_AHEAD = 12
 """How many rows ahead to prefetch. The CPU cannot predict the order in which rows are chosen."""
 
 
@@ -18,6 +18,7 @@ def _prefetch_row(builder: ir.IRBuilder, row: ArrayPointer) -> None:
     line = I64(64 // {I8: 1, F32: 4}.get(row.element, 8))
     with cgutils.for_range_slice(builder, I64(0), row.shape[0], line) as (at, _):
         (row + at).prefetch()
+    (row + builder.sub(row.shape[0], I64(1))).prefetch()
 
 
 @compiled
@@ -28,7 +29,9 @@ def center_and_scale(
     scaled = np.empty((len(chosen), len(center)), np.float32)
     for at, number in enumerate(chosen):
         row, weight, target = rows[number], weights[number], scaled[at]
-        _prefetch_row(rows[chosen[min(at + _AHEAD, len(chosen) - 1)]])
+        upcoming = chosen[min(at + _AHEAD, len(chosen) - 1)]
+        _prefetch_row(rows[upcoming])
+        _prefetch_row(weights[upcoming : upcoming + 1])
         for j in range(len(center)):
             target[j] = (row[j] * weight - center[j]) * scale
     return scaled

@@ -3,7 +3,7 @@
 import numpy as np
 
 from knndist.kernels.jit import compiled
-from knndist.kernels.selection import TopKBuffers, sort
+from knndist.kernels.selection import TopKBuffers, truncate
 from knndist.rows.blocks import Array
 
 
@@ -24,5 +24,8 @@ def sorted_lists(pairs: Array, salts: Array) -> tuple[Array, Array, Array]:
         count[0] = k = end - start
         if k > 1:
             line = distances[start:end].reshape(1, k), rows[start:end].reshape(1, k)
-            sort(TopKBuffers(line[0], line[1], count, bound, salts[query : query + 1], k, scratch))
+            buffers = TopKBuffers(
+                line[0], line[1], count, bound, salts[query : query + 1], k, scratch
+            )
+            truncate(buffers, 0, 0)
     return starts, rows, distances

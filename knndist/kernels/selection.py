@@ -129,7 +129,7 @@ def _partition(distances: Array, rows: Array, salt: np.uint64) -> int:
 
 
 @inlined
-def _truncate(buffers: TopKBuffers, query: int, first: int) -> None:
+def truncate(buffers: TopKBuffers, query: int, first: int) -> None:
     """Keep the best k, by a quicksort that orders only the places from `first` to k."""
     count, k, salt, ends = buffers.counts[query], buffers.k, buffers.salts[query], buffers.scratch
     start, depth, ends[0] = 0, 0, count
@@ -148,13 +148,13 @@ def _truncate(buffers: TopKBuffers, query: int, first: int) -> None:
 
 
 @inlined
-def push(buffers: TopKBuffers, query: int, distance: float, row: int) -> None:
-    """Append a row to a query's list. One that is too far is written and later overwritten."""
+def _append(buffers: TopKBuffers, query: int, distance: float, row: int) -> None:
+    """Append a row to a long list. One that is too far is written and later overwritten."""
     count = buffers.counts[query]
     buffers.distances[query, count], buffers.rows[query, count] = distance, row
     buffers.counts[query] = count = count + (distance <= buffers.max_distances[query])
     if count == buffers.rows.shape[1]:
-        _truncate(buffers, query, buffers.k - 1)
+        truncate(buffers, query, buffers.k - 1)
 
 
 @inlined
@@ -175,6 +175,15 @@ def _insert(buffers: TopKBuffers, query: int, distance: float, row: int) -> None
         buffers.max_distances[query] = distances[count - 1]
 
 
+@inlined
+def push(buffers: TopKBuffers, query: int, distance: float, row: int) -> None:
+    """Give a row that is within its `max_distances` to a query's list."""
+    if buffers.k > _MOST_INSERTED:
+        _append(buffers, query, distance, row)
+    else:
+        _insert(buffers, query, distance, row)
+
+
 @ir_function(types.void)
 def _prefetch_list(builder: ir.IRBuilder, buffers: TopKBuffers, query: Value) -> None:
     query = builder.sext(query, I64)
@@ -190,13 +199,36 @@ def push_many(buffers: TopKBuffers, queries: Array, rows: Array, distances: Arra
     """Give each row to its query's list."""
     if buffers.k > _MOST_INSERTED:
         for at in range(len(queries)):
-            push(buffers, queries[at], distances[at], rows[at])
+            _append(buffers, queries[at], distances[at], rows[at])
         return
     for at in range(len(queries)):
         _prefetch_list(buffers, queries[min(at + _AHEAD, len(queries) - 1)])
-        query = np.uint64(queries[at])
+        query = np.int64(np.uint32(queries[at]))
         if distances[at] <= buffers.max_distances[query]:
             _insert(buffers, query, distances[at], rows[at])
+
+
+@compiled
+def allowed_pairs(
+    pairs: Array, numbers: tuple[Array, Array], groups: tuple[Array, Array], leave_one_out: bool
+) -> tuple[Array, Array]:
+    """Return the pairs that may be neighbors, and their rows' numbers.
+
+    Each tuple holds the queries' values and the rows'. The groups are empty if there are none.
+    """
+    count, has_groups = pairs.shape[1], len(groups[0]) > 0
+    kept, found, at = np.empty(2 * count, np.int32), np.empty(count, np.int64), np.uint64(0)
+    rows = np.empty(count, np.int32)
+    for pair in range(count):
+        query, row = np.uint32(pairs[0, pair]), np.uint32(pairs[1, pair])
+        kept[at], rows[at], found[at] = query, row, numbers[1][row]
+        is_barred = leave_one_out & (numbers[1][row] == numbers[0][query])
+        if has_groups:
+            is_barred |= (groups[1][row] >= 0) & (groups[1][row] == groups[0][query])
+        at += np.uint64(not is_barred)
+    for place in range(at):
+        kept[at + place] = rows[place]
+    return kept[: 2 * np.int64(at)].reshape(2, -1), found[:at]
 
 
 @compiled
@@ -204,17 +236,22 @@ def kth_distances(buffers: TopKBuffers, queries: Array) -> Array:
     """Return these queries' k-th distances, or their bounds if they have fewer than k rows."""
     found, k = np.empty(len(queries)), buffers.k
     for at, query in enumerate(queries):
-        count, limit = buffers.counts[query], buffers.max_distances[query]
-        if count > k or (count == k and buffers.distances[query, k - 1] != limit):
-            _truncate(buffers, query, k - 1)
+        if k > _MOST_INSERTED:
+            count, limit = buffers.counts[query], buffers.max_distances[query]
+            if count > k or (count == k and buffers.distances[query, k - 1] != limit):
+                truncate(buffers, query, k - 1)
         found[at] = buffers.max_distances[query]
     return found
 
 
 @compiled
-def sort(buffers: TopKBuffers) -> None:
-    """Sort each list's first k places, nearest first, and fill the empty ones with NO_ROW."""
-    for query in range(len(buffers.counts)):
-        _truncate(buffers, query, 0)
-        for at in range(buffers.counts[query], buffers.k):
-            buffers.distances[query, at], buffers.rows[query, at] = np.inf, NO_ROW
+def write_sorted(buffers: TopKBuffers, candidates: Array) -> None:
+    """Write each list into a line of records, nearest first, with NO_ROW in the empty places."""
+    for query in range(len(candidates)):
+        if buffers.k > _MOST_INSERTED:
+            truncate(buffers, query, 0)
+        for at in range(buffers.k):
+            place, is_taken = candidates[query, at], at < buffers.counts[query]
+            place["distance"] = buffers.distances[query, at] if is_taken else np.inf
+            place["row"] = buffers.rows[query, at] if is_taken else NO_ROW
+            place["salt"] = buffers.salts[query]

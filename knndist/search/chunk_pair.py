@@ -136,7 +136,9 @@ def _loaded(
     if isinstance(block, np.ndarray):
         block = np.require(block, dtype, ["C", "A", "W", "E"])
     points = metric.prepare(csr_array(block, dtype=dtype) if sparse else block)
-    return LoadedRows(points, metadata.listed(), metadata.loaded_groups())
+    as_keys = partial(np.require, dtype=np.int64, requirements=["C", "A", "W", "E"])
+    groups = None if metadata.groups is None else as_keys(metadata.loaded_groups())
+    return LoadedRows(points, as_keys(metadata.listed()), groups)
 
 
 def _refuse_non_finite(block: Block, metadata: RowMetadata) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knndist.config.job import Ties
+from knndist.kernels.selection import allowed_pairs
 from knndist.metrics.points import Pairs, Points
 from knndist.metrics.registry import Metric
 from knndist.rows.blocks import Array, spans
@@ -204,20 +205,15 @@ class Scan:
         self._score(block, self._filter.candidates(block.points, eligible))
 
     def _score(self, block: LoadedRows, batches: Iterator[Pairs]) -> None:
+        """Give the lists each pair's distance, unless it pairs a row with itself or its group."""
+        queries, params = self._queries, self._params
+        numbers = queries.numbers, block.numbers
+        groups = np.empty(0, np.int64), np.empty(0, np.int64)
+        if queries.groups is not None and block.groups is not None:
+            groups = queries.groups, block.groups
         for candidates in batches:
             for batch in spans(candidates.shape[1], _SCORED_AT_ONCE):
-                pairs = np.ascontiguousarray(self._allowed(block, candidates[:, batch]))
-                distances = self._params.metric.distances(self._queries.points, block.points, pairs)
-                self.top_k.push(pairs[0], block.numbers.take(pairs[1]), distances)
-
-    def _allowed(self, block: LoadedRows, pairs: Pairs) -> Pairs:
-        """Drop the pairs of a row with itself or with a row of its own group."""
-        queries = self._queries
-        if self._params.leave_one_out:
-            pairs = pairs.compress(
-                queries.numbers.take(pairs[0]) != block.numbers.take(pairs[1]), axis=1
-            )
-        if queries.groups is not None and block.groups is not None:
-            groups = block.groups.take(pairs[1])
-            pairs = pairs.compress((groups < 0) | (groups != queries.groups.take(pairs[0])), axis=1)
-        return pairs
+                pairs = np.ascontiguousarray(candidates[:, batch])
+                pairs, rows = allowed_pairs(pairs, numbers, groups, params.leave_one_out)
+                distances = params.metric.distances(queries.points, block.points, pairs)
+                self.top_k.push(pairs[0], rows, distances)

@@ -69,14 +69,11 @@ class TopK:
         """Give each query the row beside it. No pair may be given twice."""
         selection.push_many(self.buffers, queries, rows, distances)
 
-    def sorted(self) -> tuple[Array, Array]:
-        """Return the distances and the rows, queries × k, nearest first."""
-        selection.sort(self.buffers)
-        return self.buffers.distances[:, : self.buffers.k], self.buffers.rows[:, : self.buffers.k]
-
     def finish(self) -> Array:
         """Return the lists as an array of CANDIDATE."""
-        return candidates(*self.sorted(), self.buffers.salts)
+        found = np.empty((len(self.buffers.counts), self.buffers.k), CANDIDATE)
+        selection.write_sorted(self.buffers, found)
+        return found
 
 
 def merge(first: Array, *others: Array) -> Array:

@@ -52,7 +52,8 @@ class TreeFilter:
                 compared = tree.nearest(grown, by_column, queries[queried], found.buffers)
                 # A later round looks at the same pairs again, and at few more.
                 self.compared += 0 if given else compared
-                squares, places = found.sorted()
+                lists = found.finish()
+                squares, places = lists["distance"], lists["row"]
                 last[batch] = np.where(places[:, -1] == NO_ROW, np.nan, squares[:, -1])
                 query, rank = np.nonzero(places[:, given:] != NO_ROW)
                 yield np.array([queried[query], grown.order[places[query, given + rank]]], np.int32)
