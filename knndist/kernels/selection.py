@@ -205,7 +205,7 @@ def push_many(buffers: TopKBuffers, queries: Array, rows: Array, distances: Arra
         _prefetch_list(buffers, queries[min(at + _AHEAD, len(queries) - 1)])
         query = np.int64(np.uint32(queries[at]))
         if distances[at] <= buffers.max_distances[query]:
-            _insert(buffers, query, distances[at], rows[at])
+            _insert(buffers, query, distances[at], rows[at])  # type: ignore[arg-type]
 
 
 @compiled

@@ -24,7 +24,8 @@ class Points(NamedTuple):
 
     def taken(self, chosen: Array) -> "Points":
         squares = self.squares[chosen] if len(self.squares) else self.squares
-        return Points(self.rows[chosen], self.weights[chosen], squares)
+        rows = self.rows[chosen] if self.is_sparse else self.rows.take(chosen, axis=0)
+        return Points(rows, self.weights[chosen], squares)
 
     @property
     def is_sparse(self) -> bool:

@@ -35,7 +35,7 @@ from knndist.search.scan import (
 from knndist.search.top_k import tie_salts
 
 Watcher = Callable[[int, int, str], None]
-"""Is told after each block how many pairs it held, how many were put to a filter, and to which."""
+"""Is told how many more pairs are settled, how many more were put to a filter, and to which."""
 
 
 @dataclass(frozen=True)
@@ -91,11 +91,13 @@ def search(
 
     def blocks() -> Iterator[tuple[slice, PreparedBlock]]:
         if isinstance(train, PreparedRows) and train.serves(params) and sparse == is_sparse(rows):
-            is_as_prepared = working_type(test.dtype, rows.dtype) == working_type(rows.dtype)
             for span, block in train.blocks:
                 # An index depends on the rows' values, and not on their type.
-                loaded = block.rows if is_as_prepared else read(rows[span], train_metadata[span])
-                yield span, block._replace(rows=loaded)
+                points = block.rows.points
+                widened = points._replace(
+                    rows=points.rows.astype(queries.points.rows.dtype, copy=False)
+                )
+                yield span, block._replace(rows=block.rows._replace(points=widened))
             return
         first = train_metadata.first if isinstance(train_metadata.numbers, range) else 0
         for span in aligned_spans(count, block_rows, first):
@@ -106,21 +108,33 @@ def search(
             )
 
     with blas.one_thread():
-        bounds = np.inf if bound is None else bound
-        scan = Scan(read(test, test_metadata), salts, params, bounds, min(block_rows, count))
+        queries, bounds = read(test, test_metadata), np.inf if bound is None else bound
+        scan = Scan(queries, salts, params, bounds, min(block_rows, count))
         for span, block in blocks():
-            compared, kernel = scan.add(block)
+            _add_watched(scan, block, len(salts) * (span.stop - span.start), watcher)
             # Otherwise this block would stay in memory while the next one is read.
             del block
-            if watcher:
-                covered = len(salts) * (span.stop - span.start)
-                watcher(covered, min(compared, covered), kernel)
     return scan.top_k.finish()
 
 
 def points_of(metric: Metric, rows: Rows, metadata: RowMetadata) -> Points:
     """Read and check dense rows, and return them as the metric prepares them."""
     return _loaded(metric, (rows.dtype,), False, rows, metadata).points
+
+
+def _add_watched(scan: Scan, block: PreparedBlock, pairs: int, watcher: Watcher | None) -> None:
+    """Search a block of so many pairs, and tell the watcher of each hundredth of them."""
+    told = 0
+
+    def on_progress(share: float, kernel: str) -> None:
+        nonlocal told
+        if watcher and (done := min(pairs, int(share * pairs))) > told + pairs // 100:
+            watcher(done - told, 0, kernel)
+            told = done
+
+    compared, kernel = scan.add(block, on_progress)
+    if watcher:
+        watcher(pairs - told, min(compared, pairs), kernel)
 
 
 def _loaded(

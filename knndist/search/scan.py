@@ -1,7 +1,7 @@
 """Searches blocks in memory. A filter proposes pairs, and their exact distances decide."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -25,6 +25,9 @@ from knndist.search.top_k import TopK, tie_salts
 
 _SCORED_AT_ONCE = 1 << 16
 _LARGE_K, _PILOT_STEP = 64, 16
+
+OnProgress = Callable[[float, str], None]
+"""Is told the share of a block that is done, and the name of the filter."""
 
 
 @dataclass(frozen=True)
@@ -131,6 +134,7 @@ class Scan:
         self._queries, self._salts, self._params, self._rows = queries, salts, params, rows
         self._is_fresh = params.radius is None and bool(np.isinf(bound).all())
         self.top_k = new_collector(params, bound, salts)
+        self._on_progress: OnProgress | None = None
 
     @cached_property
     def _filter(self) -> Filter:
@@ -154,10 +158,10 @@ class Scan:
         seen = 0 if np.isinf(self.top_k.max_distances()).any() else 1024
         return BoundFilter(queries, k, metric.bound, usable, pruning_radius, seen)
 
-    def add(self, block: PreparedBlock) -> tuple[int, str]:
+    def add(self, block: PreparedBlock, on_progress: OnProgress | None = None) -> tuple[int, str]:
         """Search a block. Return how many pairs were put to a filter, and that filter's name."""
         (rows, eligible, index), params = block, self._params
-        is_fresh, self._is_fresh = self._is_fresh, False
+        is_fresh, self._is_fresh, self._on_progress = self._is_fresh, False, on_progress
         if index:
             points, top_k = self._queries.points, self.top_k
 
@@ -168,8 +172,8 @@ class Scan:
 
             seeds = params.wanted if params.radius is None else 0
             walk = IndexFilter(index, points, seeds, pruning_radius)
-            self._score(rows, walk.candidates())
-            return walk.compared, index.strategy.kernel.name
+            self._score(rows, walk, walk.candidates())
+            return walk.compared, walk.name
         if _LARGE_K <= params.k <= len(eligible) / _PILOT_STEP and is_fresh:
             self._add_with_guessed_bound(rows, eligible)
         else:
@@ -202,9 +206,11 @@ class Scan:
         return Scan(queries, salts, replace(self._params, k=k), np.inf, self._rows)
 
     def _add(self, block: LoadedRows, eligible: Array) -> None:
-        self._score(block, self._filter.candidates(block.points, eligible))
+        self._score(block, self._filter, self._filter.candidates(block.points, eligible))
 
-    def _score(self, block: LoadedRows, batches: Iterator[Pairs]) -> None:
+    def _score(
+        self, block: LoadedRows, source: Filter | IndexFilter, batches: Iterator[Pairs]
+    ) -> None:
         """Give the lists each pair's distance, unless it pairs a row with itself or its group."""
         queries, params = self._queries, self._params
         numbers = queries.numbers, block.numbers
@@ -217,3 +223,5 @@ class Scan:
                 pairs, rows = allowed_pairs(pairs, numbers, groups, params.leave_one_out)
                 distances = params.metric.distances(queries.points, block.points, pairs)
                 self.top_k.push(pairs[0], rows, distances)
+            if self._on_progress:
+                self._on_progress(source.progress, source.name)

@@ -144,7 +144,8 @@ def test_a_sample_chooses_cells_where_they_skip_pairs(width, rank, most):
     rows, news = near_a_surface(20_000, width, rank), []
     found = candidates(rows, rows[:8000], 5, watcher=lambda *told: news.append(told))
     assert_same(found[:10], oracle.neighbors(rows, rows[:10], 5))
-    ((covered, compared, _),) = news
+    covered, compared = (sum(told[at] for told in news) for at in (0, 1))
+    assert len(news) > 1
     assert covered == 20_000 * 8000
     assert 0 < compared < most * covered
 

@@ -46,6 +46,9 @@ def kernels_for(kind: FilterKind | None, queries: Points) -> list[Kernel]:
 
 
 class Filter(Protocol):
+    progress: float
+    """The share of the current block that is done."""
+
     @property
     def name(self) -> str: ...
 
@@ -53,15 +56,17 @@ class Filter(Protocol):
         """Yield batches of pairs. Scoring each before taking the next tightens the filter."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class NoFilter:
     """Proposes every pair, for the metrics and rows that no bound fits."""
 
     queries: int
+    progress: float = 0.0
     name = "plain"
 
     def candidates(self, block: Points, eligible: Array) -> Iterator[Pairs]:
         for rows in spans(len(eligible), 128):
+            self.progress = rows.start / len(eligible)
             for queries in spans(self.queries, 256):
                 grid = np.meshgrid(np.r_[queries], eligible[rows], indexing="ij", copy=False)
                 yield np.array(grid, np.int32).reshape(2, -1)
@@ -90,7 +95,7 @@ class BoundFilter:
         self._count, self._terms = len(queries.weights), queries.terms
         self._slack = rounding_slack(self._terms)
         self._transform: CenterAndScale | None = None
-        self._seen = seen
+        self._seen, self.progress = seen, 0.0
         capacity = min(MOST_PAIRS, self._count * (16 * k + 256)) + 4 * GROUP * MOST_STRIP_ROWS
         self._pairs, self._deferred = (
             np.empty((2, capacity), np.int32),
@@ -106,7 +111,7 @@ class BoundFilter:
         transform = self._transform or self._switch_to(self._kernel, block)
         remaining = _shuffled_runs(eligible)
         while len(remaining):
-            length = self._strip_rows()
+            length, self.progress = self._strip_rows(), 1 - len(remaining) / len(eligible)
             strip, remaining = remaining[:length], remaining[length:]
             kept = yield from self._filter_strip(block, strip, transform)
             self._seen += len(strip)

@@ -23,6 +23,7 @@ class TreeFilter:
     queries: Points
     k: int
     pruning_radius: Callable[[], Array]
+    progress: float = 0.0
     compared: int = 0
     """How many pairs the tree has looked at in the latest block."""
 
@@ -48,6 +49,7 @@ class TreeFilter:
             pruning_radius, last = self._squared_radius(scale), np.empty(len(remaining))
             for batch in spans(len(remaining), max(1, _CELLS // wanted)):
                 queried = remaining[batch]
+                self.progress = 1.0 if given else batch.start / len(remaining)
                 found = TopK(pruning_radius[queried], wanted, np.zeros(len(queried), np.uint64))
                 compared = tree.nearest(grown, by_column, queries[queried], found.buffers)
                 # A later round looks at the same pairs again, and at few more.

@@ -33,7 +33,11 @@ _HOME, _NONE = -1.0, -2.0
 
 
 class IndexFilter:
-    """Proposes the pairs that neither the cell bound nor the L2 bound rules out."""
+    """Proposes the pairs that neither the cell bound nor the L2 bound rules out.
+
+    `progress` is about the share of the work that is done, and `compared` counts the pairs that
+    have been put to the L2 bound.
+    """
 
     def __init__(
         self, index: Index, queries: Points, seeds: int, pruning_radius: Callable[[Array], Array]
@@ -47,13 +51,12 @@ class IndexFilter:
         if index.strategy.projection:
             self._queries, self._lengths = index.strategy.projection.apply(queries)
         self._pairs = np.empty((2, _MOST_PAIRS + GROUP * MOST_CELL_ROWS + 1), np.int32)
-        self.compared = 0
-        """How many pairs have been put to the L2 bound."""
+        self.name, self.progress, self.compared = index.strategy.kernel.name, 0.0, 0
 
     def candidates(self) -> Iterator[Pairs]:
         """Yield batches of pairs. Each must be scored before the next is taken."""
         (strategy, root, byte_rows), count = self._index, len(self._queries.weights)
-        batches = self._visit(root, np.arange(count), is_home=self._seeds > 0)
+        batches = self._visit(root, np.arange(count), 1.0, is_home=self._seeds > 0)
         if not byte_rows or not strategy.projection:
             yield from batches
             return
@@ -64,23 +67,30 @@ class IndexFilter:
                 radii = self._pruning_radius(pairs[0].astype(np.int64)) * transform.scale
             yield recheck(byte_queries, byte_rows, pairs, radii)
 
-    def _visit(self, node: Leaf | Branch, asked: Array, *, is_home: bool) -> Iterator[Pairs]:
+    def _visit(
+        self, node: Leaf | Branch, asked: Array, share: float, *, is_home: bool
+    ) -> Iterator[Pairs]:
+        """Search a node for these queries, which counts as `share` of the whole for progress."""
         step = _MOST_BOUNDS // max(len(node.bounds.offsets), 64)
         if isinstance(node, Leaf):
             step = max(GROUP, min(step, _MOST_CODES // self._queries.rows.shape[1]))
             for batch in spans(len(asked), step):
                 yield from self._visit_leaf(node, asked[batch], is_home=is_home)
+                self.progress += share * (batch.stop - batch.start) / len(asked)
             return
         homes = None
         if is_home:
             homes = node.bounds.cells.assign(self._queries, asked)[0]
-            order = np.argsort(homes, kind="stable")
+            order, share = np.argsort(homes, kind="stable"), share / 2
             asked, homes = asked[order], homes[order]
             parts = np.split(asked, np.searchsorted(homes, np.arange(1, len(node.children))))
             for child, part in zip(node.children, parts, strict=True):
-                yield from self._visit(child, part, is_home=True)
+                if len(part):
+                    yield from self._visit(
+                        child, part, share * len(part) / len(asked), is_home=True
+                    )
         # A visit has a fixed cost, so each child's queries are collected over many batches.
-        waiting: list[Visits] = []
+        waiting, done = list[Visits](), 0
         for batch in spans(len(asked), step):
             part = asked[batch]
             bounds = node.bounds.scaled_lower_bounds(self._queries, part)[1]
@@ -88,11 +98,15 @@ class IndexFilter:
                 bounds[np.arange(len(part)), homes[batch]] = _HOME
             visits = plan_visits(bounds, np.full(len(part), _HOME), self._scaled_radii(node, part))
             waiting.append(visits._replace(queries=part[visits.queries]))
-            if batch.stop == len(asked) or sum(len(v.queries) for v in waiting) > _MOST_WAITING:
+            total = sum(len(visits.queries) for visits in waiting)
+            if batch.stop == len(asked) or total > _MOST_WAITING:
+                each = share * (batch.stop - done) / len(asked) / max(total, 1)
                 for at, child in enumerate(node.children):
-                    parts = [queries[starts[at] : starts[at + 1]] for starts, queries in waiting]
-                    yield from self._visit(child, np.concatenate(parts), is_home=False)
-                waiting.clear()
+                    part = np.concatenate(
+                        [of[starts[at] : starts[at + 1]] for starts, of in waiting]
+                    )
+                    yield from self._visit(child, part, each * len(part), is_home=False)
+                waiting, done = [], batch.stop
 
     def _visit_leaf(self, leaf: Leaf, asked: Array, *, is_home: bool) -> Iterator[Pairs]:
         kernel, count = self._index.strategy.kernel, len(asked)
