@@ -1,6 +1,7 @@
 """Searches one chunk of training rows for one chunk of queries, a block at a time."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -107,7 +108,8 @@ def search(
                 prepare_block(read(rows[span], metadata), metadata.eligible(), params, len(salts)),
             )
 
-    with blas.one_thread():
+    # Without a filter there is no product, and limiting BLAS would take longer than a tiny search.
+    with blas.one_thread() if params.metric.filter_kind else nullcontext():
         queries, bounds = read(test, test_metadata), np.inf if bound is None else bound
         scan = Scan(queries, salts, params, bounds, min(block_rows, count))
         for span, block in blocks():

@@ -7,18 +7,14 @@ from hypothesis import strategies as st
 
 from knndist.errors import InputError
 from knndist.metrics import registry
-from knndist.metrics.points import CenterAndScale
 from knndist.rows.metadata import RowMetadata
-from knndist.search import scan
 from knndist.search.chunk_pair import prepare, search
-from knndist.search.filters import backends
-from knndist.search.index import build, principal, recheck, walk
-from knndist.search.index.principal import PrincipalProjection
-from knndist.search.index.strategy import Strategy, choose_strategy
+from knndist.search.index import principal, recheck
+from knndist.search.index.strategy import choose_strategy
 from knndist.search.scan import SearchParams
 from tests import oracle
 from tests.strategies import searches
-from tests.support.searching import assert_same, candidates
+from tests.support.searching import assert_same, candidates, force_index
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -33,27 +29,6 @@ SHAPES = st.fixed_dictionaries(
 )
 
 
-def force(patch, cell_rows=20, levels=1, kept=0, rechecks=False, cramped=False, basis=None):
-    """Index every block in this shape, on the share `kept` of a random basis or on `basis`."""
-
-    def choose(points, eligible, *_, **__):
-        width, directions = points.rows.shape[1], basis
-        if kept:
-            directions = principal.mixed(np.eye(width))[:, : int(np.ceil(kept * width))].copy()
-        transform = CenterAndScale.fit(points, points, centered=True)
-        projection = None if directions is None else PrincipalProjection(transform, directions)
-        kernel, leaf_cells = backends.for_products()[0], 4 if levels > 1 else 100
-        strategy = Strategy(kernel, cell_rows, leaf_cells, levels, projection, rechecks)
-        return strategy if len(eligible) else None
-
-    patch.setattr(scan, "choose_strategy", choose)
-    if cramped:
-        patch.setattr(build, "MOST_CELL_ROWS", 64)
-        patch.setattr(build, "_SLAB_VALUES", 1000)
-        for name, value in {"_MOST_BOUNDS": 500, "_MOST_WAITING": 5, "_MOST_PAIRS": 20}.items():
-            patch.setattr(walk, name, value)
-
-
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "chebyshev"])
 @settings(max_examples=40)
 @given(searches(), SHAPES, st.sampled_from([150, 10**6]))
@@ -61,7 +36,7 @@ def test_an_index_gives_the_oracles_bits(kernel, metric, case, shape, block_rows
     train, test, k = case
     expected = oracle.neighbors(train, test, k, metric)
     with pytest.MonkeyPatch.context() as patch:
-        force(patch, **shape)
+        force_index(patch, **shape)
         for bound in (None, expected[0][:, -1]):
             assert_same(candidates(train, test, k, metric, block_rows, bound=bound), expected)
 
@@ -77,7 +52,7 @@ def test_numbers_labels_groups_and_ties_work_as_without_an_index(case, shape, ti
     arguments = rows, metadata, rows, metadata, None
     expected = search(*arguments, params=params, block_rows=70)
     with pytest.MonkeyPatch.context() as patch:
-        force(patch, **shape)
+        force_index(patch, **shape)
         np.testing.assert_array_equal(search(*arguments, params=params, block_rows=150), expected)
 
 
@@ -88,7 +63,7 @@ def test_a_fixed_radius_gives_each_pair_within_it_once(case, shape):
     table = oracle.distances(train, test)
     radius = np.sort(table.ravel())[table.size // 5]
     with pytest.MonkeyPatch.context() as patch:
-        force(patch, **shape)
+        force_index(patch, **shape)
         found = candidates(train, test, 5, radius=radius)
     assert sorted(found[["query", "row"]].tolist()) == list(
         map(tuple, np.argwhere(table <= radius))
@@ -101,7 +76,7 @@ def test_magnitudes_whose_squares_leave_float64(monkeypatch, exponent, kept):
     rows = np.ldexp(np.random.default_rng(0).standard_normal((300, 6)), exponent)
     rows[::40] = np.ldexp(np.ldexp(rows[::40], -exponent), -exponent // 2)
     expected = candidates(rows[50:], rows[:50], 5)
-    force(monkeypatch, levels=2, kept=kept, rechecks=True)
+    force_index(monkeypatch, levels=2, kept=kept, rechecks=True)
     np.testing.assert_array_equal(candidates(rows[50:], rows[:50], 5), expected)
 
 
@@ -118,7 +93,7 @@ def test_the_projection_needs_its_allowance_for_rounding(kernel, monkeypatch):
     basis = np.linalg.qr(np.c_[np.ones(96), random.standard_normal((96, 32))])[0][:, 1:]
     rows = random.standard_normal((800, 32)) @ basis.T
     rows[::20] = rows[::20] / 100 + 1e6
-    force(monkeypatch, basis=basis.astype(np.float32))
+    force_index(monkeypatch, basis=basis.astype(np.float32))
     assert misses_at_the_radius(rows) == 0
     monkeypatch.setattr(principal, "rounding_slack", lambda _: 0.0)
     assert misses_at_the_radius(rows) > 0
@@ -127,7 +102,7 @@ def test_the_projection_needs_its_allowance_for_rounding(kernel, monkeypatch):
 def test_the_recheck_needs_its_allowance_for_rounding(kernel, monkeypatch):
     """On a line, the triangle inequality is an equality for every fourth pair."""
     rows = np.random.default_rng(0).random((800, 1))
-    force(monkeypatch, kept=1, rechecks=True)
+    force_index(monkeypatch, kept=1, rechecks=True)
     assert misses_at_the_radius(rows) == 0
     monkeypatch.setattr(recheck, "rounding_slack", lambda _: 0.0)
     assert misses_at_the_radius(rows) > 0
@@ -145,9 +120,18 @@ def test_a_sample_chooses_cells_where_they_skip_pairs(width, rank, most):
     found = candidates(rows, rows[:8000], 5, watcher=lambda *told: news.append(told))
     assert_same(found[:10], oracle.neighbors(rows, rows[:10], 5))
     covered, compared = (sum(told[at] for told in news) for at in (0, 1))
-    assert len(news) > 1
     assert covered == 20_000 * 8000
     assert 0 < compared < most * covered
+
+
+@pytest.mark.parametrize("levels", [0, 1, 2])
+def test_progress_is_reported_within_a_block(monkeypatch, levels):
+    if levels:
+        force_index(monkeypatch, levels=levels, cramped=True)
+    rows, news = near_a_surface(2000, 12, 3), []
+    candidates(rows, rows[:200], 5, watcher=lambda covered, *_: news.append(covered))
+    assert sum(news) == 2000 * 200
+    assert 0 <= min(news) <= max(news) < 0.6 * sum(news)
 
 
 def test_a_sample_projects_rows_of_low_rank_and_leaves_noise_alone():

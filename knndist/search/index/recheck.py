@@ -29,7 +29,7 @@ class ByteRows(NamedTuple):
             chosen = np.arange(slab.start, slab.stop)
             rows = centering.center_and_scale(points.rows, chosen, points.weights, *transform)
             codes[slab], (_, errors[slab]) = quantize_uniformly(rows)
-        # The grid ends at ±1, so the slack also covers rounding each value to float32 before.
+        # The grid ends at ±1, so the slack also covers the earlier rounding to float32.
         return cls(codes, errors + rounding_slack(width) * math.sqrt(width))
 
 
