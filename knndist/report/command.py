@@ -73,13 +73,15 @@ def _content(run: RunFolder, features: tuple[str, str] | None) -> Content:
     comparison = _current_analysis(Comparison, run, results, notices)
     diagnosis = _current_analysis(Diagnosis, run, results, notices)
     votes = metrics if metrics and "task" in metrics else None
+    # A search of format 1 stored no examples.
+    examples = f"{run.work}/{EXAMPLES_FILE}"
     return Content(
         name=run.url.rpartition("/")[2],
         job=(files.read(run.place(JOB)) or b"").decode() if metrics else "",
         versions={name: version(name) for name in _PACKAGES}
         | {"Python": platform.python_version()},
         metrics=metrics,
-        examples=_read(f"{run.work}/{EXAMPLES_FILE}") if votes else None,
+        examples=_read(examples) if votes or (metrics and files.exists(examples)) else {},
         distances=_distances(run) if metrics and not votes else None,
         comparison=comparison,
         diagnosis=diagnosis,

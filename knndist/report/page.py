@@ -23,7 +23,7 @@ class Content:
 
     versions: dict[str, str]
     metrics: Json | None = None
-    examples: Json | None = None
+    examples: Json = field(default_factory=dict)
     distances: Array | None = None
     """After a search, the distances from a sample of rows to their neighbors."""
 
