@@ -1,10 +1,10 @@
-"""What `compare` and `diagnose` share: their part of the run's folder, and their inputs."""
+"""What `compare` and `diagnose` share: their part of the run's folder, and their samples."""
 
 import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, TypeVar
 
@@ -12,20 +12,19 @@ from knndist.analysis.results import AnalysisResult
 from knndist.cluster.runner import Runner
 from knndist.config.job import Job
 from knndist.data.job_sources import check_paths
-from knndist.data.labels.targets import check_members
 from knndist.data.sample_store import stored_sample
 from knndist.data.stamps import as_sources
 from knndist.evaluation.label_digests import label_digests
 from knndist.metrics.registry import REGISTRY
-from knndist.model.fitting import learn, with_settings
+from knndist.model.fitted import Model, Queries
+from knndist.model.fitting import with_settings
 from knndist.model.summary import input_summary
 from knndist.model.workspace import Workspace
 from knndist.rows.blocks import Array, LazyRows
-from knndist.runs.inputs import Inputs
-from knndist.runs.stages import read_job
 from knndist.storage import files
 from knndist.storage.arrays import FORMAT
 from knndist.storage.artifacts import Dependency
+from knndist.storage.links import link_store
 from knndist.storage.run_folder import RunFolder
 
 R = TypeVar("R", bound=AnalysisResult)
@@ -39,58 +38,45 @@ def inner_run(folder: RunFolder) -> RunFolder:
 @dataclass(frozen=True)
 class AnalysisFolder:
     run: RunFolder
-    runner: Runner
+    workspace: Workspace
+    """That of the inner run."""
+
     started: float
 
-    @property
-    def inner_run(self) -> RunFolder:
-        return inner_run(self.run)
-
-    @property
-    def workspace(self) -> Workspace:
-        return Workspace(self.inner_run, self.runner)
-
-    def read(self, job: Job, *, training_only: bool = False, overwrite: bool = False) -> Inputs:
-        """Read the job's inputs. With `overwrite`, nothing that was read earlier is used."""
-        workspace = replace(self.workspace, overwrite=overwrite)
-        if overwrite and files.exists(workspace.folder.work):
-            workspace.discard_derived_data()
-        if not training_only:
-            return Inputs(*read_job(job, workspace))
-        is_whole, job = job.test is None, job.model_copy(update={"test": None})
-        model = learn(job, workspace.read_train(job), workspace, leave_one_out=True)
-        if model.labels.classes and is_whole:  # Otherwise a member may be in the test set alone.
-            check_members(job, model.labels.classes)
-        return Inputs(model, model.queries(None))
-
-    def as_euclidean(self, inputs: Inputs, *, always: bool = False) -> Inputs:
-        """Return the inputs with one-hot categories, and no transform that has seen the labels."""
-        job = inputs.job
-        if REGISTRY[job.search.metric or "euclidean"].allows_projection and not always:
-            return inputs
+    def with_euclidean(self, model: Model) -> Model:
+        """Return the model with one-hot categories, and no transform that has seen the labels."""
+        job = model.job
         search = job.search.model_copy(update={"metric": "euclidean", "p": None})
         features = job.features.model_copy(update={"probabilities": False})
         job = job.model_copy(update={"search": search, "features": features})
-        model = with_settings(inputs.model, job, self.workspace)
-        return Inputs(model, model.queries(inputs.test, self.workspace))
+        return with_settings(model, job, self.workspace)
 
-    def sample(self, name: str, rows: LazyRows, numbers: Array, origin: object) -> LazyRows:
-        """Copy the numbered rows to a store. `origin` must change whenever `rows` do."""
+    def projectable(self, model: Model) -> Model:
+        """Return the model, with Euclidean distance if its own metric allows no projection."""
+        is_allowed = REGISTRY[str(model.job.search.metric)].allows_projection
+        return model if is_allowed else self.with_euclidean(model)
+
+    def sample(self, name: str, rows: LazyRows, numbers: Array, model: Model) -> LazyRows:
+        """Copy the numbered rows to a store. They must be training rows of this model."""
         if len(numbers) == rows.shape[0]:
             return rows
-        url = f"{self.inner_run.work}/{name}-sample.zarr"
-        return stored_sample(rows, numbers, {Dependency.TRAIN: origin}, url, self.runner)
+        # Transforms are applied as the sample is read, but projected rows are stored.
+        stored = {Dependency.TRAIN: model.train.stamp}
+        dependencies = model.feature_dependencies if model.projected else stored
+        url = self.workspace.place(f"{name}-sample.zarr")
+        return stored_sample(rows, numbers, dependencies, url, self.workspace.runner)
 
-    def save(self, kind: type[R], inputs: Inputs, **findings: Any) -> R:
+    def save(self, kind: type[R], model: Model, queries: Queries, **findings: Any) -> R:
         """Add to the findings where they came from, and write them to the run's folder."""
+        test = None if queries.leave_one_out else queries.dataset
         result = kind(
             format=FORMAT,
-            sources=inputs.model.dependencies(inputs.prepared, of_search=False)
-            | {Dependency.METRIC: inputs.job.search.metric},
-            label_digests=label_digests(inputs.job, inputs.train, inputs.test),
-            label=inputs.train.schema.roles.get("label"),
-            positive=inputs.job.vote.positive,
-            input=input_summary(inputs.model, inputs.prepared),
+            sources=model.dependencies(queries, of_search=False)
+            | {Dependency.METRIC: model.job.search.metric},
+            label_digests=label_digests(model.job, model.train, test),
+            label=model.train.schema.roles.get("label"),
+            positive=model.job.vote.positive,
+            input=input_summary(model, queries),
             seconds=round(time.perf_counter() - self.started, 3),
             version=version("knndist"),
             **findings,
@@ -101,7 +87,9 @@ class AnalysisFolder:
 
 
 @contextmanager
-def open_analysis(job: Job, kind: type[AnalysisResult], runner: Runner) -> Iterator[AnalysisFolder]:
+def open_analysis(
+    job: Job, kind: type[AnalysisResult], runner: Runner, *, overwrite: bool
+) -> Iterator[AnalysisFolder]:
     """Lock the run's folder, and claim the file for this kind of result."""
     started = time.perf_counter()
     job.check_unused(["output"], f"{kind.command} writes no predictions")
@@ -111,4 +99,16 @@ def open_analysis(job: Job, kind: type[AnalysisResult], runner: Runner) -> Itera
         runner.working_in(folder, *as_sources(job.train), *as_sources(job.test)),
     ):
         folder.claim(kind.file)
-        yield AnalysisFolder(folder, runner, started)
+        workspace = Workspace(inner_run(folder), runner, overwrite)
+        if overwrite and files.exists(workspace.folder.work):
+            workspace.discard_derived_data()
+        elif not overwrite:
+            _share_ingested_sets(folder, workspace)
+        yield AnalysisFolder(folder, workspace, started)
+
+
+def _share_ingested_sets(run: RunFolder, workspace: Workspace) -> None:
+    """Start from the run's copies of its inputs. Reading replaces one that does not fit the job."""
+    for name in ("train.zarr", "test.zarr"):
+        if files.exists(f"{run.work}/{name}") and not files.exists(workspace.place(name)):
+            link_store(f"{run.work}/{name}", workspace.place(name))

@@ -23,6 +23,7 @@ from knndist.storage import files
 from knndist.storage.appending import GrowingArray
 from knndist.storage.arrays import create_group
 from knndist.storage.chunks import stored_arrays
+from knndist.storage.links import link_or_copy, link_store
 from knndist.storage.run_folder import JOB, RunFolder
 
 
@@ -80,7 +81,7 @@ def _write_version(model: Model, folder: RunFolder, url: str) -> Manifest:
 
     reference = None
     if model.store and is_referred:
-        _link_or_copy(f"{folder.work}/train-stamp.json", f"{url}/train-stamp.json")
+        link_or_copy(f"{folder.work}/train-stamp.json", f"{url}/train-stamp.json")
         relative = None
         if is_local(model.store) and is_local(folder.url):
             with suppress(ValueError):  # On Windows they may be on different drives.
@@ -129,24 +130,8 @@ def _link_store(
         return False
     if stamp is not None and finished_metadata(store).get("stamp") != stamp:
         return False
-    for member in files.contents(store):
-        if member.startswith("pending/"):  # An append that was killed has left it.
-            continue
-        _link_or_copy(f"{store}/{member}", f"{version}/{name}/{member}")
+    link_store(store, f"{version}/{name}")
     return True
-
-
-def _link_or_copy(old: str, new: str) -> None:
-    """Stored files are replaced and never modified, so a hard link is as good as a copy."""
-    if not files.exists(old):
-        return
-    files.make_folder(new.rpartition("/")[0])
-    if is_local(old):
-        with suppress(OSError):
-            Path(new).hardlink_to(old)
-            return
-    (filesystem, source), target = files.locate(old), files.locate(new)[1]
-    filesystem.cp_file(source, target)
 
 
 def _write_arrays(url: str, arrays: dict[str, LazyRows]) -> None:

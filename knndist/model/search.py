@@ -47,10 +47,14 @@ def search_for(model: Model, queries: Queries | None = None) -> SearchProblem:
     return assemble_search(train, test, model.job.search, model.metric, model.k)
 
 
-def lazy_neighbors(problem: SearchProblem, metric: str | None, chunks: Chunks) -> DaskArray:
-    """Return the search as a lazy array, planned for the current Dask client or this process."""
+def lazy_neighbors(
+    problem: SearchProblem, metric: str | None, chunks: Chunks, workers: Workers | None = None
+) -> DaskArray:
+    """Return the lazy search, planned by default for the current Dask client or this process."""
     test, train, params = problem
-    plan = plan_search(test.rows, train.rows, params.k, Runner().workers, chunks, metric=metric)
+    plan = plan_search(
+        test.rows, train.rows, params.k, workers or Runner().workers, chunks, metric=metric
+    )
     return neighbor_graph(test, train, params, plan)
 
 

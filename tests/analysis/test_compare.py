@@ -12,6 +12,7 @@ from knndist.analysis import labeled_rows
 from knndist.analysis.compare import fitting
 from knndist.analysis.compare.command import compare_models
 from knndist.cli.comparison import compare_summary
+from knndist.data import copies
 from knndist.errors import InputError
 from knndist.storage import files
 from tests.support.studies import ring, store, studied
@@ -182,3 +183,23 @@ def test_k_nn_is_scored_on_the_texts_on_which_it_abstains(tmp_path, larger, erro
     )
     assert (result["test_rows"], models["knn"]["test_errors"]) == (5, errors)
     assert "answers the larger class for 3 test rows" in summary
+
+
+def test_it_reuses_what_classify_ingested_and_never_changes_that(tmp_path, monkeypatch):
+    x, y = ring(60)
+    table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "label": y})
+    train, test, other, out = (tmp_path / name for name in ("a.csv", "b.csv", "c.csv", "run"))
+    for path, rows in ((train, table[:40]), (test, table[40:]), (other, table[10:])):
+        rows.to_csv(path, index=False)
+    knndist.run(knndist.Job(train=train, test=test, out=out))
+    ingested = [out / "knndist-work" / name for name in ("train.zarr", "test.zarr")]
+
+    def contents():
+        return {f: f.read_bytes() for top in ingested for f in top.rglob("*") if f.is_file()}
+
+    before = contents()
+    with monkeypatch.context() as patch:
+        patch.setattr(copies, "new_dataset", lambda url: pytest.fail(f"{url} is read again"))
+        assert compared(train, out, test=test)[0]["train_rows"] == 40
+    assert compared(other, out, test=test, overwrite=True)[0]["train_rows"] == 50
+    assert contents() == before

@@ -1,6 +1,7 @@
 """Compares k-NN, at its best k, with four logistic models, and chooses among those by evidence."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from knndist.analysis.compare.expansions import Gaussian
 from knndist.analysis.compare.fitting import fit_models
 from knndist.analysis.compare.models import LogisticModel, choose_model, count_coefficients
 from knndist.analysis.compare.verdict import TRADE_OFF_KEYS, notes, verdict
-from knndist.analysis.folder import AnalysisFolder, open_analysis
+from knndist.analysis.folder import open_analysis
 from knndist.analysis.labeled_rows import StreamedRows
 from knndist.analysis.results import Comparison, ModelScore, Weights
 from knndist.cluster.runner import Runner
@@ -18,11 +19,11 @@ from knndist.config.job import Job, Output, Vote
 from knndist.data.labels.classes import Classes
 from knndist.errors import InputError, quoted_list
 from knndist.features.embeddings import TrainingTable
+from knndist.model.fitted import Model
 from knndist.model.fitting import project, project_queries
+from knndist.model.workspace import Workspace
 from knndist.rows.blocks import Array, Block, LazyRows
-from knndist.runs.inputs import Inputs
-from knndist.runs.stages import run_job
-from knndist.storage.artifacts import Dependencies
+from knndist.runs.stages import read_job, run_job
 
 
 class _ErrorCounts(NamedTuple):
@@ -37,21 +38,28 @@ def compare_models(job: Job, runner: Runner, *, overwrite: bool = False) -> Comp
     """Fit and score every model, and write the result to compare.json."""
     if job.vote.task == "regression":
         raise InputError('compare is for classes, but vote.task is "regression". Use run.')
-    with open_analysis(job, Comparison, runner) as folder:
-        knn_job = _majority_vote_job(job, folder.inner_run.url)
-        inputs = folder.read(knn_job, overwrite=overwrite)
-        labels, classes = inputs.labels, inputs.labels.classes
+    with open_analysis(job, Comparison, runner, overwrite=overwrite) as folder:
+        workspace = folder.workspace
+        knn_job = _majority_vote_job(job, workspace.folder.url)
+        with runner.observer.stage("read"):
+            knn, queries = read_job(knn_job, workspace)
+        labels, classes = queries.labels, queries.labels.classes
         assert classes is not None
-        names = _negative_and_positive(classes, inputs.train.name)
+        names = _negative_and_positive(classes, knn.train.name)
         knn_metrics = run_job(knn_job, runner, overwrite=overwrite)
         with runner.observer.stage("fit"):
-            plain, origin = _logistic_inputs(inputs, folder)
-            fitted = fit_models(plain, origin, folder)
-            count = partial(_count_errors, [*fitted.models.values()], classes, runner)
-            train = count(plain.features.train, labels.train)
-            test = count(plain.features.test, labels.test)
+            # The logistic models see the rows as this model has prepared them.
+            plain = project(folder.projectable(knn), workspace)
+            fitted = fit_models(replace(plain, labels=labels), folder)
+            count = partial(_count_errors, [*fitted.models.values()], classes.positive, runner)
+            train, test = count(plain.rows, labels.train), None
+            if not queries.leave_one_out:
+                prepared = project_queries(
+                    plain, plain.queries(queries.dataset, workspace), workspace
+                )
+                test = count(prepared.rows, labels.test)
         assert train is not None
-        columns, name_of = plain.features.train.shape[1], _column_namer(plain, folder)
+        columns, name_of = plain.rows.shape[1], _column_namer(plain, workspace)
         scores = [
             ModelScore(
                 name=name,
@@ -69,7 +77,8 @@ def compare_models(job: Job, runner: Runner, *, overwrite: bool = False) -> Comp
         chosen = choose_model(fitted.models)
         return folder.save(
             Comparison,
-            inputs,
+            knn,
+            queries,
             chosen=chosen,
             models=scores,
             left_out=fitted.skipped,
@@ -106,24 +115,16 @@ def _negative_and_positive(classes: Classes, source: str) -> tuple[str, str]:
     return classes.names[classes.negative], classes.names[classes.positive]
 
 
-def _logistic_inputs(inputs: Inputs, folder: AnalysisFolder) -> tuple[Inputs, Dependencies]:
-    """Return the features that the logistic models see, and what they depend on."""
-    plain = folder.as_euclidean(inputs)
-    model = project(plain.model, folder.workspace)
-    queries = project_queries(model, plain.prepared, folder.workspace)
-    return Inputs(model, queries), model.dependencies(queries, of_search=False)
-
-
 def _count_errors(
     models: list[LogisticModel],
-    classes: Classes,
+    positive: int | None,
     runner: Runner,
-    rows: LazyRows | None,
+    rows: LazyRows,
     labels: LazyRows | None,
 ) -> _ErrorCounts | None:
-    if rows is None or labels is None:
+    if labels is None:
         return None
-    streamed = StreamedRows(rows, labels, classes.positive, runner)
+    streamed = StreamedRows(rows, labels, positive, runner)
     *errors, negatives, positives = streamed.total(partial(_block_errors, models)).tolist()
     return _ErrorCounts(errors, negatives, positives)
 
@@ -149,15 +150,15 @@ def _describe_terms(model: LogisticModel, name_of: Callable[[int], str]) -> dict
     return {"weights": Weights(intercept=intercept, terms=largest_first)}
 
 
-def _column_namer(inputs: Inputs, folder: AnalysisFolder) -> Callable[[int], str]:
-    schema, learner = inputs.train.schema, folder.workspace.learner(inputs.job, inputs.train)
-    if inputs.job.projection:
+def _column_namer(model: Model, workspace: Workspace) -> Callable[[int], str]:
+    schema, learner = model.train.schema, workspace.learner(model.job, model.train)
+    if model.job.projection:
         return lambda at: f"projected {at + 1}"
     if schema.kind == "words":
         return learner.vocabulary().words.__getitem__
     if schema.names is None:
         return lambda at: str(at + 1)
-    table = TrainingTable(learner, inputs.labels)
+    table = TrainingTable(learner, model.labels)
     names = [schema.names[at] for at in table.numeric]
     for at, levels in zip(table.levels.columns.tolist(), table.levels.sizes, strict=True):
         values = [*schema.categories[at], "(empty)", "(other)"][:levels]

@@ -20,10 +20,10 @@ from knndist.analysis.compare.models import (
 from knndist.analysis.folder import AnalysisFolder
 from knndist.analysis.labeled_rows import StreamedRows
 from knndist.analysis.results import SkippedModel
+from knndist.model.fitted import Model
 from knndist.rows.blocks import Array, LazyRows, MappedRows, gather, load
 from knndist.rows.encoded import cells_per_row
 from knndist.rows.sampling import sample_numbers
-from knndist.runs.inputs import Inputs
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +46,9 @@ class FittedModels:
     pilot_rows: int
 
 
-def fit_models(inputs: Inputs, origin: object, folder: AnalysisFolder) -> FittedModels:
-    """Fit every model that the rows are narrow enough for. `origin` identifies the features."""
-    rows, labels, runner = inputs.features.train, inputs.labels, folder.runner
+def fit_models(knn: Model, folder: AnalysisFolder) -> FittedModels:
+    """Fit the k-NN model's training rows with every logistic model that allows their width."""
+    rows, labels, runner = knn.rows, knn.labels, folder.workspace.runner
     assert labels.train is not None
     assert labels.classes is not None
     positive = labels.classes.positive
@@ -59,12 +59,12 @@ def fit_models(inputs: Inputs, origin: object, folder: AnalysisFolder) -> Fitted
 
     terms = max(count_coefficients(name, rows.shape[1], labels.usable) for name in names)
     size = min(PILOT_ROWS, int(PILOT_CELLS / max(terms, cells_per_row(rows))))
-    numbers, shift = _pilot(inputs, max(size, LANDMARKS))
-    sample = folder.sample("pilot", rows, numbers, origin)
+    numbers, shift = _pilot(knn, max(size, LANDMARKS))
+    sample = folder.sample("pilot", rows, numbers, knn)
     load_sample = partial(_load_sample, sample, gather(labels.train, numbers) == positive)
     everything = StreamedRows(rows, labels.train, positive, runner)
     moments, map_tasks = column_moments(everything), partial(runner.map, "fit")
-    models = fit_in_memory(names, load_sample, moments, inputs.job.search.seed, map_tasks)
+    models = fit_in_memory(names, load_sample, moments, knn.job.search.seed, map_tasks)
     if len(numbers) < labels.usable:
         models = _refit_all(models, everything, shift)
     if KERNEL in names and KERNEL not in models:
@@ -95,9 +95,9 @@ def _too_wide(name: str, rows: LazyRows) -> str | None:
     return f"{fault} {limit:,}. Set projection.dimensions to {widest:,} or less."
 
 
-def _pilot(inputs: Inputs, size: int) -> tuple[Array, float]:
+def _pilot(knn: Model, size: int) -> tuple[Array, float]:
     """Return a sample in which neither class is very rare, and the true log odds less its own."""
-    labels, seed = inputs.labels, inputs.job.search.seed
+    labels, seed = knn.labels, knn.job.search.seed
     assert labels.train is not None
     assert labels.classes is not None
     counts = {code: count for code, count in enumerate(labels.classes.sizes) if count}

@@ -11,10 +11,10 @@ from knndist.analysis.results import Bin, Containment, Predictor
 from knndist.data.labels.classes import Classes
 from knndist.features.class_rates import BINS, bin_edges
 from knndist.features.learning import checked
+from knndist.model.fitted import Model
 from knndist.rows.blocks import Array, Block, LazyRows, is_sparse, load
 from knndist.rows.encoded import dense, rows_within_cells
 from knndist.rows.sampling import sample_numbers
-from knndist.runs.inputs import Inputs
 
 MAX_COLUMNS, MAX_CLASSES, MAX_PREDICTORS, MIN_BINS = 10_000, 32, 48, 3
 EDGE_ROWS, EDGE_CELLS = 100_000, 1 << 23
@@ -22,10 +22,10 @@ EDGE_ROWS, EDGE_CELLS = 100_000, 1 << 23
 
 
 def find_containment(
-    inputs: Inputs, folder: AnalysisFolder
+    model: Model, folder: AnalysisFolder
 ) -> tuple[Containment, list[str], list[str]]:
     """Return the findings, the names of all flagged columns, and notes on what was not tested."""
-    train, labels, classes = inputs.train, inputs.labels, inputs.labels.classes
+    train, labels, classes = model.train, model.labels, model.labels.classes
     assert labels.train is not None
     assert classes is not None
     rows: LazyRows = checked(train)
@@ -34,8 +34,8 @@ def find_containment(
         rows, stored = rows[:, :MAX_COLUMNS], stored[:, :MAX_COLUMNS]
         notes.append(f"Containment was tested in the first {MAX_COLUMNS:,} columns only.")
     size = min(EDGE_ROWS, rows_within_cells(EDGE_CELLS, stored))
-    numbers = sample_numbers(labels.labeled, labels.usable, size, inputs.job.search.seed)
-    sample = load(folder.sample("deciles", stored, numbers, train.stamp))
+    numbers = sample_numbers(labels.labeled, labels.usable, size, model.job.search.seed)
+    sample = load(folder.sample("deciles", stored, numbers, model))
     numeric = np.delete(np.arange(rows.shape[1]), list(train.schema.categories))
     # A column that is nearly all zeros cannot fill three bins. Skipping it keeps sparse rows small.
     nonzero = np.asarray((sample != 0).sum(axis=0))[numeric]
@@ -48,7 +48,7 @@ def find_containment(
     recoded = np.full(len(classes.names), len(tested))
     recoded[tested] = np.arange(len(tested))
     count = partial(_block_totals, columns, edges, recoded, len(tested) + 1)
-    totals = StreamedRows(rows, labels.train, None, folder.runner).total(count)
+    totals = StreamedRows(rows, labels.train, None, folder.workspace.runner).total(count)
     names, tests = [classes.names[code] for code in tested], len(numeric) * len(tested)
     lowest = np.fmin.reduce(values)
     bounds = np.r_[[lowest], np.maximum(edges, lowest), [np.fmax.reduce(values)]].T

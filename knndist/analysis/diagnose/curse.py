@@ -22,12 +22,12 @@ PAIRED_ROWS = 512
 
 def measure_contrast(sample: SampleSearch) -> DataContrast:
     """Measure the sample's contrast, and that of as many random points in unit cubes."""
-    search, features = sample.inputs.job.search, sample.inputs.features
-    whole = sample.row_set(features.held_out)
+    model, search = sample.model, sample.model.job.search
+    whole = sample.row_set(model.held_out)
     few = sample.numbers[sample_numbers(None, len(whole), PAIRED_ROWS, search.seed)]
     metadata = RowMetadata(whole.metadata.source, few)
-    paired = RowSet(sample.stored("pairs", features.held_out, few), metadata)
-    found, contrast = _search(sample, whole, paired, features.metric, sample.inputs.k)
+    paired = RowSet(sample.stored("pairs", model.held_out, few), metadata)
+    found, contrast = _search(sample, whole, paired, model.metric, model.k)
     k, error_rate = sample.k_and_error_rate(found)
     cubes = [_cube_contrast(sample, dimensions) for dimensions in CUBE_DIMENSIONS]
     return DataContrast(
@@ -61,7 +61,7 @@ def _spread(distances: Array) -> Spread:
 
 
 def _cube_contrast(sample: SampleSearch, dimensions: int) -> CubeContrast:
-    shape, seed = (len(sample.numbers), dimensions), sample.inputs.job.search.seed
+    shape, seed = (len(sample.numbers), dimensions), sample.model.job.search.seed
     points = task("cube", partial(_uniform_points, shape, seed))
     whole = RowSet.whole(da.from_delayed(points, shape, np.float32), "the unit cube")
     _, contrast = _search(sample, whole, whole[:PAIRED_ROWS], EUCLIDEAN, 1)

@@ -20,11 +20,11 @@ EPSILONS = (0.1, 0.3, 0.5)
 
 def measure_projections(sample: SampleSearch) -> ProjectionCost:
     """Try the job's own size and some powers of two. The metric must allow a projection."""
-    job, features, k = sample.inputs.job, sample.inputs.features, sample.inputs.k
-    count, width = features.train.shape
-    rows = sample.row_set(features.train)
+    model, job, k = sample.model, sample.model.job, sample.model.k
+    count, width = model.features.shape
+    rows = sample.row_set(model.features)
     # The extra neighbors show which rows tie with the k-th.
-    (exact,) = sample.compute(sample.neighbors(rows, features.metric, 4 * k + 16))
+    (exact,) = sample.compute(sample.neighbors(rows, model.metric, 4 * k + 16))
     k, error_rate = sample.k_and_error_rate(exact[:, :k])
     sizes = [2**n for n in range(1, MAX_DIMENSIONS.bit_length()) if 2**n < width][-SIZES:]
     if job.projection:
@@ -51,12 +51,12 @@ def _try_projection(
     sample: SampleSearch, rows: RowSet, settings: Projection, exact: Array, k: int, factor: float
 ) -> ProjectionTrial:
     """`factor` is dimensions × ε² in the Johnson–Lindenstrauss bound."""
-    search, workers = sample.inputs.job.search, sample.folder.runner.workers
+    search, workers = sample.model.job.search, sample.folder.workspace.runner.workers
     projector = Projector.of(settings, *rows.rows.shape, rows.rows.dtype)
     memory, source = workers.task_memory, rows.metadata.source
     small = project(rows.rows, projector, source=source, memory=memory, cores=workers.cores)
     found, distorted = sample.compute(
-        sample.neighbors(replace(rows, rows=small), sample.inputs.features.metric, k),
+        sample.neighbors(replace(rows, rows=small), sample.model.metric, k),
         distortion(
             rows.rows, small, k=k, seed=search.seed, memory=memory,
             metric="cosine" if search.metric == "cosine" else "euclidean",
