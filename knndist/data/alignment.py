@@ -124,14 +124,13 @@ def shared_features(train: Dataset, test: Dataset) -> Dataset:
     if len(kept) == len(names):
         return train
     note = f"Used the {len(kept):,} of {len(names):,} columns that the test set has too."
-    changes = {
+    changes: dict[str, object] = {
         "names": tuple(names[i] for i in kept),
-        "categories": {
-            new: schema.categories[i] for new, i in enumerate(kept) if i in schema.categories
-        },
-        "times": {new: schema.times[i] for new, i in enumerate(kept) if i in schema.times},
         "notes": (*schema.notes, note),
     }
+    for field in ("categories", "times", "missing_texts"):
+        by_column = getattr(schema, field)
+        changes[field] = {new: by_column[i] for new, i in enumerate(kept) if i in by_column}
     rows, select = train.features, Alignment(len(kept), np.array(kept), {}, (), ())
     return replace(
         train,
@@ -198,11 +197,18 @@ class _Column(NamedTuple):
     holds_times: bool
     date_order: DateOrder | None
     decimal: DecimalMark
+    missing_texts: Sequence[str]
 
     @classmethod
     def of(cls, schema: Schema, i: int, date_order: DateOrder | None) -> Self:
         order = schema.times.get(i) or date_order
-        return cls(schema.categories.get(i), i in schema.times, order, schema.decimal)
+        return cls(
+            schema.categories.get(i),
+            i in schema.times,
+            order,
+            schema.decimal,
+            schema.missing_texts.get(i, ()),
+        )
 
     def evidence(self) -> OrderEvidence:
         """Return what the categories show about the order of day and month."""
@@ -243,6 +249,11 @@ def _codes(test: _Column, train: _Column, number: Number, where: str) -> dict[fl
 def _match_categories(test: _Column, train: _Column, where: str) -> list[float]:
     """Return the training code of each test category. Dates also match by their time."""
     known, texts = train.texts or (), test.texts or ()
+    for text in {*known} & {*test.missing_texts} | {*texts} & {*train.missing_texts}:
+        raise InputError(
+            f"{where}: {text!r} was read as a category in one set, and as a missing value in the "
+            "other. Give the test set's own file in place of its store, or rename the category."
+        )
     matcher = Matcher(known, train.decimal)
     code_of: dict[str | None, float] = {text: code for code, text in enumerate(known)}
     codes = [code_of.get(matcher.find(text, test.decimal), UNSEEN) for text in texts]

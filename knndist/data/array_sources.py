@@ -2,6 +2,9 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+
+import numpy as np
 
 from knndist.data.archives import file_behind, member_path
 from knndist.data.datasets import ArraySelection, Dataset, are_all_features, as_dataset
@@ -115,3 +118,17 @@ def refuse_column_settings(found: Dataset, request: Request) -> None:
                     f"input.{key} names {asked!r}, but {found.name} holds arrays, which are used "
                     "as they are. Set it when the table is ingested, or change the array."
                 )
+
+
+def with_note_on_packed_bytes(found: Dataset) -> Dataset:
+    """Add a note if an array's first rows hold bytes above 1, which may be packed fingerprints."""
+    rows, schema = found.features, found.schema
+    if rows.dtype != np.uint8 or is_sparse(rows) or schema.names or schema.unpacked_bits:
+        return found
+    if rows[: max(1, 2**16 // found.width)].read().max() <= 1:
+        return found
+    note = (
+        "It has bytes above 1, and the metric only tells zero from nonzero. If each byte packs "
+        "eight bits, add --set input.packed_bits=true."
+    )
+    return replace(found, schema=schema.model_copy(update={"notes": (*schema.notes, note)}))

@@ -33,7 +33,7 @@ _USUAL_HEADINGS: dict[Role, tuple[set[str], ...]] = {
 DateOrder = Literal["dmy", "mdy", "ymd"]
 """The order of day, month and year in a date such as 01/02/03."""
 
-_OMITTED_WHEN_EMPTY = ("times", "has_vector", "has_mail", "files", "unpacked_bits")
+_OMITTED_WHEN_EMPTY = ("times", "has_vector", "has_mail", "files", "unpacked_bits", "missing_texts")
 """Stores of format 1 lack these fields, and the digest of their schema must not change."""
 
 
@@ -61,6 +61,9 @@ class Schema(BaseModel, frozen=True):
 
     times: dict[int, DateOrder | None] = {}
     """The columns of X that hold times, in seconds, each with its date order if it needed one."""
+
+    missing_texts: dict[int, tuple[str, ...]] = {}
+    """For each categorical column, the texts such as `NA` that it held and that meant missing."""
 
     has_vector: bool = False
     """Whether features came from a table's column of lists, such as an embedding."""

@@ -217,6 +217,9 @@ class MetricSpec:
     disjoint_distance: float = np.inf
     """The distance between two rows that have no nonzero column in common, if that is fixed."""
 
+    compares_sets: bool = False
+    """Whether it sees only which values are nonzero."""
+
     allows_scaling: bool = True
     allows_sparse: bool = True
     allows_projection: bool = False
@@ -254,6 +257,7 @@ REGISTRY = {
     "jaccard": _filtered(
         Metric(_jaccard, _as_sets, bounds.JACCARD, filter_kind="jaccard"),
         aliases=("tanimoto",),
+        compares_sets=True,
         disjoint_distance=1.0,
         allows_scaling=False,
         prepared_size=2,

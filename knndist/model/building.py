@@ -12,7 +12,7 @@ from knndist.features.transforms import TextTransform, Transform, uses_folds
 from knndist.metrics.registry import REGISTRY
 from knndist.model.fitted import Choices, Model
 from knndist.projection.projector import Projector
-from knndist.rows.blocks import LazyRows
+from knndist.rows.blocks import LazyRows, MappedRows
 from knndist.storage import files
 from knndist.storage.artifacts import Dependencies, Dependency
 from knndist.storage.chunks import stored_arrays
@@ -43,6 +43,8 @@ def build_model(
 
 def store_behind(train: Dataset) -> str | None:
     """Return the user's Zarr store in which the features lie, unless they are a copy."""
+    if isinstance(train.features, MappedRows):  # Its columns are not those of the store.
+        return None
     arrays = list(stored_arrays(train.features))
     if not arrays or not files.exists(train.name) or not is_read_in_place(train.name):
         return None

@@ -4,10 +4,12 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from knndist.config.job import Job
+from knndist.data.array_sources import with_note_on_packed_bytes
 from knndist.data.datasets import Dataset
 from knndist.data.labels.targets import Labels, fit_labels
 from knndist.features.embeddings import MOST_MEASURED_COLUMNS
 from knndist.features.fitting import default_metric
+from knndist.metrics.registry import REGISTRY
 from knndist.model.building import build_model, store_behind
 from knndist.model.fitted import Choices, Model, Queries, neighbors_needed
 from knndist.model.search import plan_for, search_for
@@ -52,6 +54,8 @@ def learn(job: Job, train: Dataset, workspace: Workspace, *, leave_one_out: bool
         scaling_trial=asdict(scale.trial) if scale.trial else None,
     )
     job = filled_in(job, train, labels, scale.name)
+    if REGISTRY[str(job.search.metric)].compares_sets:
+        train = with_note_on_packed_bytes(train)
     model = build_model(workspace.learner(job, train), labels, choices)
     return replace(model, store=store_behind(train))
 

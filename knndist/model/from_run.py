@@ -10,6 +10,7 @@ from typing import Any
 
 from knndist.config.job import Job
 from knndist.data import ingest
+from knndist.data.alignment import shared_features
 from knndist.data.array_sources import choice_for
 from knndist.data.dataset_writer import finished_metadata
 from knndist.data.datasets import Dataset, open_dataset
@@ -65,6 +66,8 @@ def model_of_run(name: str, moved_to: str | None = None, scratch: str | None = N
         scratch = (temporary := TemporaryFolder()).path
     job = job.model_copy(update={"train": moved_to or job.train})
     train = reopen_set(job, folder, scratch)
+    if job.test and job.input.shared_features:
+        train = shared_features(train, reopen_set(job, folder, scratch, train))
     url = f"{scratch}/labels.zarr" if train.rows > _MOST_LABELS_IN_MEMORY else None
     labels = fit_labels(job, train, url)
     choices = Choices(
@@ -107,7 +110,10 @@ def reopen_set(job: Job, folder: RunFolder, scratch: str, train: Dataset | None 
         source, labels, name = job.test, job.input.test_labels, "test"
     url = f"{folder.work}/{name}.zarr"
     stamp = finished_metadata(url).get("stamp")
-    if stamp == folder.recall("search").get(Dependency(name)) and (copy := open_dataset(url)):
+    # The stamp of a training set that was cut to shared features is checked by the caller.
+    is_cut = bool(stamp) and job.input.shared_features and not train
+    is_current = is_cut or stamp == folder.recall("search").get(Dependency(name))
+    if is_current and (copy := open_dataset(url)):
         found = replace(copy, name=str(source), stamp=str(stamp))
     elif isinstance(source, str) and files.exists(source) and ingest.is_read_in_place(source):
         request = Request(source, job, train.schema if train else None)

@@ -8,6 +8,7 @@ from typing import Any
 
 from knndist.cluster.runner import Runner
 from knndist.config.job import Job
+from knndist.data.alignment import shared_features
 from knndist.data.ingest import is_read_in_place
 from knndist.data.labels.targets import check_members
 from knndist.errors import InputError, redacted
@@ -92,6 +93,8 @@ def read_job(job: Job, workspace: Workspace) -> tuple[Model, Queries]:
         return model, model.queries(workspace.read_test(model.job, model.train), workspace)
     train = workspace.read_train(job)
     test = workspace.read_test(job, train)
+    if test and job.input.shared_features:
+        train = shared_features(train, test)
     model = fitting.learn(job, train, workspace, leave_one_out=test is None)
     queries = model.queries(test, workspace)
     if queries.labels.classes:

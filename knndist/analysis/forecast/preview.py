@@ -6,6 +6,7 @@ from dataclasses import replace
 from knndist.cluster.runner import Runner
 from knndist.config.job import Job, Vote
 from knndist.data import ingest, sources
+from knndist.data.alignment import shared_features
 from knndist.data.array_sources import choice_for, open_arrays, refuse_column_settings
 from knndist.data.datasets import Dataset, as_dataset
 from knndist.data.idle_keys import check_reading_keys
@@ -29,7 +30,7 @@ def open_sets(job: Job, work: str, runner: Runner) -> tuple[Dataset, Dataset | N
     """The training and test sets. Files that are not Zarr are ingested into `work`."""
     train = _opened(job.train, job, f"{work}/train.zarr", runner)
     test = _opened(job.test, job, f"{work}/test.zarr", runner, like=train) if job.test else None
-    return train, test
+    return shared_features(train, test) if test and job.input.shared_features else train, test
 
 
 def preview(

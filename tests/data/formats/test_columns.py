@@ -163,3 +163,20 @@ def test_too_many_columns_are_refused(read, monkeypatch):
     with pytest.raises(InputError, match="line 1: 4 columns, but a table may have at most 3"):
         read("1,2,3,4\n")
     assert read('a,label\n1,"w,x,y,z"\n').cells == [[1]]
+
+
+def test_stores_that_disagree_on_na_are_refused(read):
+    frame = pd.DataFrame({"region": ["NA", "EU", "EU"]})
+    sets = read(frame.to_parquet(), name="a.parquet"), read(frame.to_csv(index=False), header=True)
+    for test, train in sets, sets[::-1]:
+        with pytest.raises(InputError, match="'NA' was read as a category in one set"):
+            Alignment.of(Columns("test", test.schema, 1), Columns("train", train.schema, 1), number)
+
+
+def test_the_encoding_reaches_every_text_format(read, tmp_path):
+    arff = "@relation r\n@attribute x real\n@attribute y {Иван}\n@data\n1,Иван\n"
+    files = {"a.csv": "x,y\n1,Иван\n", "a.arff": arff, "a.jsonl": '{"x": 1, "y": "Иван"}\n'}
+    for name, text in files.items():
+        assert read(text.encode("cp866"), name=name, encoding="cp866").column() == ["Иван"]
+    (tmp_path / "y.txt").write_text("Иван\n", "cp866")
+    assert read("x\n1\n", labels=tmp_path / "y.txt", encoding="cp866").column() == ["Иван"]

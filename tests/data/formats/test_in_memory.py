@@ -11,11 +11,12 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
+import knndist
 from knndist.data import sources
-from knndist.data.alignment import Alignment, Columns, shared_features
 from knndist.data.in_memory import content_stamp, read_in_memory
 from knndist.data.schema import locate_rows
 from knndist.errors import InputError
+from knndist.runs.reopen import open_run
 from tests.support.ingesting import Seen, request
 
 FRAME = pd.DataFrame(
@@ -151,19 +152,22 @@ def test_the_rows_of_several_files_know_their_file(tmp_path):
     assert from_path(tmp_path, files=sources.parts(str(tmp_path))[1:]).cells == [[5, 0]]
 
 
-def test_a_query_that_lacks_genes_is_refused_or_shares_the_rest():
-    def cells(x, genes):
-        var = pd.DataFrame(index=list(genes))
-        return from_data(anndata.AnnData(sparse.csr_matrix([x], dtype="f4"), var=var)).dataset
+def test_a_query_that_lacks_genes_is_refused_or_shares_the_rest(tmp_path):
+    def write(name, x, genes, **obs):
+        matrix, var = sparse.csr_matrix(x, dtype="f4"), pd.DataFrame(index=list(genes))
+        anndata.AnnData(matrix, obs or None, var).write_h5ad(tmp_path / name)
+        return tmp_path / name
 
-    def aligned(train):
-        columns = (Columns(one.name, one.schema, one.width) for one in (test, train))
-        return Alignment.of(*columns, float)(test.features.read())
-
-    train, test = cells([1, 2, 3], "ABC"), cells([30, 10, 40], "CAD")
+    job = {
+        "train": write("reference.h5ad", [[1, 0, 9], [9, 500, 1]], "ABC", label=["u", "v"]),
+        "test": write("query.h5ad", [[1, 9, 70]], "CAD"),
+        "out": tmp_path / "run",
+        "search": {"k": 1},
+    }
     with pytest.raises(InputError, match="column 'B'") as refusal:
-        aligned(train)
+        knndist.run(knndist.Job(**job))
     assert refusal.value.flags == ("--set", "input.shared_features=true")
-    shared = shared_features(train, test)
-    assert Seen(shared).x.tolist() == [[1, 3]]
-    assert aligned(shared).toarray().tolist() == [[10, 30]]
+    knndist.run(knndist.Job(**job, input={"shared_features": True}))
+    assert pd.read_csv(tmp_path / "run" / "predictions.csv")["predicted"].tolist() == ["v"]
+    with open_run(str(tmp_path / "run")) as run:
+        assert run.model.train.schema.names == ("A", "C")

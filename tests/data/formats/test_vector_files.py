@@ -103,3 +103,19 @@ def test_kneighbors_takes_any_source_of_numbers(tmp_path):
             1,
             pytest.approx(expected),
         )
+
+
+@pytest.mark.parametrize("packed_bits", [False, True])
+def test_tanimoto_on_fingerprints_notes_bytes_that_were_not_unpacked(tmp_path, packed_bits):
+    np.save(tmp_path / "x.npy", np.array([[0b1100], [0b0110]], np.uint8))
+    job = knndist.Job(
+        command="search",
+        train=tmp_path / "x.npy",
+        out=tmp_path / "run",
+        input={"packed_bits": packed_bits},
+        search={"metric": "tanimoto", "k": 1},
+    )
+    result = knndist.run(job)
+    distances = zarr.open(tmp_path / "run" / "neighbors.zarr")["distances"][:]
+    assert distances.ravel().tolist() == pytest.approx([2 / 3] * 2 if packed_bits else [0, 0])
+    assert ("packed_bits" in str(result["input"]["train"]["notes"])) != packed_bits

@@ -99,13 +99,13 @@ class FeatureConverter:
             if not self._like and (alike := self._categories[i].lookalikes(layout.decimal))
         )
         times = {i: self._times[i].order for i in sorted(self._times)}
-        found = {
-            "categories": categories,
-            "times": times,
-            "gaps": self._missing_count,
-            "notes": notes,
+        missing = {
+            i: tuple(sorted(one.missing_texts))
+            for i, one in self._categories.items()
+            if one.missing_texts
         }
-        return layout.model_copy(update=found)
+        found = {"categories": categories, "times": times, "missing_texts": missing}
+        return layout.model_copy(update=found | {"gaps": self._missing_count, "notes": notes})
 
     def convert(self, file: TableFile, group: RowGroup, positions: Array) -> Array:
         """Return the features of a row group. `positions` are their columns in the file."""

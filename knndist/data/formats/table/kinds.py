@@ -176,6 +176,9 @@ class CategoryEncoder:
     """Whether the kind was inferred from the first values, so that later ones may refute it."""
 
     codes: dict[str, int] = field(default_factory=dict)
+    missing_texts: set[str] = field(default_factory=set)
+    """The texts that were read as missing, but that another format would read as categories."""
+
     _counts: Counter[str] = field(default_factory=Counter)
     _first_cell: str = ""
     _current_file: tuple[str, Decimal] | None = None
@@ -191,6 +194,7 @@ class CategoryEncoder:
         known = len(self.codes)
         texts = [normalize("NFC", text).replace("\xa0", " ") for text in cells.texts]
         present = set(texts)
+        self.missing_texts |= present & (cells.missing_texts - EXPLICIT_MISSING_TEXTS)
         codes = [
             np.nan if t in cells.missing_texts else self._code(t, present, file.decimal)
             for t in texts
