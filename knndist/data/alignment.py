@@ -271,7 +271,7 @@ def _checked(text: str, value: float | None, kind: str, where: str) -> float:
     if value is None or not np.isfinite(value):
         raise InputError(
             f"{where}: {text[:60]!r} is not a {kind}, but the training set has {kind}s there. "
-            "Mend the cell, or ingest both sets with the column in input.categorical."
+            "Fix the cell, or ingest both sets with the column in input.categorical."
         )
     return value
 

@@ -99,7 +99,7 @@ def _refuse_undeclared(cells: TextColumn, attribute: Attribute) -> None:
 def _undeclared_error(where: str, text: str, attribute: Attribute) -> InputError:
     return InputError(
         f"{where}: {text[:60]!r} is not among the values that the attribute {attribute.name!r} "
-        f"declares, {quoted_list(attribute.levels)}. Mend the value, or declare it."
+        f"declares, {quoted_list(attribute.levels)}. Fix the value, or declare it."
     )
 
 
@@ -173,7 +173,7 @@ def _to_csr(
     held = [(i, position) for i, row in enumerate(rows) for position in row if position in columns]
     texts = [rows[i][position] for i, position in held]
     cells = TextColumn.of_texts(texts, "{…}", lambda cell: row_names[held[cell][0]])
-    values = downcast(cells.as_numbers(None, "Mend the value."))
+    values = downcast(cells.as_numbers(None, "Fix the value."))
     cells.refuse_rounded(values)
     corners = np.array([(i, columns[position]) for i, position in held], np.int32).reshape(-1, 2)
     matrix = csr_array((values, tuple(corners.T)), shape=(len(rows), len(columns)))

@@ -66,7 +66,7 @@ def _attributes(rows: Iterator[Row], url: str) -> list[Attribute]:
         if not (found := _ATTRIBUTE.fullmatch(text)) or found[2].lower().startswith("relational"):
             raise InputError(
                 f"{url}, line {line}: {text[:60]!r} is not a numeric, nominal, string or date "
-                "@attribute. Mend the header."
+                "@attribute. Fix the header."
             )
         name, kind = _unquoted(found[1]), found[2]
         levels = _values(kind[1 : kind.rfind("}")]) if kind.startswith("{") else []
@@ -120,9 +120,7 @@ def values_by_position(row: Row, width: int, url: str) -> dict[int, str]:
     while not is_closed:
         found = _PAIR.match(text, i)
         if not found and "}" not in text[i:]:
-            raise InputError(
-                f"{url}, line {line}: the row has no closing brace. Mend or remove it."
-            )
+            raise InputError(f"{url}, line {line}: the row has no closing brace. Fix or remove it.")
         if not found or int(found[1]) >= width or int(found[1]) in pairs:
             raise InputError(
                 f"{url}, line {line}: {text[i:][:30]!r} is not a new index below {width:,} "

@@ -145,5 +145,5 @@ def split_records(block: LineBlock, separator: str) -> Iterator[Record]:
 def wrong_width_error(url: str, line: int, found: int, width: int) -> InputError:
     return InputError(
         f"{url}, line {line}: {pluralize(found, 'value')}, but the other rows have "
-        f"{width:,}. Mend or remove the line, or set input.separator."
+        f"{width:,}. Fix or remove the line, or set input.separator."
     )

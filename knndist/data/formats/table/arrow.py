@@ -135,7 +135,7 @@ def _split_vectors(column: pa.Array, name: str, length: int, where: Where) -> li
     for row in np.flatnonzero((sizes != length) | (sizes == 0))[:1].tolist():
         raise InputError(
             f"{where(row)}: the list in column {name!r} has {sizes[row]:,} values, but every "
-            f"row needs as many as the first, {length:,}. Correct it, or use input.ignore."
+            f"row needs as many as the first, {length:,}. Fix it, or use input.ignore."
         )
     values = as_matrix(pa.RecordBatch.from_arrays([flat], [name])).reshape(len(column), length)
     if pa.types.is_integer(flat.type) and (np.abs(values) >= EXACT_INTEGERS).any():

@@ -162,7 +162,7 @@ class FeatureConverter:
         if i in self._categories:
             gaps = self._missing_texts(i, is_literal=position in file.literal_columns)
             return self._categories[i].encode(replace(cells, missing_texts=gaps), file)
-        advice = "Mend the cell, or name the column in input.categorical or input.ignore."
+        advice = "Fix the cell, or name the column in input.categorical or input.ignore."
         if any("," in text for text in cells.texts):
             advice += " input.decimal sets the decimal mark."
         return cells.as_numbers(file.decimal, advice)

@@ -81,7 +81,7 @@ class RoleReader:
     def values(self, role: Role, cells: TextColumn, decimal: Decimal = None) -> Array:
         """Return weights as numbers and other roles as text, with "" for a missing label."""
         if role == "weight":
-            return cells.as_numbers(decimal, "Mend the cell: weights are numbers.")
+            return cells.as_numbers(decimal, "Fix the cell: weights are numbers.")
         if role != "label":
             return cells.as_texts()
         if cells.missing_texts == EXPLICIT_MISSING_TEXTS:
