@@ -1,6 +1,7 @@
 """JSON Lines: one object a line, parsed by pyarrow a block at a time."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
@@ -18,6 +19,8 @@ from knndist.data.formats.table.cells import EXACT_INTEGERS
 from knndist.data.formats.table.reader import read_table
 from knndist.data.formats.table.table_file import TableFile, as_matrix
 from knndist.errors import InputError
+
+_STRING_OR_NAN = re.compile(rb'("(?:[^"\\]|\\.)*+")|\bNaN\b')
 
 
 def read(urls: Sequence[str], request: Request) -> Batches:
@@ -41,6 +44,9 @@ def _open_table(url: str, request: Request) -> Iterator[TableFile | None]:
 
 def _parse(block: LineBlock, url: str) -> tuple[pa.RecordBatch, Where]:
     """Parse one block, with types of its own: a later block may hold 1.5 where this one has 1."""
+    if b"NaN" in block.text:  # Python writes this for a missing number, and Arrow refuses it.
+        text = _STRING_OR_NAN.sub(lambda found: found[1] or b"null", block.text)
+        block = LineBlock(text, block.first)
     options = ReadOptions(use_threads=False, block_size=len(block.text) + 1)
     try:
         table = read_json(pa.BufferReader(block.text), options)
@@ -49,12 +55,7 @@ def _parse(block: LineBlock, url: str) -> tuple[pa.RecordBatch, Where]:
         if as_written != table.schema:
             table = read_json(pa.BufferReader(block.text), options, ParseOptions(as_written))
     except pa.ArrowException as error:
-        cause, _, row = str(error).removeprefix("JSON parse error: ").partition(" in row ")
-        where = _where(block, url, int(row) if row else _first_invalid_row(block))
-        raise InputError(
-            f"{where}: {cause.rstrip('.')}. Write one JSON object a "
-            "line, with one type of value in each field."
-        ) from None
+        raise _syntax_error(block, url, error) from None
     while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
     if not table.num_columns:
@@ -102,13 +103,19 @@ def _with_columns(batch: pa.RecordBatch, names: list[str], where: Where) -> pa.R
     return pa.RecordBatch.from_arrays([present.get(n, pa.nulls(len(batch))) for n in names], names)
 
 
-def _first_invalid_row(block: LineBlock) -> int:
-    for row, (_, text) in enumerate(_records(block)):
+def _syntax_error(block: LineBlock, url: str, error: pa.ArrowException) -> InputError:
+    """Explain a failure of Arrow's. Python's parser finds the line, if one is not an object."""
+    advice = "Write one JSON object a line, with one type of value in each field."
+    for line, text in _records(block):
         try:
-            json.loads(text)
-        except ValueError:
-            return row
-    return 0
+            cause = "" if isinstance(json.loads(text), dict) else "this is not an object"
+        except ValueError as invalid:
+            cause = f"this is not valid JSON ({getattr(invalid, 'msg', invalid)})"
+        if cause:
+            return InputError(f"{url}, line {line}: {cause}. {advice}")
+    cause, _, row = str(error).removeprefix("JSON parse error: ").partition(" in row ")
+    where = _where(block, url, int(row)) if row.isdecimal() else f"{url}, from line {block.first}"
+    return InputError(f"{where}: {cause.rstrip('.')}. {advice}")
 
 
 def _records(block: LineBlock) -> list[tuple[int, bytes]]:

@@ -55,6 +55,11 @@ def test_bad_json_is_refused(read, content, cause):
         read(content, name="a.json" if "read" in cause else "a.jsonl")
 
 
+def test_nan_as_python_writes_it_is_a_missing_value(read):
+    records = [{"a": float("nan"), "b": 'a "NaN'}, {"a": 1, "b": "x"}]
+    assert read(json_lines(records), name="a.jsonl").cells == [[None, 'a "NaN'], [1, "x"]]
+
+
 def workbook(**sheets):
     book, content = openpyxl.Workbook(), io.BytesIO()
     book.active.sheet_state = "hidden"
