@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from knndist.api import Result, kneighbors, project, run
+    from knndist.api import Result, kneighbors, project, radius_neighbors, run
     from knndist.config.job import Job
     from knndist.errors import InputError, KnndistError
     from knndist.estimators import (
@@ -31,11 +31,12 @@ __all__ = [
     "Result",
     "kneighbors",
     "project",
+    "radius_neighbors",
     "run",
 ]
 
 _MODULES = {
-    "api": ("Result", "kneighbors", "project", "run"),
+    "api": ("Result", "kneighbors", "project", "radius_neighbors", "run"),
     "errors": ("InputError", "KnndistError"),
     "estimators": (
         "KNeighborsClassifier",

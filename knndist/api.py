@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -15,10 +16,13 @@ from knndist.data.python_inputs import as_rows, matched, rows_and_columns
 from knndist.errors import InputError
 from knndist.metrics import registry as metrics
 from knndist.model.search import assemble_search, lazy_neighbors
+from knndist.planning.plan import plan_search
 from knndist.projection import graph as projection
 from knndist.projection.projector import Projector
 from knndist.runs.stages import run_job
 from knndist.search.graph import RowSet
+from knndist.search.radius import USUAL_LENGTH
+from knndist.search.radius_graph import radius_graph
 
 
 @dataclass(frozen=True)
@@ -71,17 +75,57 @@ def kneighbors(
     """
     search = Search.checked({"k": k, "metric": metric, "p": p, "ties": ties, "seed": seed})
     chunks = Chunks.checked({"train": train_chunk, "test": test_chunk})
-    train_rows, known = rows_and_columns(train, "train", missing_chunks)
-    queries, rows = None, RowSet.whole(train_rows, known.source)
-    if test is not None:
-        asked, columns = rows_and_columns(test, "test", missing_chunks)
-        queries = RowSet.whole(matched(asked, columns, known), columns.source)
+    rows, queries = _row_sets(train, test, missing_chunks)
     _check_k(rows, search.k, leave_one_out=test is None)
     problem = assemble_search(
         rows, queries, search, metrics.named(str(search.metric), p), int(search.k)
     )
     found = lazy_neighbors(problem, search.metric, chunks)
     return _field(found, "distance"), _field(found, "row")
+
+
+def radius_neighbors(
+    train: Any,
+    test: Any = None,
+    radius: float = 1.0,
+    metric: str = "euclidean",
+    *,
+    p: float | None = None,
+    missing_chunks: Literal["refuse", "fill"] = "refuse",
+) -> Any:
+    """Find all training rows within a radius of each test row.
+
+    Parameters
+    ----------
+    train, test, metric, p, missing_chunks
+        As for `kneighbors`. The metric must be a distance.
+    radius : float, default=1.0
+        Rows at exactly this distance are included.
+
+    Returns
+    -------
+    scipy.sparse.csr_array of shape (n_test, n_train)
+        The distances, with each row's nearest first. A distance of zero is stored too.
+
+    Examples
+    --------
+    >>> import knndist
+    >>> found = knndist.radius_neighbors([[0, 0], [3, 4], [6, 8]], [[6, 8]], radius=5)
+    >>> found.indices.tolist(), found.data.tolist()
+    ([2, 1], [0.0, 5.0])
+    """
+    search = Search.checked({"metric": metric, "p": p})
+    distance = metrics.named(name := str(search.metric), p)
+    if not metrics.REGISTRY[name].is_distance:
+        raise InputError(f"{name} is not a distance, so it has no radius. Use kneighbors.")
+    if not (isinstance(radius, Real) and float(radius) >= 0):
+        raise InputError(f"radius = {radius!r}, but it must be a number of 0 or more.")
+    rows, queries = _row_sets(train, test, missing_chunks)
+    queries, rows, params = assemble_search(rows, queries, search, distance, USUAL_LENGTH)
+    workers = Runner().workers
+    plan = plan_search(queries.rows, rows.rows, params.k, workers, Chunks(), metric=name)
+    params = replace(params, radius=float(radius))
+    return radius_graph(queries, rows, params, plan).compute().as_csr(len(rows))
 
 
 def project(
@@ -105,6 +149,18 @@ def project(
     return projection.project(
         rows, projector, source=source, memory=workers.task_memory, cores=workers.cores
     )
+
+
+def _row_sets(
+    train: Any, test: Any, missing_chunks: Literal["refuse", "fill"]
+) -> tuple[RowSet, RowSet | None]:
+    """Return the training rows, and the test rows with their columns matched to those."""
+    train_rows, known = rows_and_columns(train, "train", missing_chunks)
+    queries, rows = None, RowSet.whole(train_rows, known.source)
+    if test is not None:
+        asked, columns = rows_and_columns(test, "test", missing_chunks)
+        queries = RowSet.whole(matched(asked, columns, known), columns.source)
+    return rows, queries
 
 
 def _check_k(train: RowSet, k: int | str, *, leave_one_out: bool) -> None:

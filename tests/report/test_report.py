@@ -67,7 +67,7 @@ KINDS = {
         TEN, None, {"vote": {"abstain_below": 0.4}}, "confusion k cases labels", "it answers, k"
     ),
     "always abstaining": (TEN, None, {"vote": {"abstain_beyond": 0}}, "", "on every row"),
-    "search": (TEN, None, {"command": "search"}, "distances", "its 5 nearest neighbors"),
+    "search": (TEN, None, {"command": "search"}, "distances pairs", "its 5 nearest neighbors"),
     "projection": (
         TEN, None, {"projection": {"dimensions": 2}}, "confusion k cases labels", "from 3 to 2"
     ),
@@ -78,6 +78,7 @@ KINDS = {
 def test_each_kind_of_run_has_its_sections(tmp_path, kind):
     train, test, settings, sections, phrase = KINDS[kind]
     page = reported(job_on(tmp_path, train, test, **settings))
+    page.sections.pop("copies", None)  # So few random rows can have a near-copy by chance.
     assert list(page.sections) == ["top", *sections.split(), "job"]
     assert phrase in page.text
     assert not {"nan", "None"} & set(page.text.split())
@@ -220,3 +221,39 @@ def test_the_command_says_what_it_wrote(tmp_path, cli):
     knndist.run(job_on(tmp_path, disc(20)))
     assert cli("report", "run").stdout.startswith("Wrote run/report.html")
     assert "<h1>" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
+
+
+def test_near_copies_and_the_extremes_of_a_search_are_listed(tmp_path):
+    train, test = disc(200, 6), disc(50, 6, seed=1)
+    for name in "abcdef":
+        test[name][7] = train[name][30] + 1e-4
+    test["a"][9] = 50
+    train, test = ({"id": [f"r{n}" for n in range(len(t["a"]))]} | t for t in (train, test))
+    page = reported(job_on(tmp_path, train, test))
+    assert "1 near-copy Test row Its nearest training row Distance 7 r7 30 r30" in page.text
+    (folder := tmp_path / "search").mkdir()
+    pairs = reported(job_on(folder, train, test, command="search")).sections["pairs"]
+    closest, isolated = (part.split()[:2] for part in pairs.split("row Distance")[1:])
+    assert (closest, isolated) == (["7", "r7"], ["9", "r9"])
+
+
+def test_a_misjudged_mail_shows_its_subject_and_the_shared_words(tmp_path):
+    mails = [("spam", f"Offer {n}", "cheap pills" + " now" * n) for n in range(6)]
+    mails += [("ham", f"Plans {n}", "lunch meeting") for n in range(6)]
+    mails += [("ham", "<b>Pharmacy</b>", "cheap pills")]
+    for number, (label, subject, body) in enumerate(mails):
+        (tmp_path / "mail" / label).mkdir(parents=True, exist_ok=True)
+        text = f"From: a@example.org\nSubject: {subject}\n\n{body}\n"
+        (tmp_path / "mail" / label / f"{number}.eml").write_text(text)
+    job = knndist.Job(train=tmp_path / "mail", out=tmp_path / "run", vote={"weights": "distance"})
+    cases = reported(job).sections["cases"]
+    for phrase in ("<b>Pharmacy</b> Labeled ham", "Offer", "cheap", "Weight", "shared words"):
+        assert phrase in cases
+
+
+def test_too_many_classes_for_a_matrix_still_show_their_mistakes(tmp_path):
+    labels = np.tile(np.arange(5001), 3)
+    a = np.where(labels == 900, 17, labels) + np.random.default_rng(0).normal(0, 0.01, len(labels))
+    page = reported(job_on(tmp_path, {"a": a, "label": [f"c{n}" for n in labels]}, search={"k": 3}))
+    assert "5,001 classes are too many for a matrix" in page.text
+    assert {"c17", "c900"} <= set(page.sections["confusion"].partition("The hardest")[0].split())

@@ -1,8 +1,10 @@
+import dask.array as da
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 from sklearn.metrics.pairwise import haversine_distances
 
+import knndist
 from knndist.errors import InputError
 from knndist.metrics import registry
 from knndist.rows.metadata import RowMetadata
@@ -88,3 +90,24 @@ def test_haversine_is_scikit_learns_and_its_filter_loses_no_row(spread):
 def test_haversine_refuses_degrees_and_other_widths(rows, message):
     with pytest.raises(InputError, match=message):
         searched(np.array(rows), np.array(rows), SearchParams(1, registry.named("haversine")))
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array, lambda rows: da.from_array(rows, 70)])
+@pytest.mark.parametrize("with_test", [True, False])
+def test_the_public_function_stores_zero_distances_under_any_chunking(form, with_test):
+    rows = np.random.default_rng(0).integers(0, 3, (600, 5)).astype(float)
+    table = oracle.distances(rows, rows, "manhattan")
+    if not with_test:
+        np.fill_diagonal(table, np.inf)
+    found = knndist.radius_neighbors(form(rows), form(rows) if with_test else None, 1, "manhattan")
+    assert (type(found), found.shape) == (csr_array, table.shape)
+    assert_lists_are_those_of(table, 1, RadiusLists(found.indptr, found.indices, found.data))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [((-1,), "radius = -1"), ((np.nan,), "radius = nan"), ((1, "inner_product"), "not a distance")],
+)
+def test_the_public_function_refuses_what_has_no_radius(arguments, message):
+    with pytest.raises(InputError, match=message):
+        knndist.radius_neighbors([[0.0]], [[1.0]], *arguments)
