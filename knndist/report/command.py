@@ -175,13 +175,13 @@ def _regions(
     notices: list[str],
 ) -> Regions | None:
     """Compute the decision regions. A failure is an error only if the user asked for them."""
-    if votes:
+    if votes and votes.get("radius") is None:
         voted, summary, k = run, votes["input"], votes["k"]
     elif comparison:
         voted, summary, k = inner_run(run), comparison.input, comparison.models[-1].k
     elif asked:
         raise InputError(
-            f"decision regions need classified rows, and {run.name} has none. "
+            f"decision regions need a vote among the k nearest, and {run.name} has none. "
             "Run classify or compare there first, or drop --features."
         )
     else:
