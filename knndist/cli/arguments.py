@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from knndist.cli.options import JOB_KEYS
+from knndist.config.flags import JOB_KEYS
 from knndist.config.job import Job
 from knndist.config.overrides import Override, parse_overrides, toml_value
 from knndist.errors import InputError

@@ -72,7 +72,7 @@ def fit(**flags: Any) -> None:
     from knndist.cli.session import session
 
     with session(flags) as (job, runner, show):
-        from knndist.cli.summary import fit_summary
+        from knndist.report.summary import fit_summary
         from knndist.runs.fit import fit_job
 
         show(fit_job(job, runner, overwrite=flags["overwrite"]), fit_summary)
@@ -133,7 +133,7 @@ def plan(**flags: Any) -> None:
 
     with session(flags | {"default_out": "run"}) as (job, runner, show):
         from knndist.analysis.forecast.command import describe
-        from knndist.cli.summary import plan_summary
+        from knndist.report.summary import plan_summary
 
         show(describe(job, runner), plan_summary)
 
@@ -155,8 +155,8 @@ def ingest(**flags: Any) -> None:
     if flags["append"] and flags["overwrite"]:
         raise click.UsageError("--append keeps STORE and --overwrite replaces it. Give only one.")
     with session(flags) as (job, runner, show):
-        from knndist.cli.summary import ingest_summary
         from knndist.data.job_sources import ingest_source
+        from knndist.report.summary import ingest_summary
 
         result = ingest_source(job, runner, overwrite=flags["overwrite"], append=flags["append"])
         show(result, ingest_summary)
@@ -213,8 +213,8 @@ def report(folder: str, features: tuple[str, str] | None) -> None:
     from knndist.cli.session import failures
 
     with failures():
-        from knndist.cli.figures import printable
         from knndist.report.command import write_report
+        from knndist.report.terminal import printable
 
         print(printable(write_report(folder, features)))
 
@@ -255,7 +255,7 @@ def export(folder: str, target: str, suspects: bool, overwrite: bool, memory: st
     from knndist.cli.session import failures
 
     with failures():
-        from knndist.cli.figures import printable
+        from knndist.report.terminal import printable
         from knndist.runs.export import export
 
         export(folder, target, suspects=suspects, overwrite=overwrite)
@@ -281,8 +281,8 @@ def _run(flags: dict[str, Any]) -> None:
     from knndist.cli.session import session
 
     with session(flags) as (job, runner, show):
-        from knndist.cli.summary import run_summary
         from knndist.model.from_run import read_run
+        from knndist.report.summary import run_summary
         from knndist.runs.stages import run_job
         from knndist.storage.run_folder import RunFolder
 

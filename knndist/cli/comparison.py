@@ -1,9 +1,9 @@
 """The summary that `compare` prints."""
 
 from knndist.analysis.results import Comparison, ModelScore
-from knndist.cli.figures import duration, table
 from knndist.config.job import Job
 from knndist.errors import pluralize
+from knndist.report.terminal import duration, table
 
 MAX_TERMS = 5
 

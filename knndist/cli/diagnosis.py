@@ -1,9 +1,9 @@
 """The summary that `diagnose` prints."""
 
 from knndist.analysis.results import Containment, Contrast, DataContrast, Diagnosis, ProjectionCost
-from knndist.cli.figures import decimal, duration, percent, table, wrapped
 from knndist.config.job import Job
 from knndist.errors import pluralize
+from knndist.report.terminal import decimal, duration, percent, table, wrapped
 
 MAX_PREDICTORS = 12
 _BARS = "▁▂▃▄▅▆▇█"

@@ -1,6 +1,6 @@
 """What `knndist explain` prints."""
 
-from knndist.cli.figures import decimal, percent, table, wrapped
+from knndist.report.terminal import decimal, percent, table, wrapped
 from knndist.runs.explain import ExplainedRow, Explanation, VoteOutcome
 
 

@@ -14,26 +14,6 @@ def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Com
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
-JOB_KEYS = {
-    "--out": "out",
-    "--label": "input.label",
-    "--id": "input.id",
-    "--ignore": "input.ignore",
-    "--features": "input.features",
-    "--text": "input.text",
-    "-k": "search.k",
-    "--metric": "search.metric",
-    "--scale": "features.scale",
-    "--positive": "vote.positive",
-    "--weights": "vote.weights",
-    "--threshold": "vote.threshold",
-    "--max-false-alarm": "vote.threshold",
-    "--train-chunk": "chunks.train",
-    "--test-chunk": "chunks.test",
-}
-"""The job key that each flag sets."""
-
-
 def _key_option(flag: str, metavar: str, help: str, **more: Any) -> Callable[[Command], Command]:
     """Return a job key's flag. It keeps every value, so that two different ones can be refused."""
     return click.option(flag, metavar=metavar, help=help, multiple=True, **more)

@@ -36,7 +36,8 @@ def print_predictions(flags: dict[str, Any]) -> None:
         if new == "-" or not (any(flags[name] for name in _CLUSTER_FLAGS) or _is_large(new)):
             model = with_prediction_settings(load_model(job.model, job.moved_store), job)
             request = Request(new, model.job, model.train.schema)
-            tables = Predictor(model).tables(read_in_memory(request, model.job.input.test_labels))
+            rows = read_in_memory(request, model.job.input.test_labels)
+            _, tables = Predictor(model).on_shared_features(rows).predict(rows)
             with suppress(BrokenPipeError):  # The reader, such as `head`, has seen enough.
                 write_csv(sys.stdout.buffer, tables)
                 sys.stdout.flush()

@@ -18,11 +18,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from knndist.cli.arguments import job_from
-from knndist.cli.figures import Result, printable, wrapped
-from knndist.cli.progress import display
 from knndist.cluster.observer import STOP_SIGNALS
 from knndist.config.job import Job
 from knndist.errors import InputError, KnndistError, redacted
+from knndist.report.progress import display
+from knndist.report.terminal import Result, printable, wrapped
 
 if TYPE_CHECKING:
     from knndist.cluster.runner import Runner

@@ -4,9 +4,9 @@ import time
 from datetime import datetime
 from typing import Any
 
-from knndist.cli.figures import duration, table
-from knndist.cli.progress import described
 from knndist.cli.session import RESUME
+from knndist.report.progress import described
+from knndist.report.terminal import duration, table
 
 
 def status_summary(status: dict[str, Any]) -> str:

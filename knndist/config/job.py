@@ -379,9 +379,17 @@ def overridden(settings: dict[str, Any], overrides: Iterable[str | Override]) ->
     return apply_overrides(settings, parse_overrides(overrides, Job), Job)
 
 
+def source_name(sources: str | tuple[str, ...] | None) -> str:
+    """Return what messages call a set, which may have several sources."""
+    return " + ".join(sources) if isinstance(sources, tuple) else sources or ""
+
+
 def is_local(location: str) -> bool:
     return "://" not in location and not location.startswith("example:")
 
+
+_IN_MEMORY = ("<train>", "<test>")
+"""What a job calls the sets that a Python caller gave as data."""
 
 _PATH_KEYS = {
     "": ("train", "test", "out", "model"),
@@ -402,7 +410,7 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
 def _anchored(value: Any, folder: Path) -> Any:
     if isinstance(value, list):
         return [_anchored(member, folder) for member in value]
-    if value and isinstance(value, str) and is_local(value):
+    if value and isinstance(value, str) and is_local(value) and value not in _IN_MEMORY:
         return os.path.normpath(folder / Path(value).expanduser())
     return value
 

@@ -61,7 +61,7 @@ class RegionSample:
         labeled = np.flatnonzero(has_label(labels))
         kept = np.random.default_rng(job.search.seed).permutation(labeled)[:MOST_ROWS]
         return cls(
-            source=redacted(files.absolute(job.train)),
+            source=redacted(files.absolute(train.name)),
             array=job.input.feature_array,
             stamp=train.stamp,
             total=train.rows,

@@ -1,6 +1,9 @@
 """Puts a model together from its labels and statistics, whether measured now or loaded."""
 
+from dataclasses import replace
+
 from knndist.config.job import Job
+from knndist.data.alignment import shared_features
 from knndist.data.datasets import Dataset
 from knndist.data.ingest import is_read_in_place
 from knndist.data.labels.targets import Labels, digest
@@ -13,6 +16,7 @@ from knndist.metrics.registry import REGISTRY
 from knndist.model.fitted import Choices, Model
 from knndist.projection.projector import Projector
 from knndist.rows.blocks import LazyRows, MappedRows
+from knndist.rows.held import HeldRows
 from knndist.storage import files
 from knndist.storage.artifacts import Dependencies, Dependency
 from knndist.storage.chunks import stored_arrays
@@ -41,11 +45,47 @@ def build_model(
     )  # fmt: skip
 
 
+def held_in_memory(model: Model) -> Model:
+    """Return the model with all of its stored rows loaded, apart from those of a user's store."""
+
+    def held(rows: LazyRows) -> LazyRows:
+        return HeldRows(rows.read()) if stored_arrays(rows) else rows
+
+    train = replace(
+        model.train,
+        features=model.train.features if model.store else held(model.train.features),
+        columns={role: held(column) for role, column in model.train.columns.items()},
+        details={name: held(column) for name, column in model.train.details.items()},
+    )
+    return replace(
+        model,
+        train=train,
+        features=model.transform.apply(train).rows,
+        projected=model.projected and held(model.projected),
+    )
+
+
+def on_shared_features(model: Model, test: Dataset) -> Model:
+    """With input.shared_features, refit the transform on the columns that `test` has too.
+
+    What was chosen, such as k, stays as it is. A projection has to be made again.
+    """
+    if not model.job.input.shared_features:
+        return model
+    train = shared_features(model.train, test)
+    if train is model.train:
+        return model
+    narrowed = build_model(Learner(model.job, train), model.labels, model.choices)
+    return replace(narrowed, resource=model.resource)
+
+
 def store_behind(train: Dataset) -> str | None:
     """Return the user's Zarr store in which the features lie, unless they are a copy."""
     if isinstance(train.features, MappedRows):  # Its columns are not those of the store.
         return None
     arrays = list(stored_arrays(train.features))
+    if isinstance(train.features, MappedRows):  # Only some of the store's columns are used.
+        return None
     if not arrays or not files.exists(train.name) or not is_read_in_place(train.name):
         return None
     return files.absolute(train.name)

@@ -44,7 +44,7 @@ def learn(job: Job, train: Dataset, workspace: Workspace, *, leave_one_out: bool
 
     `leave_one_out` says that the training rows will be scored, which needs more of them.
     """
-    labels = fit_labels(job, train, workspace.place("labels.zarr"), leave_one_out=leave_one_out)
+    labels = fit_labels(job, train, workspace.cache("labels.zarr"), leave_one_out=leave_one_out)
     k = neighbors_needed(job, train, labels, among_themselves=leave_one_out or job.is_tuned)
     recorded = None if workspace.overwrite else workspace.folder.recall(MAIN_SEARCH.key)
     scale = choose_scale(job, train, labels, recorded)

@@ -8,7 +8,7 @@ import weakref
 from dataclasses import replace
 from typing import Any
 
-from knndist.config.job import Job
+from knndist.config.job import Job, source_name
 from knndist.data import ingest
 from knndist.data.alignment import shared_features
 from knndist.data.array_sources import choice_for
@@ -114,7 +114,7 @@ def reopen_set(job: Job, folder: RunFolder, scratch: str, train: Dataset | None 
     is_cut = bool(stamp) and job.input.shared_features and not train
     is_current = is_cut or stamp == folder.recall("search").get(Dependency(name))
     if is_current and (copy := open_dataset(url)):
-        found = replace(copy, name=str(source), stamp=str(stamp))
+        found = replace(copy, name=source_name(source), stamp=str(stamp))
     elif isinstance(source, str) and files.exists(source) and ingest.is_read_in_place(source):
         request = Request(source, job, train.schema if train else None)
         found = ingest.open_in_place(source, choice_for(request, labeled=bool(labels)), url)

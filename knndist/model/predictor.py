@@ -7,19 +7,26 @@ from functools import cached_property
 import numpy as np
 
 from knndist.data.datasets import Dataset
+from knndist.data.labels.targets import restore_labels
+from knndist.errors import InputError
+from knndist.features.transforms import Transformed
+from knndist.model.building import on_shared_features
 from knndist.model.fitted import Model, Queries
 from knndist.projection.projector import finished, projected_dtype, unscaled
 from knndist.rows.blocks import Array, Rows, load, spans, stack_blocks
 from knndist.rows.encoded import cells_per_row, rows_within_cells
+from knndist.rows.held import HeldRows
 from knndist.rows.metadata import RowMetadata
 from knndist.search.chunk_pair import PreparedRows, prepare, search
 from knndist.search.scan import SearchParams
 from knndist.search.top_k import CANDIDATE
-from knndist.voting.table import Table, prediction_table
+from knndist.voting.table import Table, copied_columns, prediction_table
 
 _BLOCK_CELLS = 1 << 22
 _HELD_CELLS = 1 << 28
 """The most training values that a predictor keeps in memory, with their index."""
+
+_HELD_LABELS = 1 << 26
 
 _ONE_THREAD_WORK = 1 << 30
 """Pairs × values in a row. Up to this, a search takes less time than starting a graph does."""
@@ -35,27 +42,40 @@ class Predictor:
     is_reused: bool = False
     """Whether more predictions will follow, so that the training rows are worth keeping."""
 
-    def tables(self, new: Dataset) -> Iterator[Table]:
-        """Yield the predictions table in parts. Without rows, there is one empty part."""
-        model = self.model
-        if not new.rows:
-            queries = replace(model.queries(None), dataset=new)
-            found, truth = np.empty((0, model.choices.k), CANDIDATE), None
-        else:
-            queries, found = self.neighbors(new)
-            truth = queries.labels.test
-        voter, classes = model.voter(queries), queries.labels.classes
-        height = max(1, _VOTED_CELLS // voter.k)
-        copied = [*new.columns.items(), *(new.details.items() if new.schema.has_mail else ())]
-        for span in spans(max(new.rows, 1), height):
-            votes = voter.vote(found["distance"][span], found["row"][span], span.start)
-            columns = {name: load(column[span]) for name, column in copied}
-            labels = None if truth is None else load(truth[span])
-            yield prediction_table(votes, classes, labels, columns, span.start)
+    @classmethod
+    def for_repeated_use(cls, model: Model) -> "Predictor":
+        """Return a predictor that holds the labels in memory, and the rows once they are used."""
+        labels = model.labels
+        if model.train.rows > _HELD_LABELS:
+            return cls(model)
+        arrays = {name: HeldRows(column.read()) for name, column in labels.arrays.items()}
+        labels = restore_labels(model.job, model.train, labels.summary, arrays)
+        return cls(replace(model, labels=labels), is_reused=True)
+
+    def on_shared_features(self, new: Dataset) -> "Predictor":
+        """Return the predictor for these rows, which differs only under input.shared_features."""
+        model = on_shared_features(self.model, new)
+        if model is self.model:
+            return self
+        if model.projector:
+            raise InputError(
+                f"{new.name} lacks some columns, so the training rows must be projected again. "
+                "Use knndist predict with --out, or classify."
+            )
+        return Predictor(model)
+
+    def predict(self, new: Dataset) -> tuple[Queries, Iterator[Table]]:
+        """Return the prepared queries, and their predictions table in parts."""
+        queries, found = self.neighbors(new)
+        return queries, prediction_tables(self.model, queries, found["distance"], found["row"])
 
     def neighbors(self, new: Dataset) -> tuple[Queries, Array]:
         """Return the prepared queries, and the k nearest training rows of each as candidates."""
-        model, queries = self.model, self.model.queries(new)
+        model = self.model
+        if not new.rows:
+            queries = Queries(new, model.labels, Transformed(model.features[:0]), None, False)
+            return queries, np.empty((0, model.choices.k), CANDIDATE)
+        queries = model.queries(new)
         rows = self._projected(queries) if model.projector else queries.rows
         groups = queries.labels.test_groups
         metadata = RowMetadata(new.name, range(new.rows), groups=groups)
@@ -98,3 +118,16 @@ class Predictor:
             sums = unscaled([load(rows[span])], projector, name, span.start, 0)
             blocks.append(finished([sums], projector, name, span.start))
         return stack_blocks(blocks)
+
+
+def prediction_tables(
+    model: Model, queries: Queries, distances: Array, indices: Array
+) -> Iterator[Table]:
+    """Vote, and yield the predictions table in parts. Without rows, there is one empty part."""
+    voter, labels, new = model.voter(queries), queries.labels, queries.dataset
+    copied = copied_columns(new)
+    for span in spans(max(new.rows, 1), max(1, _VOTED_CELLS // voter.k)):
+        votes = voter.vote(distances[span], indices[span], span.start)
+        columns = {name: load(column[span]) for name, column in copied.items()}
+        truth = None if labels.test is None else load(labels.test[span])
+        yield prediction_table(votes, labels.classes, truth, columns, span.start)

@@ -1,16 +1,20 @@
 """The folder and the workers that fitting and predicting use, and the searches kept there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from knndist.cluster.runner import Runner
 from knndist.config.job import Job
 from knndist.data import ingest
-from knndist.data.datasets import Dataset
+from knndist.data.dataset_writer import finished_metadata, new_dataset
+from knndist.data.datasets import Dataset, open_dataset
+from knndist.data.formats.batch import Request
+from knndist.data.in_memory import content_stamp, read_in_memory
 from knndist.data.job_sources import request_for
+from knndist.errors import InputError
 from knndist.features.learning import Learner
 from knndist.planning.plan import Plan
 from knndist.search.store import NeighborStore
@@ -18,6 +22,13 @@ from knndist.storage import files
 from knndist.storage.artifacts import Dependencies
 from knndist.storage.run_folder import NEIGHBORS, WORK, RunFolder
 from knndist.storage.trees import entries
+
+
+class GivenSet(NamedTuple):
+    """What a Python caller has handed over for a set. Either may be None."""
+
+    data: Any
+    labels: Any
 
 
 @dataclass(frozen=True)
@@ -29,23 +40,52 @@ class Workspace:
     overwrite: bool = False
     """Whether the inputs are read again, and earlier choices are made again."""
 
+    given: Mapping[str, GivenSet] = field(default_factory=dict)
+    """The sets, "train" or "test", that are read into memory instead of being ingested."""
+
+    is_kept: bool = True
+    """Whether the folder outlives the job. If not, only what cannot stay in memory is stored."""
+
     def place(self, name: str) -> str:
         return f"{self.folder.work}/{name}"
 
     def read_train(self, job: Job) -> Dataset:
         """Open the training set. What is not a Zarr store is ingested first."""
         request, labels = request_for(job.train, job, self.runner), job.input.train_labels
-        return ingest.dataset(request, self.place("train.zarr"), labels, overwrite=self.overwrite)
+        return self._read("train", request, labels)
 
     def read_test(self, job: Job, train: Dataset) -> Dataset | None:
         """Open the job's test set, if it has one, and read it the way the training set was read."""
         if job.test is None:
             return None
         request, labels = request_for(job.test, job, self.runner, train), job.input.test_labels
-        return ingest.dataset(request, self.place("test.zarr"), labels, overwrite=self.overwrite)
+        return self._read("test", request, labels)
+
+    def _read(self, name: str, request: Request, label_file: str | None) -> Dataset:
+        url = self.place(f"{name}.zarr")
+        if name not in self.given:
+            return ingest.dataset(request, url, label_file, overwrite=self.overwrite)
+        data, labels = self.given[name]
+        found = read_in_memory(
+            replace(request, data=data), label_file if labels is None else labels
+        )
+        if not found.rows:
+            raise InputError(f"{found.name} is empty: it has no rows.")
+        if not self.is_kept:
+            return replace(found, stamp=content_stamp(found))
+        with new_dataset(url) as writer:
+            writer.append(found.features, found.all_columns)
+            writer.finish(found.schema)
+        stored = open_dataset(url)
+        assert stored is not None
+        return replace(stored, name=found.name, stamp=finished_metadata(url)["stamp"])
+
+    def cache(self, name: str) -> str | None:
+        """Return where to store something small for a rerun, or None if there will be none."""
+        return self.place(name) if self.is_kept else None
 
     def learner(self, job: Job, train: Dataset) -> Learner:
-        return Learner(job, train, self.place("learnt.zarr"), self.runner)
+        return Learner(job, train, self.cache("learnt.zarr"), self.runner)
 
     def discard_derived_data(self) -> None:
         """Remove what was computed from the features, apart from searches."""

@@ -128,6 +128,8 @@ def gather(column: Rows, places: Array) -> Array:
     if not isinstance(column, LazyRows):
         return np.asarray(column[places])
     step, values = column.stored_chunk[0], np.empty(places.shape, column.dtype)
+    if not places.size:
+        return values
     chunks, within = np.divmod(places.ravel(), step)
     order = np.argsort(chunks, kind="stable")
     for run in np.split(order, 1 + np.flatnonzero(np.diff(chunks[order]))):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from knndist.cluster.runner import Runner
 from knndist.errors import InputError
+from knndist.model.building import on_shared_features
 from knndist.model.fitted import Model, Queries
 from knndist.model.from_run import model_of_run, read_run, reopen_projected, reopen_set
 from knndist.model.loading import load_model
@@ -35,6 +36,9 @@ def open_run(name: str) -> Iterator[FinishedRun]:
         else:
             model = model_of_run(name, scratch=scratch)
         test = reopen_set(model.job, folder, scratch, model.train) if job.test else None
+        if test and (narrowed := on_shared_features(model, test)) is not model:
+            projected = reopen_projected(folder, "train") if model.projector else None
+            model = replace(narrowed, projected=projected)
         queries = model.queries(test, workspace)
         if model.projector and test:
             queries = replace(queries, projected=reopen_projected(folder, "test"))

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -17,14 +17,15 @@ from knndist.evaluation.label_digests import label_digests
 from knndist.evaluation.region_sample import RegionSample
 from knndist.evaluation.stage import predict_and_score
 from knndist.model import fitting
+from knndist.model.building import on_shared_features
 from knndist.model.fitted import Model, Queries
 from knndist.model.loading import load_model
 from knndist.model.manifest import POINTER
 from knndist.model.search import plan_for, search_for
 from knndist.model.settings import with_prediction_settings
 from knndist.model.summary import input_summary, projection_summary
-from knndist.model.workspace import MAIN_SEARCH, TUNING_SEARCH, Workspace
-from knndist.runs.folder import in_folder
+from knndist.model.workspace import MAIN_SEARCH, TUNING_SEARCH, GivenSet, Workspace
+from knndist.runs.folder import in_folder, sources_on_disk
 from knndist.runs.reuse import record_learned, reusable_neighbors
 from knndist.runs.warm_up import compile_kernels
 from knndist.search.stage import SearchOutcome, SearchStage
@@ -34,9 +35,15 @@ from knndist.storage.arrays import FORMAT
 from knndist.storage.run_folder import JOB, METRICS, NEIGHBORS, PREDICTIONS, TABLES, RunFolder
 
 
-def run_job(job: Job, runner: Runner, *, overwrite: bool = False) -> dict[str, Any]:
+def run_job(
+    job: Job,
+    runner: Runner,
+    *,
+    overwrite: bool = False,
+    given: Mapping[str, GivenSet] | None = None,
+) -> dict[str, Any]:
     """Fit a model or load one, and predict the test set with it. Return metrics.json's content."""
-    return in_folder(job, runner, run_stages, overwrite=overwrite)
+    return in_folder(job, runner, run_stages, overwrite=overwrite, given=given or {})
 
 
 def run_stages(job: Job, workspace: Workspace, before_result: Callable[[], None]) -> dict[str, Any]:
@@ -46,7 +53,7 @@ def run_stages(job: Job, workspace: Workspace, before_result: Callable[[], None]
         raise InputError(f"{folder.name} holds a model. Give the run a folder of its own.")
     # A large Zarr store is known by its files' metadata alone, so --overwrite redoes a finished
     # run on one. An unfinished run goes on, or a requeued batch script would never end.
-    in_place = map(is_read_in_place, filter(None, (None if job.model else job.train, job.test)))
+    in_place = map(is_read_in_place, sources_on_disk(job, workspace.given).values())
     starts_over = workspace.overwrite and any(in_place) and files.exists(folder.place(METRICS))
     if starts_over:
         workspace.discard_derived_data()
@@ -90,7 +97,10 @@ def read_job(job: Job, workspace: Workspace) -> tuple[Model, Queries]:
     if job.model:
         model = load_model(job.model, job.moved_store, workspace.folder.work)
         model = with_prediction_settings(model, job)
-        return model, model.queries(workspace.read_test(model.job, model.train), workspace)
+        test = workspace.read_test(model.job, model.train)
+        assert test is not None
+        model = on_shared_features(model, test)
+        return model, model.queries(test, workspace)
     train = workspace.read_train(job)
     test = workspace.read_test(job, train)
     if test and job.input.shared_features:

@@ -10,9 +10,9 @@ from benchmarks.jobs import job_file, knndist, write_dense, write_sparse
 from knndist import InputError, Job
 from knndist.analysis.forecast import calibration, label_check
 from knndist.analysis.forecast.command import describe
-from knndist.cli.summary import plan_summary
 from knndist.cluster.resources import Resources
 from knndist.cluster.runner import Runner
+from knndist.report.summary import plan_summary
 from knndist.storage import files
 from tests.support.faults import write_tables
 from tests.support.reporting import write_table

@@ -6,8 +6,8 @@ import pytest
 from rich.cells import cell_len
 
 import knndist
-from knndist.cli.figures import table, wrapped
-from knndist.cli.summary import run_summary
+from knndist.report.summary import run_summary
+from knndist.report.terminal import table, wrapped
 from tests.support.voting import Jobs, blobs
 
 

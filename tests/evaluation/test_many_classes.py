@@ -7,8 +7,8 @@ import pytest
 import zarr
 from sklearn import metrics
 
-from knndist.cli.summary import run_summary
 from knndist.report.command import write_report
+from knndist.report.summary import run_summary
 from tests.support.voting import Jobs, stored
 
 

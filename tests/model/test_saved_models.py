@@ -52,7 +52,7 @@ def printed(model, new, *keys):
 def table_of(model, new, **options):
     text = io.BytesIO()
     rows = read_in_memory(Request(new, model.job, model.train.schema))
-    write_csv(text, Predictor(model, **options).tables(rows))
+    write_csv(text, Predictor(model, **options).predict(rows)[1])
     return text.getvalue().decode()
 
 

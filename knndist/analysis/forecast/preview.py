@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from knndist.cluster.runner import Runner
-from knndist.config.job import Job, Vote
+from knndist.config.job import Job, Sources, Vote
 from knndist.data import ingest, sources
 from knndist.data.alignment import shared_features
 from knndist.data.array_sources import choice_for, open_arrays, refuse_column_settings
@@ -77,12 +77,12 @@ def picked(
 
 
 def _opened(
-    source: str, job: Job, scratch: str, runner: Runner, like: Dataset | None = None
+    source: Sources, job: Job, scratch: str, runner: Runner, like: Dataset | None = None
 ) -> Dataset:
     """A store is not stamped, and a long one is not listed, as that can take minutes."""
     labels = job.input.test_labels if like else job.input.train_labels
     request = request_for(source, job, runner, like)
-    if labels or not ingest.is_read_in_place(source):
+    if labels or not isinstance(source, str) or not ingest.is_read_in_place(source):
         return ingest.dataset(request, scratch, labels)
     choice = choice_for(request, labeled=False)
     with open_arrays(sources.resolved(source)) as node:

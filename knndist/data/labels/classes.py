@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from knndist.config.job import Job
+from knndist.config.job import Job, source_name
 from knndist.data.matching import DecimalMark, Matcher, loose_key, match_key
 from knndist.errors import InputError, quoted_list
 
@@ -67,7 +67,9 @@ class Classes:
         sizes: Counter[str] = Counter()
         for label, count in train.items():
             sizes[renamed[label]] += count
-        _refuse_respellings(sizes.keys() - job.input.classes.keys(), job.train, decimals[0])
+        _refuse_respellings(
+            sizes.keys() - job.input.classes.keys(), source_name(job.train), decimals[0]
+        )
         renamed |= _matched(list(test), renamed, job, decimals)
         _refuse_strangers({renamed[label] for label in test}, sizes, job)
 
@@ -150,8 +152,9 @@ def _refuse_respellings(names: Iterable[str], source: str, decimal: DecimalMark)
 def _refuse_strangers(test: set[str], train: Mapping[str, int], job: Job) -> None:
     if test and not test & train.keys():
         raise NoCommonClassError(
-            f"no label in {job.test} ({quoted_list(in_order(test))}) is a class of {job.train} "
-            f"({quoted_list(in_order(train))}). Say which belong together in input.classes."
+            f"no label in {source_name(job.test)} ({quoted_list(in_order(test))}) is a class of "
+            f"{source_name(job.train)} ({quoted_list(in_order(train))}). Say which belong "
+            "together in input.classes."
         )
 
 
@@ -172,8 +175,9 @@ def _positive(
     if len(sizes) != 2:
         if job.vote.threshold != 0.5:
             raise InputError(
-                f"a threshold needs a positive class, but {job.train} has {len(sizes):,} classes "
-                f"({quoted_list(in_order(sizes))}). Name one in vote.positive."
+                f"a threshold needs a positive class, but {source_name(job.train)} has "
+                f"{len(sizes):,} classes ({quoted_list(in_order(sizes))}). Name one in "
+                "vote.positive."
             )
         return None
     both = [name for name in reversed(names) if name in sizes]

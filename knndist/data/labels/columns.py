@@ -2,9 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from knndist.data.formats.table.cells import GAPS, Decimal, is_number, number
 from knndist.data.matching import as_text
 from knndist.errors import InputError
 from knndist.rows.blocks import Array, LazyRows, spans
+from knndist.rows.held import HeldRows
 from knndist.storage import files
 from knndist.storage.arrays import StoredArray, create_array, create_group
 
@@ -24,35 +24,7 @@ _FEWEST_TEXTS, _MOST_TEXTS = 1 << 10, 1 << 16
 """The fewest texts that are read at once, and the most that are Python objects at once."""
 
 
-@dataclass(frozen=True)
-class MemoryArray(LazyRows):
-    """An array in memory that is read and written like a stored array with one chunk."""
-
-    values: Array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.values.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.values.dtype
-
-    @property
-    def stored_chunk(self) -> tuple[int, ...]:
-        return max(1, len(self.values)), *self.shape[1:]
-
-    def __getitem__(self, index: slice | tuple[slice, ...]) -> Self:
-        return type(self)(self.values[index])
-
-    def read(self) -> Array:
-        return self.values
-
-    def write(self, values: Array) -> None:
-        self.values[...] = values
-
-
-WritableArray = StoredArray | MemoryArray
+WritableArray = StoredArray | HeldRows
 NewArray = Callable[[str, tuple[int, ...], Any], WritableArray]
 """Creates an array from its name, shape and type."""
 
@@ -60,7 +32,7 @@ NewArray = Callable[[str, tuple[int, ...], Any], WritableArray]
 def new_arrays(url: str | None) -> NewArray:
     """Return what creates arrays in a new Zarr group at `url`, or in memory if that is None."""
     if url is None:
-        return lambda name, shape, dtype: MemoryArray(np.empty(shape, dtype))
+        return lambda name, shape, dtype: HeldRows(np.empty(shape, dtype))
     files.remove(url)
     return partial(create_array, create_group(url))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from knndist.config.job import Job
+from knndist.config.job import Job, source_name
 from knndist.data.datasets import Dataset
 from knndist.data.labels.classes import (
     MOST_CLASSES,
@@ -174,7 +174,7 @@ def check_members(job: Job, classes: Classes) -> None:
     idle = next((member for member in members if member not in labels), None)
     if idle is None:
         return
-    sets = " or ".join(filter(None, (job.train, job.test)))
+    sets = " or ".join(map(source_name, filter(None, (job.train, job.test))))
     fault = f"input.classes puts {idle!r} in {members[idle]!r}, but no row of {sets} has that label"
     named = Matcher([*members, *given], decimal)
     if others := [label for label in labels if named.find(label, decimal) is None]:

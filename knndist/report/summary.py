@@ -3,15 +3,24 @@
 import shlex
 from collections.abc import Iterator
 
-from knndist.cli.figures import WIDTH, Result, decimal, duration, percent, shortened, size, table
 from knndist.config.job import Job
 from knndist.errors import pluralize, quoted_list
+from knndist.report.terminal import (
+    WIDTH,
+    Result,
+    decimal,
+    duration,
+    percent,
+    shortened,
+    size,
+    table,
+)
 from knndist.report.text import width
 
 Line = tuple[str, str]
 
 MOST_SHOWN = 12
-"""Classes. With more, the confusion matrix is left to metrics.json."""
+"""The most classes that are listed. With more, the confusion matrix is left to metrics.json."""
 
 _RATES = {
     "error_rate": "Error rate",
@@ -41,14 +50,18 @@ def run_summary(result: Result, job: Job) -> str:
 
 
 def fit_summary(result: Result, job: Job) -> str:
+    seconds = duration(result["timings"]["total"])
+    ending = f"Done in {seconds}. To use the model: knndist predict {shlex.quote(job.out)} NEW"
+    return f"{model_table(result, job)}\n\n{ending}"
+
+
+def model_table(result: Result, job: Job) -> str:
     lines = [*_input_lines(result), *_method_lines(result, job)]
     if tuning := result.get("tuning"):
         scores = tuning["by_k"][result["k"] - 1]
         rates = [f"{_RATES[key].lower()} {percent(scores[key])}" for key in _RATES if key in scores]
         lines += [("Expected", ", ".join(rates))] if rates else []
-    seconds = duration(result["timings"]["total"])
-    ending = f"Done in {seconds}. To use the model: knndist predict {shlex.quote(job.out)} NEW"
-    return f"{table(lines, '<')}\n\n{ending}"
+    return table(lines, "<")
 
 
 def ingest_summary(result: Result, job: Job) -> str:
@@ -200,7 +213,7 @@ def _short(name: str) -> str:
 
 
 def _confusion(result: Result) -> str:
-    """The matrix, with numbered columns if the names are too wide. Empty if it cannot fit."""
+    """Return the matrix, with numbered columns if the names are too wide, or "" if it still is."""
     if len(result["classes"]) > MOST_SHOWN:
         return ""
     names = list(map(_short, result["classes"]))
@@ -265,7 +278,7 @@ def _rates(result: Result) -> str:
 
 
 def _baseline_warning(result: Result) -> str:
-    """A sentence if a constant answer would do as well on the scored rows, and else nothing."""
+    """Return a warning if a constant answer would do as well on the scored rows."""
     if result.get("scored") and "per_class" in result:
         commonest = max(result["per_class"], key=lambda row: row["support"])
         errors = result["scored"] - commonest["support"]
@@ -300,4 +313,5 @@ def _ending(result: Result, job: Job) -> str:
     if reused:
         work.append(f"reused the neighbors of {pluralize(reused, 'test chunk')}")
     seconds = duration(result["timings"]["total"])
-    return f"Done in {seconds}: {', '.join(work)}. The results are in {job.out}"
+    place = f" The results are in {job.out}" if job.out else ""
+    return f"Done in {seconds}: {', '.join(work)}.{place}"

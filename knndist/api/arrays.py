@@ -1,9 +1,6 @@
-"""The Python interface. It builds the same graphs as the command line, and starts no cluster."""
+"""Neighbors and projections of plain arrays."""
 
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Literal
 
@@ -11,7 +8,7 @@ import numpy as np
 from dask.array.core import Array as DaskArray
 
 from knndist.cluster.runner import Runner
-from knndist.config.job import Chunks, Job, Projection, ProjectionKind, Search, Ties
+from knndist.config.job import Chunks, Projection, ProjectionKind, Search, Ties
 from knndist.data.python_inputs import as_rows, matched, rows_and_columns
 from knndist.errors import InputError
 from knndist.metrics import registry as metrics
@@ -19,39 +16,9 @@ from knndist.model.search import assemble_search, lazy_neighbors
 from knndist.planning.plan import plan_search
 from knndist.projection import graph as projection
 from knndist.projection.projector import Projector
-from knndist.runs.stages import run_job
 from knndist.search.graph import RowSet
 from knndist.search.radius import USUAL_LENGTH
 from knndist.search.radius_graph import radius_graph
-
-
-@dataclass(frozen=True)
-class Result(Mapping[str, Any]):
-    """A finished run. It reads like its metrics: `result["error_rate"]`."""
-
-    out: str
-    """The run's folder."""
-
-    metrics: dict[str, Any]
-    """What metrics.json holds."""
-
-    def __getitem__(self, key: str) -> Any:
-        return self.metrics[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.metrics)
-
-    def __len__(self) -> int:
-        return len(self.metrics)
-
-
-def run(job: Job | str | os.PathLike[str], *, overwrite: bool = False) -> Result:
-    """Run a job, or a job file, on the current Dask client or else on this process's threads."""
-    if isinstance(job, Mapping):
-        raise InputError("knndist.run takes a Job or a job file. Write knndist.Job(**settings).")
-    job = job if isinstance(job, Job) else Job.from_file(job)
-    with closing(Runner()) as runner:
-        return Result(job.out, run_job(job, runner, overwrite=overwrite))
 
 
 def kneighbors(
@@ -67,11 +34,36 @@ def kneighbors(
     test_chunk: int | None = None,
     missing_chunks: Literal["refuse", "fill"] = "refuse",
 ) -> tuple[DaskArray, DaskArray]:
-    """The distances and the row numbers of each test row's k nearest training rows, nearest first.
+    """Find each test row's k nearest training rows, exactly and lazily.
 
-    Both are lazy; compute them together, as `dask.compute(distances, indices)`, to search once.
-    Inputs are NumPy, SciPy sparse, Zarr or Dask arrays, or a store's path. Without `test`, each
-    training row's neighbors are found among the others. Named columns are matched by name.
+    Parameters
+    ----------
+    train, test : array-like or path
+        NumPy, SciPy sparse, Zarr or Dask arrays, or a source of plain numbers. Named columns are
+        matched by name. Without `test`, each training row's neighbors are found among the others.
+    k : int, default 5
+    metric : str, default "euclidean"
+        Any metric that learns nothing from the training set.
+    p : float, optional
+        The power of "minkowski".
+    ties : {"first", "shuffled", "random"}, default "first"
+        The order of equal distances.
+    seed : int, default 0
+    train_chunk, test_chunk : int, optional
+        The rows in a task, to override the plan. They cannot change the result.
+    missing_chunks : {"refuse", "fill"}, default "refuse"
+        What to do with a Zarr store in which whole rows were never written.
+
+    Returns
+    -------
+    distances, indices : dask.array.Array
+        Test rows × k, nearest first. Compute them together, or the search runs twice.
+
+    Examples
+    --------
+    >>> import dask
+    >>> dask.compute(*kneighbors([[0, 0], [3, 4], [6, 8]], [[3, 4]], k=2))
+    (array([[0., 5.]]), array([[1, 0]]))
     """
     search = Search.checked({"k": k, "metric": metric, "p": p, "ties": ties, "seed": seed})
     chunks = Chunks.checked({"train": train_chunk, "test": test_chunk})
@@ -137,10 +129,30 @@ def project(
     epsilon: float | None = None,
     missing_chunks: Literal["refuse", "fill"] = "refuse",
 ) -> DaskArray:
-    """A lazy random projection of the rows. The same settings put any rows in the same space.
+    """Project rows at random to fewer columns, lazily.
 
-    `epsilon` chooses the dimensions from the number of rows, so for a test set pass the
-    `dimensions` that the training set got.
+    The same settings put any rows in the same space.
+
+    Parameters
+    ----------
+    x : array-like or path
+    dimensions : int, optional
+        The number of columns of the result. Give this or `epsilon`.
+    kind : {"sparse", "gaussian"}, default "sparse"
+    seed : int, default 0
+    epsilon : float, optional
+        The distortion to allow. It chooses the dimensions from the number of rows, so give a test
+        set the `dimensions` that the training set got.
+    missing_chunks : {"refuse", "fill"}, default "refuse"
+
+    Returns
+    -------
+    dask.array.Array
+
+    Examples
+    --------
+    >>> project(np.eye(100), dimensions=8).shape
+    (100, 8)
     """
     settings = {"kind": kind, "dimensions": dimensions, "epsilon": epsilon, "seed": seed}
     rows, source = as_rows(x, "x", missing_chunks)

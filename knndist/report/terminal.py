@@ -1,5 +1,6 @@
 """Numbers, names and tables as people read them."""
 
+import html
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -50,7 +51,7 @@ def decimal(value: float | None) -> str:
 
 
 def printable(text: str) -> str:
-    """The text without secrets, control characters, or letters that the output cannot encode."""
+    """Remove secrets, and escape control characters and letters that the output cannot encode."""
     text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in redacted(text))
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     for sign, plain in _ASCII_SIGNS.items():
@@ -60,7 +61,7 @@ def printable(text: str) -> str:
 
 
 def shortened(text: str, columns: int) -> str:
-    """The printable text, cut in the middle if it is wider than `columns`."""
+    """Return the printable text, cut in the middle if it is wider than `columns`."""
     text = printable(text)
     if width(text) <= columns:
         return text
@@ -68,7 +69,7 @@ def shortened(text: str, columns: int) -> str:
 
 
 def wrapped(text: str, columns: int = WIDTH, indent: int = 0) -> str:
-    """The printable text, with long lines broken at spaces and continued after `indent` spaces.
+    """Return the printable text, with long lines broken at spaces and indented by `indent`.
 
     textwrap would count an East Asian letter as one column.
     """
@@ -113,3 +114,8 @@ def _table_line(row: list[str], sides: str, widths: list[int]) -> str:
         padding = " " * (columns - width(cell))
         line += (cell + padding if side == "<" else padding + cell) + _GAP
     return line.rstrip()
+
+
+def as_html(summary: str) -> str:
+    """Return a summary as a notebook should show it."""
+    return f"<pre>{html.escape(summary)}</pre>"

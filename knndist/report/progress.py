@@ -4,23 +4,26 @@ import logging
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from datetime import datetime
 from typing import Any
 
-from knndist.cli.figures import amount, duration, printable
 from knndist.cluster.observer import Observer
+from knndist.report.terminal import amount, duration, printable
+
+QUIET_SECONDS = 3.0
+"""A Python call shows no progress until it has taken this long."""
 
 
 def described(progress: dict[str, Any]) -> str:
-    """Such as `search: 25%, 100 of 400 rows done, 2.0 billion pairs/s, 9.0 s left`."""
+    """Return a line such as `search: 25%, 100 of 400 rows done, 2.0 billion pairs/s`."""
     if "total" not in progress:
         return str(progress["stage"])
     return f"{progress['stage']}: {_share(progress):.0%}, {_details(progress)}"
 
 
 def _share(progress: dict[str, Any]) -> float:
-    """Rounded down, so that 100% means done."""
+    """Return the share that is done, rounded down so that 100% means finished."""
     return int(100 * progress["done"] // max(progress["total"], 1)) / 100
 
 
@@ -40,7 +43,7 @@ class _Lines(Observer):
     seconds_between = 10.0
 
     def say(self, text: str) -> None:
-        with suppress(OSError):  # a closed terminal must not keep the job from stopping cleanly
+        with suppress(OSError):  # A closed terminal must not keep the job from stopping cleanly.
             sys.stderr.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {text}\n")
             sys.stderr.flush()
 
@@ -94,7 +97,7 @@ class _Bar(_Lines):
     def draw(self) -> None:
         progress = self.progress()
         is_measured = "total" in progress
-        self.bar.tasks[0].total = 1.001 if is_measured else None  # it is never shown as finished
+        self.bar.tasks[0].total = 1.001 if is_measured else None  # It is never shown as finished.
         self.bar.update(
             self._task,
             description=progress["stage"],
@@ -115,6 +118,7 @@ class _Relay(logging.Handler):
 
 @contextmanager
 def display() -> Iterator[Observer]:
+    """Show a command's progress and notes on standard error."""
     lines, ended = _Bar() if sys.stderr.isatty() else _Lines(), threading.Event()
 
     def keep_drawing() -> None:
@@ -131,3 +135,42 @@ def display() -> Iterator[Observer]:
         threading.Thread(target=keep_drawing, daemon=True).start()
         stack.callback(ended.set)
         yield lines
+
+
+def _is_interactive() -> bool:
+    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+
+@contextmanager
+def interactive_display() -> Iterator[Observer]:
+    """Show a long Python call's progress on one line, in a notebook or on a terminal."""
+    observer, ended = Observer(), threading.Event()
+
+    def keep_drawing() -> None:
+        if ended.wait(QUIET_SECONDS):
+            return
+        line = ""
+        while not ended.is_set():
+            line = described(observer.progress()).ljust(len(line))
+            print(f"\r{line}", end="", file=sys.stderr, flush=True)
+            ended.wait(0.5)
+        print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
+
+    drawer = threading.Thread(target=keep_drawing, daemon=True)
+    if _is_interactive():
+        drawer.start()
+    try:
+        yield observer
+    finally:
+        ended.set()
+        if drawer.is_alive():
+            drawer.join()
+
+
+def dask_progress() -> AbstractContextManager[object]:
+    """Show the progress of a long Dask graph, in a notebook or on a terminal."""
+    if not _is_interactive():
+        return nullcontext()
+    from dask.diagnostics.progress import ProgressBar
+
+    return ProgressBar(QUIET_SECONDS, out=sys.stderr)
