@@ -8,14 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knndist.kernels import centering
-from knndist.metrics.points import CenterAndScale, Points
+from knndist.metrics.points import Points
 from knndist.metrics.registry import Metric
 from knndist.rows.blocks import Array
-from knndist.search.cells import Cells
 from knndist.search.filters import backends
 from knndist.search.filters.backends import Kernel
 from knndist.search.index.principal import PrincipalProjection, mixed, principal_directions
+from knndist.search.index.sample import (
+    PROBES,
+    TRIAL_CELLS,
+    TRIAL_ROWS,
+    BlockSample,
+    quantization_errors,
+)
 
 _FEWEST_QUERIES, _LEAST_COST = 500, 2e7
 """Below either of these, the sample alone would cost more than an index could save."""
@@ -23,12 +28,14 @@ _FEWEST_QUERIES, _LEAST_COST = 500, 2e7
 _FEW_ROWS = 2500
 """With so few rows, most time goes to scoring, which an index saves even if it skips nothing."""
 
-_PROBES, _PROBE_CELLS, _PROBE_ROWS = 48, 32, 4096
+_MOST_WIDTH, _MOST_SAMPLE_ROWS, _MOST_SAMPLE_VALUES = 4096, 16_384, 1 << 23
 _PREFIXES = (16, 24, 32, 48, 64, 96, 128, 160, 192)
-_MOST_WIDTH = 4096
-_CELL_ROWS, _LEAF_CELLS, _FLAT_CELLS = 160, 100, 2048
+_CELL_ROWS, _LEAF_CELLS, _BRANCH_CELLS, _FLAT_CELLS = 160, 100, 400, 2048
 _STRONG, _USELESS = 0.25, 0.97
-"""Shares of the pairs that the probe's cells leave. A second level pays only below the first."""
+"""Shares of the pairs that the sample's cells leave. A second level pays only below the first."""
+
+_PRODUCT_COST = 1 / 28
+"""Of one multiply-add in BLAS."""
 
 
 class Strategy(NamedTuple):
@@ -47,163 +54,102 @@ class Strategy(NamedTuple):
     """Whether the projection's candidates are checked on full-width bytes before scoring."""
 
 
+class _Work(NamedTuple):
+    """The size of a search, in the terms that its cost depends on."""
+
+    rows: int
+    queries: int
+    width: int
+    itemsize: int
+    pairs: float
+    """How many rows each query is expected to meet."""
+
+    centers: float = 0
+    """How many centers each row and each query is compared with."""
+
+    @property
+    def scoring_cost(self) -> float:
+        """The cost of one exact distance."""
+        return 25 + self.width * (0.04 if self.itemsize == 1 else 0.3)
+
+    def cost(self, filtered_width: int, candidates: float) -> float:
+        """Return the cost with an int8 filter of this width, which leaves a query so many rows."""
+        preparing = filtered_width * (1 + 1.3 * self.centers * _PRODUCT_COST)
+        searching = self.pairs * _pair_cost(filtered_width) + candidates * self.scoring_cost
+        return (self.rows + self.queries) * preparing + self.queries * searching
+
+
 def choose_strategy(
     points: Points, eligible: Array, metric: Metric, k: int, queries: int, *, is_reused: bool
 ) -> Strategy | None:
     """Return how to index the eligible points for so many queries, or None if it would not pay."""
     rows, width = len(eligible), points.rows.shape[1]
-    scan_cost = queries * (rows * _pair_cost(width) + 8 * k * _scoring_cost(points))
-    is_small = queries < _FEWEST_QUERIES or scan_cost < _LEAST_COST
-    if is_small or width > _MOST_WIDTH or rows < max(2 * k, 2 * _PROBES):
+    work = _Work(rows, queries, width, points.rows.itemsize, pairs=rows)
+    is_small = queries < _FEWEST_QUERIES or work.cost(width, 8 * k) < _LEAST_COST
+    if is_small or width > _MOST_WIDTH or rows < 2 * max(k, PROBES):
         return None
-    size = max(
-        512, min(rows // k + _PROBE_ROWS, rows * queries // 25_000, (1 << 23) // width, 16_384)
-    )
+    # A sampled row costs about as much as 500 pairs, and the sample may take 2 % of the search.
+    affordable = min(rows * queries // 25_000, _MOST_SAMPLE_ROWS, _MOST_SAMPLE_VALUES // width)
+    size = min(rows, max(512, min(rows // k + TRIAL_ROWS, affordable)))
     with np.errstate(all="ignore"):
-        sample = _Sample(points, eligible, min(size, rows), metric, k)
-        if not sample.is_usable:
+        if not (sample := BlockSample.draw(points, eligible, size, metric, k)):
             return None
-        share, residuals = sample.probe_cells()
-        cell_rows = max(_CELL_ROWS, 4 * k)
-        if share < _STRONG:
-            cells = min(rows / cell_rows, queries / 6)
-            levels = 1 + math.ceil(math.log(max(1, cells / 2 / _LEAF_CELLS), 400))
-        elif share < _USELESS:
-            cells, levels = min(rows / cell_rows, queries / 50, _FLAT_CELLS), 1
-        else:
-            cells, levels = 1, 1
-        # The exponent fits real data, on which more cells gain more where few gain much.
-        pairs = rows * min(1, share * (_PROBE_CELLS / cells) ** (0.6 * (1 - share)))
-        row_cost = 1 + min(cells, _LEAF_CELLS if levels > 1 else cells) / 22
-        projection, rechecks = sample.choose_projection(pairs, rows, queries, row_cost)
-        if pairs > 0.8 * rows and not projection and rows > _FEW_ROWS and not is_reused:
-            return None
+        share, residuals = sample.try_cells()
+        cells, levels = _choose_cells(share, rows / max(_CELL_ROWS, 4 * k), queries)
         leaf_cells = _LEAF_CELLS if levels > 1 else _FLAT_CELLS
-        kernel = sample.choose_kernel(sample.probes, pairs)
+        # The exponent fits real data, on which more cells gain much where few gain much.
+        left = min(1, share * (TRIAL_CELLS / cells) ** (0.6 * (1 - share)))
+        work = work._replace(pairs=rows * left, centers=min(cells, leaf_cells))
+        projection, rechecks = _choose_projection(sample, work)
+        if left > 0.8 and not projection and rows > _FEW_ROWS and not is_reused:
+            return None
+        kernel = _choose_kernel(sample, sample.probes, work)
         if kernel is backends.FLOAT and share < _STRONG:
             # Each leaf has a center of its own, and near that the codes may be fine enough.
-            levels, leaf_cells = max(levels, 2), min(_LEAF_CELLS, math.ceil(cells / _PROBE_CELLS))
-            kernel = sample.choose_kernel(residuals, pairs)
-    cell_rows = math.ceil(rows / max(1, cells))
-    return Strategy(kernel, cell_rows, leaf_cells, levels, projection, rechecks)
+            levels, leaf_cells = max(levels, 2), min(_LEAF_CELLS, math.ceil(cells / TRIAL_CELLS))
+            kernel = _choose_kernel(sample, residuals, work)
+    return Strategy(kernel, math.ceil(rows / cells), leaf_cells, levels, projection, rechecks)
 
 
-def _pair_cost(width: int, kernel: Kernel | None = None) -> float:
-    return 0.3 + width / (32 if kernel is backends.FLOAT else 100)
+def _choose_cells(share: float, most: float, queries: int) -> tuple[float, int]:
+    """Return the number of cells and of levels. Few queries cannot repay many cells."""
+    if share < _STRONG:
+        cells = max(1, min(most, queries / 6))
+        return cells, 1 + math.ceil(math.log(max(1, cells / 2 / _LEAF_CELLS), _BRANCH_CELLS))
+    return max(1, min(most, queries / 50, _FLAT_CELLS)) if share < _USELESS else 1, 1
 
 
-def _scoring_cost(points: Points, itemsize: int = 0) -> float:
-    return 25 + int(points.rows.shape[1]) * (
-        0.04 if (itemsize or points.rows.itemsize) == 1 else 0.3
-    )
+def _choose_projection(sample: BlockSample, work: _Work) -> tuple[PrincipalProjection | None, bool]:
+    """Return the cheapest projection, if one pays, and whether to recheck its candidates."""
+    prefixes = [prefix for prefix in _PREFIXES if 2 * prefix <= work.width]
+    unprojected = work.cost(work.width, sample.candidates())
+    # Finding the directions costs about 40 for each value, and may take 5 % of the search.
+    fitted = int(min(len(sample.rows), TRIAL_ROWS, 0.05 * unprojected / (40 * work.width)))
+    if not prefixes or fitted < 4 * prefixes[-1] or sample.is_isotropic():
+        return None, False
+    directions = principal_directions(sample.rows[-fitted:], min(work.width, prefixes[-1] + 32))
+    on_bytes = work._replace(itemsize=1)
+    rechecks = work.scoring_cost > 2 * on_bytes.scoring_cost
+
+    def cost(prefix: int, candidates: float) -> float:
+        projecting = work.width * (0.6 + rechecks + prefix * _PRODUCT_COST)
+        searching = (on_bytes if rechecks else work).cost(prefix, candidates)
+        return (work.rows + work.queries) * projecting + searching
+
+    costs = list(map(cost, prefixes, sample.prefix_candidates(directions, prefixes)))
+    if min(costs) > 0.85 * unprojected:
+        return None, False
+    basis = mixed(directions[:, : prefixes[np.argmin(costs)]])
+    return PrincipalProjection(sample.transform, basis), rechecks
 
 
-def _squared_distances(left: Array, right: Array) -> Array:
-    distances: Array = (-2 * left) @ right.T
-    distances += np.einsum("ij,ij->i", right, right)
-    distances += np.einsum("ij,ij->i", left, left)[:, None]
-    return distances
+def _choose_kernel(sample: BlockSample, centered_probes: Array, work: _Work) -> Kernel:
+    """Return the int8 kernel, unless its error on such rows lets too many candidates pass."""
+    best, *fallbacks = backends.for_products()
+    extra = sample.candidates(2 * quantization_errors(best, centered_probes)) - sample.candidates()
+    saving = work.pairs * (_pair_cost(work.width, in_floats=True) - _pair_cost(work.width))
+    return fallbacks[0] if fallbacks and extra * work.scoring_cost > saving else best
 
 
-def _unweighted(rows: Array) -> Points:
-    return Points(rows, np.ones(len(rows)))
-
-
-class _Sample:
-    """Scaled rows of a block. A few more of them, the probes, stand in for the queries."""
-
-    def __init__(self, points: Points, eligible: Array, size: int, metric: Metric, k: int) -> None:
-        chosen = np.random.default_rng(0).choice(eligible, size, replace=False)
-        self._points, self._transform = points, CenterAndScale.fit(points, points, centered=True)
-        rows = centering.center_and_scale(points.rows, chosen, points.weights, *self._transform)
-        # Outliers would determine the principal directions.
-        if not (is_ordinary := centering.squared_norms(rows) < 1e4 * rows.shape[1]).all():
-            chosen, rows = chosen[is_ordinary], rows[is_ordinary]
-        self.probes, self._rows = rows[:_PROBES], rows[_PROBES:]
-        self.is_usable = len(self._rows) >= _PROBE_CELLS
-        if not self.is_usable:
-            return
-        # The k-th neighbor in the block is about as far as this one in the sample, or nearer.
-        rank = max(1, k * len(self._rows) // len(eligible))
-        self._distances = _squared_distances(self.probes, self._rows)
-        if rank == 1:
-            nearest = self._distances.argmin(axis=1)
-        else:
-            nearest = np.argpartition(self._distances, rank - 1, axis=1)[:, rank - 1]
-        pairs = np.array([chosen[:_PROBES], chosen[_PROBES:][nearest]], np.int32)
-        radii = metric.pruning_radius(rows.shape[1], metric.distances(points, points, pairs))
-        self._radii, self._weight = radii[:, None] * self._transform.scale, k / rank
-
-    def _candidates(self, squared_distances: Array, radii: Array) -> float:
-        """Estimate how many of the block's rows pass a filter, for one query."""
-        within = squared_distances <= (radii**2).astype(np.float32)
-        return float(self._weight * np.count_nonzero(within) / _PROBES)
-
-    def probe_cells(self) -> tuple[float, Array]:
-        """Return the share of pairs that a few cells leave, and each probe less its center."""
-        rows = _unweighted(self._rows[:_PROBE_ROWS])
-        cells = Cells.fit(rows, min(_PROBE_CELLS, len(rows.weights) // 100 + 1))
-        labels, margins = cells.assign(rows)
-        homes, bounds = cells.bounds(margins).lower_bounds(_unweighted(self.probes))
-        share = (bounds <= self._radii).mean(axis=0)[labels].mean()
-        centers = cells.centers[homes] / cells.transform.scale + cells.transform.center
-        return float(share), self.probes - centers
-
-    def choose_projection(
-        self, pairs: float, rows: int, queries: int, row_cost: float
-    ) -> tuple[PrincipalProjection | None, bool]:
-        """Return the cheapest projection, if one pays, and whether to recheck its candidates.
-
-        Each query meets `pairs` rows, and each value costs `row_cost` to assign and quantize.
-        """
-        width, scoring = self._rows.shape[1], _scoring_cost(self._points)
-        prefixes = [prefix for prefix in _PREFIXES if 2 * prefix <= width]
-        whole = queries * (
-            pairs * _pair_cost(width) + scoring * self._candidates(self._distances, self._radii)
-        )
-        whole += (rows + queries) * width * row_cost
-        fitted = int(min(len(self._rows), 4096, whole / 20 / (width * 40)))
-        if not prefixes or fitted < 4 * prefixes[-1] or self._is_isotropic():
-            return None, False
-        directions = principal_directions(self._rows[-fitted:], min(width, prefixes[-1] + 32))
-        tried = self._rows[: max(_PROBE_ROWS, len(self._rows) // 4)]
-        probes, turned = self.probes @ directions, tried @ directions
-        rechecks = scoring > 2 * _scoring_cost(self._points, itemsize=1)
-        candidate_cost = _scoring_cost(self._points, itemsize=1) if rechecks else scoring
-
-        def cost(prefix: int) -> float:
-            distances = _squared_distances(probes[:, :prefix], turned[:, :prefix])
-            # The radii shrink only as the search goes on, and quantizing widens them.
-            candidates = (
-                2 * self._candidates(distances, 1.04 * self._radii) * len(self._rows) / len(tried)
-            )
-            projecting = (rows + queries) * (
-                width * (0.6 + rechecks + prefix / 28) + prefix * row_cost
-            )
-            filtering: float = pairs * _pair_cost(prefix) + candidates * candidate_cost
-            return float(projecting + queries * filtering)
-
-        least, prefix = min((cost(prefix), prefix) for prefix in prefixes)
-        if least > 0.85 * whole:
-            return None, False
-        return PrincipalProjection(self._transform, mixed(directions[:, :prefix])), rechecks
-
-    def _is_isotropic(self) -> bool:
-        """Return whether the variance is spread over more than a quarter of the directions."""
-        rows = self._rows[:128]
-        squares = (rows @ rows.T) ** 2
-        apart = (squares.sum() - squares.trace()) / (len(rows) - 1)
-        return not apart * rows.shape[1] > 4 * squares.trace()
-
-    def choose_kernel(self, centered: Array, pairs: float) -> Kernel:
-        """Return the int8 kernel, unless its error on such rows lets too many candidates pass."""
-        best, *fallbacks = backends.for_products()
-        width = centered.shape[1]
-        unchanged = CenterAndScale(np.zeros(width), 1.0)
-        stats = best.quantize_queries(_unweighted(centered), np.arange(_PROBES), unchanged).stats
-        widened = self._radii + 2 * np.sqrt(stats.squared_error)[:, None]
-        extra = self._candidates(self._distances, widened) - self._candidates(
-            self._distances, self._radii
-        )
-        saving = pairs * (_pair_cost(width, backends.FLOAT) - _pair_cost(width))
-        return fallbacks[0] if fallbacks and extra * _scoring_cost(self._points) > saving else best
+def _pair_cost(width: int, *, in_floats: bool = False) -> float:
+    return 0.3 + width / (32 if in_floats else 100)
