@@ -70,7 +70,7 @@ class _Work(NamedTuple):
     @property
     def scoring_cost(self) -> float:
         """The cost of one exact distance."""
-        return 25 + self.width * (0.04 if self.itemsize == 1 else 0.3)
+        return 45 + self.width * (0.04 if self.itemsize == 1 else 0.3)
 
     def cost(self, filtered_width: int, candidates: float) -> float:
         """Return the cost with an int8 filter of this width, which leaves a query so many rows."""
@@ -129,7 +129,7 @@ def _choose_projection(sample: BlockSample, work: _Work) -> tuple[PrincipalProje
         return None, False
     directions = principal_directions(sample.rows[-fitted:], min(work.width, prefixes[-1] + 32))
     on_bytes = work._replace(itemsize=1)
-    rechecks = work.scoring_cost > 2 * on_bytes.scoring_cost
+    rechecks = work.scoring_cost > 1.5 * on_bytes.scoring_cost
 
     def cost(prefix: int, candidates: float) -> float:
         projecting = work.width * (0.6 + rechecks + prefix * _PRODUCT_COST)
@@ -152,4 +152,4 @@ def _choose_kernel(sample: BlockSample, centered_probes: Array, work: _Work) -> 
 
 
 def _pair_cost(width: int, *, in_floats: bool = False) -> float:
-    return 0.3 + width / (32 if in_floats else 100)
+    return 0.25 + width / (32 if in_floats else 125)
