@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 
 from knndist.data.datasets import Dataset
 from knndist.data.formats.table.refusals import FlagsNeededError
-from knndist.data.matching import DecimalMark, Matcher
-from knndist.data.schema import DateOrder, Schema, match_spellings
+from knndist.data.matching import Matcher
+from knndist.data.schema import DateOrder, DecimalMark, Schema, match_spellings
 from knndist.data.times import OrderEvidence, is_time, seconds
 from knndist.errors import InputError, quoted_list
 from knndist.rows.blocks import Array, Block, MappedRows

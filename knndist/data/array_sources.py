@@ -57,7 +57,7 @@ def read_parts(
     parts: Sequence[str], request: Request, choice: ArraySelection
 ) -> Generator[Dataset, None, Schema]:
     """Yield each part as a lazy data set, after checking that it matches the first."""
-    first, gaps = None, 0
+    first, missing = None, 0
     for part in parts:
         given = None if request.data is None else nullcontext(as_node(request.data, part))
         with given or open_arrays(part) as node:
@@ -72,10 +72,10 @@ def read_parts(
                         f"{part} and {first.name} differ in their {aspect}, so they are not "
                         "parts of one data set. Give a pattern that matches only the parts."
                     )
-            gaps += found.schema.gaps
+            missing += found.schema.missing_values
             yield found
     assert first is not None
-    return first.schema.model_copy(update={"gaps": gaps})
+    return first.schema.model_copy(update={"missing_values": missing})
 
 
 def _shared_properties(one: Dataset, other: Dataset) -> dict[str, bool]:

@@ -104,7 +104,10 @@ class Concatenation:
         """Learn a part's words and categories. Return what recodes its blocks, if they need it."""
         held, new = self.schema, part.schema
         notes = tuple(dict.fromkeys(held.notes + new.notes))[-MOST_NOTES:]
-        changed: dict[str, Any] = {"gaps": held.gaps + new.gaps, "notes": notes}
+        changed: dict[str, Any] = {
+            "missing_values": held.missing_values + new.missing_values,
+            "notes": notes,
+        }
         if held.kind == "words":
             codes = {word: code for code, word in enumerate(held.names or ())}
             places = np.array([codes.setdefault(word, len(codes)) for word in new.names or ()])

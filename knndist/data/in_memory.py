@@ -123,7 +123,7 @@ def _empty(name: str, like: Schema | None) -> Dataset:
     if like is None:
         raise EmptySourceError(f"{name} is empty: it has no rows. Check the file.")
     roles = {role: column for role, column in like.roles.items() if role == "id"}
-    schema = like.model_copy(update={"roles": roles, "gaps": 0, "notes": (), "files": ()})
+    schema = like.model_copy(update={"roles": roles, "missing_values": 0, "notes": (), "files": ()})
     block = np.empty((0, len(like.names or ())), np.float32)
     no_texts = Sliceable.holding(np.empty(0, TEXT))
     return Dataset(

@@ -74,7 +74,7 @@ def describe_dataset(dataset: Dataset) -> dict[str, Any]:
         "columns": {kind: count for kind, count in kinds.items() if count},
         "roles": schema.roles,
         "ignored": list(schema.ignored),
-        "cells_filled": schema.gaps,
+        "cells_filled": schema.missing_values,
         "notes": list(schema.notes),
     }
 

@@ -10,14 +10,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import cached_property
-from typing import Literal
 from unicodedata import normalize
 
 import numpy as np
 
-from knndist.data.schema import normalize_name
-
-DecimalMark = Literal[".", ","] | None
+from knndist.data.schema import DecimalMark, normalize_name
 
 # Leading zeros (007) and a bare exponent (12e34) are usual in codes, so they make no number.
 _NUMBER = re.compile(

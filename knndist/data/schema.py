@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from unicodedata import normalize
 
 import numpy as np
-from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer
 
 from knndist.errors import InputError, quoted_list
 from knndist.rows.blocks import Array
@@ -30,6 +30,9 @@ _USUAL_HEADINGS: dict[Role, tuple[set[str], ...]] = {
 }
 """The names that give a column its role by default, in order of preference."""
 
+DecimalMark = Literal[".", ","] | None
+"""The decimal mark. With None, it is a point, and 1,234 is not a number."""
+
 DateOrder = Literal["dmy", "mdy", "ymd"]
 """The order of day, month and year in a date such as 01/02/03."""
 
@@ -37,7 +40,7 @@ _OMITTED_WHEN_EMPTY = ("times", "has_vector", "has_mail", "files", "unpacked_bit
 """Stores of format 1 lack these fields, and the digest of their schema must not change."""
 
 
-class Schema(BaseModel, frozen=True):
+class Schema(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     """Describes the features X as they were read.
 
     Nothing here is learned from the data, so training and test sets can be ingested separately.
@@ -77,8 +80,8 @@ class Schema(BaseModel, frozen=True):
     files: tuple[tuple[str, int], ...] = ()
     """For a set of several files without ids: each file's name and row count, in row order."""
 
-    gaps: int = 0
-    """The number of missing values. X holds NaN for them."""
+    missing_values: int = Field(default=0, validation_alias="gaps", serialization_alias="gaps")
+    """The number of missing values. X holds NaN for them. Stores keep it under the key `gaps`."""
 
     roles: dict[Role, str] = {}
     """The name of the column that played each role."""
@@ -94,7 +97,7 @@ class Schema(BaseModel, frozen=True):
     blank_columns: int = 0
     """The number of columns that were dropped for having no name and no value."""
 
-    decimal: Literal[".", ","] | None = None
+    decimal: DecimalMark = None
     """The table's decimal mark, if it showed one. Labels stay text, but may be read as numbers."""
 
     notes: tuple[str, ...] = ()

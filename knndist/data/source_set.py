@@ -102,7 +102,7 @@ class SourceSet:
 def _guidance(train: Schema) -> dict[str, Any]:
     """Return what a test set's reader uses of the training schema. New rows seldom change it."""
     used = train.model_dump(
-        exclude_defaults=True, exclude={"names", "categories", "gaps", "notes", "files"}
+        exclude_defaults=True, exclude={"names", "categories", "missing_values", "notes", "files"}
     )
     if train.kind == "words":
         return used
@@ -110,13 +110,13 @@ def _guidance(train: Schema) -> dict[str, Any]:
     short = {
         place: sorted(filter(_may_mean_gap, texts)) for place, texts in train.categories.items()
     }
-    return used | {"names": train.names, "categories": short, "gaps": bool(train.gaps)}
+    return used | {"names": train.names, "categories": short, "gaps": bool(train.missing_values)}
 
 
 def _may_mean_gap(text: str) -> bool:
-    from knndist.data.formats.table.cells import GAPS
+    from knndist.data.formats.table.cells import MISSING_TEXTS
 
-    return text in GAPS
+    return text in MISSING_TEXTS
 
 
 def _refuse_unused_label(schema: Schema, request: Request) -> None:

@@ -124,7 +124,7 @@ class TrainingTable:
     @property
     def is_plain(self) -> bool:
         """Whether every cell holds a number."""
-        return not (self.categories or self.learner.train.schema.gaps)
+        return not (self.categories or self.learner.train.schema.missing_values)
 
     def lines(self, numbers: str | None, categories: str) -> list[str]:
         """Describe what is done to the numbers and to the categories, if the table has them."""
@@ -239,7 +239,7 @@ ENCODINGS = {embed.__name__: embed for embed in (hamming, gower, mahalanobis, hv
 
 
 def refuse_gaps(probabilities: Dataset) -> None:
-    if probabilities.schema.gaps:
+    if probabilities.schema.missing_values:
         raise _not_probabilities("empty cells")
 
 

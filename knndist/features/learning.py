@@ -40,7 +40,7 @@ SAMPLE_ROWS, SAMPLE_CELLS = 100_000, 1 << 23
 
 def checked(dataset: Dataset, *checks: Check) -> EncodedRows:
     """Return the features with these checks. NaN is refused unless it marks an empty cell."""
-    finite = () if dataset.schema.gaps else (refuse_non_finite,)
+    finite = () if dataset.schema.missing_values else (refuse_non_finite,)
     return EncodedRows.of(dataset.features, dataset.name, *finite, *checks)
 
 

@@ -93,7 +93,7 @@ class TableTransform:
         if self.takes_probabilities:
             refuse_gaps(dataset)
             stored = checked(dataset, refuse_improbable)
-        if dataset.schema.gaps and not steps:
+        if dataset.schema.missing_values and not steps:
             assert self.fill is not None, "call `with_fill` first"
             steps = (self.fill,)
         rows = apply_steps(steps, _aligned(stored, alignment))

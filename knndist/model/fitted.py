@@ -145,7 +145,9 @@ class Model:
         if test is None:
             transformed = Transformed(self.features)
             return Queries(self.train, labels, transformed, self.wordless, True, self.projected)
-        transform = self.with_fill(workspace).transform if test.schema.gaps else self.transform
+        transform = (
+            self.with_fill(workspace).transform if test.schema.missing_values else self.transform
+        )
         transformed, wordless = transform.apply(test), None
         if isinstance(transform, TextTransform):
             wordless = self._learner({}, workspace).empty_rows(

@@ -140,7 +140,7 @@ def _learned_digest(model: Model, queries: Queries) -> str:
     hashed = hashlib.sha256(repr([transform.depends_on, model.projector, rows.shape[1]]).encode())
     if isinstance(transform, TableTransform):
         hashed.update(repr(model.train.schema.categories).encode())
-        is_used = bool(transform.embedding.steps or queries.dataset.schema.gaps)
+        is_used = bool(transform.embedding.steps or queries.dataset.schema.missing_values)
     else:
         is_used = transform.vocabulary.weighting != "binary"
     for name in sorted(model.statistics) if is_used else ():

@@ -100,7 +100,7 @@ def _try_scaling(job: Job, train: Dataset, labels: Labels) -> ScalingTrial | Non
     groups = None if labels.train_groups is None else gather(labels.train_groups, numbers)
     metadata, truth = RowMetadata(train.name, range(size), groups=groups), gather(targets, numbers)
     moments = moments_of(sample)
-    if schema.gaps:
+    if schema.missing_values:
         sample = Scaling(fill=moments.mean)(sample)
     standardize = Scaling(None, moments.mean, np.where(moments.deviation, moments.deviation, 1))
     losses = [

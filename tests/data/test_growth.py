@@ -52,7 +52,7 @@ def content(dataset):
         names = dataset.schema.names
         rows = [{names[at]: n for at, n in enumerate(row) if n} for row in rows]
     columns = {name: column.read().tolist() for name, column in dataset.all_columns.items()}
-    return rows, columns, dataset.features.dtype, dataset.schema.gaps
+    return rows, columns, dataset.features.dtype, dataset.schema.missing_values
 
 
 def held(store="store.zarr"):

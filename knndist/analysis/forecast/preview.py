@@ -45,7 +45,7 @@ def preview(
     labels = fit_labels(_labels_only(job), few_train, None) if learns else Labels(few_train.rows)
     unprojected = job.model_copy(update={"projection": None})
     few = build_model(Learner(unprojected, few_train, runner=runner), labels, untuned(job, k))
-    if test and test.schema.gaps:
+    if test and test.schema.missing_values:
         few = few.with_fill()
     features = few.transform.apply(train).rows
     model = replace(

@@ -131,7 +131,7 @@ def _read_sparse(
     positions = {name: position for position, name in enumerate(layout.heading)}
     columns = {positions[name]: i for i, name in enumerate(layout.names or ())}
     allowed = {position: one.allowed for position, one in enumerate(attributes) if one.levels}
-    roles, gaps = RoleReader(), 0
+    roles, missing = RoleReader(), 0
     for url, some in groups:
         row_names = [f"{url}, line {line}" for line, _ in some]
         rows = [values_by_position(row, len(attributes), url) for row in some]
@@ -140,7 +140,7 @@ def _read_sparse(
                 if row[position].strip() not in allowed[position]:
                     raise _undeclared_error(where, row[position], attributes[position])
         matrix = _to_csr(rows, columns, row_names)
-        gaps += int(np.isnan(matrix.data).sum())
+        missing += int(np.isnan(matrix.data).sum())
         others = {}
         for role, name in layout.roles.items():
             texts = [row.get(positions[name], attributes[positions[name]].zero) for row in rows]
@@ -149,7 +149,9 @@ def _read_sparse(
                 cells = replace(cells, missing_texts=EXPLICIT_MISSING_TEXTS)
             others[role] = roles.values(role, cells)
         yield Batch(matrix, others, name=url)
-    return layout.model_copy(update={"gaps": gaps, "notes": layout.notes + roles.notes()})
+    return layout.model_copy(
+        update={"missing_values": missing, "notes": layout.notes + roles.notes()}
+    )
 
 
 def _groups(

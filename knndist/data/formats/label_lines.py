@@ -15,7 +15,7 @@ from knndist.data.formats.csv.records import (
     split_records,
     wrong_width_error,
 )
-from knndist.data.formats.table.cells import GAPS, is_number, number
+from knndist.data.formats.table.cells import MISSING_TEXTS, is_number, number
 from knndist.data.schema import is_usual_heading, normalize_name
 from knndist.errors import InputError
 from knndist.rows.blocks import Array, LazyRows, MappedRows, spans
@@ -63,7 +63,7 @@ def as_labels(cells: LazyRows, rows: int) -> LazyRows:
     """
     if cells.shape[0] and _has_header(cells, rows):
         cells = cells[1:]
-    numeric = all(is_number(text) for texts in _distinct(cells) for text in texts - GAPS)
+    numeric = all(is_number(text) for texts in _distinct(cells) for text in texts - MISSING_TEXTS)
     return MappedRows(cells, partial(_cleaned, _numeric_label if numeric else _named_label), _TEXT)
 
 
@@ -92,7 +92,7 @@ def _named_label(text: str) -> str:
 
 def _numeric_label(text: str) -> str:
     """Clean a numeric label. NumPy's savetxt writes 1 as 1.000000000000000000e+00."""
-    if text in GAPS:
+    if text in MISSING_TEXTS:
         return ""
     value = number(text) if "e+" in text else None
     return str(int(value)) if value is not None and value.is_integer() else text

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from knndist.config.job import Job, source_name
-from knndist.data.matching import DecimalMark, Matcher, loose_key, match_key
+from knndist.data.matching import Matcher, loose_key, match_key
+from knndist.data.schema import DecimalMark
 from knndist.errors import InputError, quoted_list
 
 MOST_CLASSES = 1_000_000

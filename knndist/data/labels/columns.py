@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from knndist.data.formats.table.cells import GAPS, Decimal, is_number, number
+from knndist.data.formats.table.cells import MISSING_TEXTS, is_number, number
 from knndist.data.matching import as_text
+from knndist.data.schema import DecimalMark
 from knndist.errors import InputError
 from knndist.rows.blocks import Array, LazyRows, spans
 from knndist.rows.held import HeldRows
@@ -100,7 +101,7 @@ def store_codes(
 
 
 def store_numbers(
-    column: LazyRows, new_array: NewArray, name: str, place: str, decimal: Decimal
+    column: LazyRows, new_array: NewArray, name: str, place: str, decimal: DecimalMark
 ) -> LazyRows:
     """Store the column as numbers, with NaN for a row that has none."""
     numbers = new_array(name, column.shape, np.float64)
@@ -130,15 +131,15 @@ def _not_a_number(place: str, row: int, text: str) -> InputError:
     )
 
 
-def _decimal_comma(texts: list[str]) -> Decimal:
+def _decimal_comma(texts: list[str]) -> DecimalMark:
     """Return "," if a text such as 1,5 shows it to be the decimal mark. 1,500 does not."""
     shown = any("," in text and number(text, ".") is None and is_number(text) for text in texts)
     return "," if shown else None
 
 
-def _number(text: str, decimal: Decimal) -> float:
+def _number(text: str, decimal: DecimalMark) -> float:
     """Parse a number. A missing value gives NaN, and any other text gives infinity."""
-    value = np.nan if text in GAPS else number(text.strip(), decimal)
+    value = np.nan if text in MISSING_TEXTS else number(text.strip(), decimal)
     return np.inf if value is None else value
 
 

@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knndist.data.formats.table.cells import GAPS, is_number, number
+from knndist.data.formats.table.cells import MISSING_TEXTS, is_number, number
 from knndist.data.labels.columns import NewArray, WritableArray, factorized
 from knndist.data.labels.factorize import KEY, factorize
-from knndist.data.matching import DecimalMark, match_key
+from knndist.data.matching import match_key
+from knndist.data.schema import DecimalMark
 from knndist.errors import InputError
 from knndist.rows.blocks import Array, LazyRows, spans
 
@@ -58,7 +59,7 @@ class _Spelling:
                     self.largest_exact = max(self.largest_exact, abs(int(text)))
             elif "e+" in text.lower() and abs(value := number(text) or 0) >= _LONG_INTEGER:
                 self.least_rounded = min(self.least_rounded, abs(value))
-            elif self.only_numbers and text not in GAPS:
+            elif self.only_numbers and text not in MISSING_TEXTS:
                 self.only_numbers = is_number(text)
 
     def refuse_rounded(self, source: str) -> None:
@@ -139,7 +140,7 @@ def _keys(values: Iterable[object], decimal: DecimalMark = None) -> Array:
 
 def _missing_keys(spelling: _Spelling) -> Array:
     """Among numbers, NA means no group. Among names, it may be North America."""
-    return _keys(GAPS if spelling.only_numbers else [""])
+    return _keys(MISSING_TEXTS if spelling.only_numbers else [""])
 
 
 def _store_entries(

@@ -26,8 +26,8 @@ from knndist.data.labels.columns import (
     store_numbers,
 )
 from knndist.data.labels.groups import GroupColumn, GroupSummary, learn_groups, match_groups
-from knndist.data.matching import DecimalMark, Matcher
-from knndist.data.schema import ROLE_KEYS, Role
+from knndist.data.matching import Matcher
+from knndist.data.schema import ROLE_KEYS, DecimalMark, Role
 from knndist.errors import InputError, quoted_list, redacted
 from knndist.rows.blocks import Array, LazyRows, MappedRows
 

@@ -59,7 +59,7 @@ def test_an_empty_sparse_row_may_have_a_comment(read):
 
 def test_sparse_arff_stays_sparse(read):
     seen = read(SPARSE_ARFF, name="data.arff")
-    assert (seen.dataset.features.values_per_row, seen.schema.gaps) == (0.75, 1)
+    assert (seen.dataset.features.values_per_row, seen.schema.missing_values) == (0.75, 1)
     assert seen.cells == [[2.5, 0], [0, 1], [0, 0], [None, 0]]
     assert seen.column() == ["ham", "spam", "ham", "spam"]
 

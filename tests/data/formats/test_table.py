@@ -12,7 +12,7 @@ TRAIN = "Age,Color,label\n30,red,007\n?,green,7\n50,,\n"
 def test_categories_gaps_and_labels(read):
     seen = read(TRAIN)
     assert seen.cells == [[30, "red"], [None, "green"], [50, None]]
-    assert (seen.schema.gaps, seen.column()) == (2, ["007", "7", ""])
+    assert (seen.schema.missing_values, seen.column()) == (2, ["007", "7", ""])
 
 
 def test_an_accent_is_the_same_however_it_is_stored(read):
@@ -166,7 +166,7 @@ def test_public_tables_read_as_in_pandas(read, public_data, files, label, skippe
         labels = frame.pop(frame.columns[0 if label == "first" else -1])
         assert seen.column() == labels.astype(str).tolist()
         assert seen.cells == frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
-        assert seen.schema.gaps == frame.isna().to_numpy().sum()
+        assert seen.schema.missing_values == frame.isna().to_numpy().sum()
 
 
 def test_sms_spam_has_a_row_for_every_line(read, public_data):

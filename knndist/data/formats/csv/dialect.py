@@ -13,7 +13,8 @@ from knndist.data.formats.csv.records import (
     with_quotes_masked,
 )
 from knndist.data.formats.lines import LineBlock
-from knndist.data.formats.table.cells import Decimal, is_number, number
+from knndist.data.formats.table.cells import is_number, number
+from knndist.data.schema import DecimalMark
 from knndist.errors import InputError
 
 SAMPLE_BYTES = 64 << 10
@@ -117,7 +118,7 @@ def _score_separator(sample: LineBlock, separator: str) -> _SeparatorScore | Non
     return _SeparatorScore(share >= 0.75, numbers, share)
 
 
-def find_decimal(rows: Sequence[Record], separator: str, url: str) -> Decimal:
+def find_decimal(rows: Sequence[Record], separator: str, url: str) -> DecimalMark:
     """Return the mark under which more cells are numbers, or None if neither is used.
 
     A file that has only cells such as 1,234, which fit both marks, is refused.

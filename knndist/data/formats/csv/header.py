@@ -7,7 +7,7 @@ from itertools import pairwise
 from knndist.data.formats.batch import Request
 from knndist.data.formats.csv.dialect import SAMPLE_COLUMNS, usual_width
 from knndist.data.formats.csv.records import WHITESPACE, Record, wrong_width_error
-from knndist.data.formats.table.cells import GAPS, is_number, number
+from knndist.data.formats.table.cells import MISSING_TEXTS, is_number, number
 from knndist.data.schema import asked_roles, is_usual_heading, normalize_name
 from knndist.errors import InputError, quoted_list
 
@@ -116,7 +116,7 @@ def _is_r_header(names: list[str], rows: list[Record], separator: str, request: 
 
 def _could_be_row_names(cells: list[str]) -> bool:
     """Return whether the cells are distinct, and are whole numbers or texts."""
-    is_name = (cell.isdecimal() or not (cell in GAPS or is_number(cell)) for cell in cells)
+    is_name = (cell.isdecimal() or not (cell in MISSING_TEXTS or is_number(cell)) for cell in cells)
     return 0 < len(set(cells)) == len(cells) and all(is_name)
 
 
@@ -149,15 +149,19 @@ def _is_header(
     positions = sorted(
         {*range(0, len(cells), max(1, len(cells) // SAMPLE_COLUMNS)), len(cells) - 1}
     )
-    pairs = [(cells[i], {row[i] for row in body} - GAPS) for i in positions if cells[i]]
-    over_numbers = [cell for cell, column in pairs if cell not in GAPS and _is_numeric(column)]
+    pairs = [(cells[i], {row[i] for row in body} - MISSING_TEXTS) for i in positions if cells[i]]
+    over_numbers = [
+        cell for cell, column in pairs if cell not in MISSING_TEXTS and _is_numeric(column)
+    ]
     repeating = [cell in column for cell, column in pairs if _is_categorical(column, len(body))]
     if 2 * sum(not is_number(cell) for cell in over_numbers) > len(over_numbers):
         return True
     new = [
         cell
         for i, cell in enumerate(cells)
-        if cell and not is_number(cell) and (cell in GAPS or all(row[i] != cell for row in body))
+        if cell
+        and not is_number(cell)
+        and (cell in MISSING_TEXTS or all(row[i] != cell for row in body))
     ]
     if not any(repeating) and _names_are_known(cells, new, request):
         return True
@@ -261,7 +265,12 @@ def _is_numeric_header(
         years = len(body) >= MIN_ROWS_TO_JUDGE and _is_arithmetic_sequence(head)
         years = years and not _is_arithmetic_sequence([body[0][position] for position in positions])
         return None if rising and ((texts_new and len(head) > 3) or apart or years) else False
-    below = [row[position] for row in body for position in positions if row[position] not in GAPS]
+    below = [
+        row[position]
+        for row in body
+        for position in positions
+        if row[position] not in MISSING_TEXTS
+    ]
     if below[: len(head)] == [str(len(head) + count) for count in range(len(head))]:
         return False
     fractions = 2 * sum(cell.lstrip("-").isdecimal() for cell in below) < len(below)

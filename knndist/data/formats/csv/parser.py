@@ -14,8 +14,9 @@ from pyarrow import csv
 
 from knndist.data.formats.csv.records import split_records, wrong_width_error
 from knndist.data.formats.lines import LineBlock
-from knndist.data.formats.table.cells import GAPS, Decimal
+from knndist.data.formats.table.cells import MISSING_TEXTS
 from knndist.data.formats.table.table_file import ArrowRowGroup, RowGroup
+from knndist.data.schema import DecimalMark
 from knndist.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ MAX_THREADS = 4
 WIDE_COLUMNS = 5000
 """Rows of more columns than this are parsed by `wide`."""
 
-_NULLS = sorted(GAPS | {f" {gap}" for gap in GAPS})
+_NULLS = sorted(MISSING_TEXTS | {f" {text}" for text in MISSING_TEXTS})
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class CsvParser:
     url: str
     separator: str
     width: int
-    decimal: Decimal = None
+    decimal: DecimalMark = None
 
     def row_groups(
         self, blocks: Iterator[LineBlock], kept: Sequence[int], likely: Set[int], texts: Set[int]

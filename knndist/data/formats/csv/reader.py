@@ -19,9 +19,10 @@ from knndist.data.formats.csv.header import TableStart, find_table_start
 from knndist.data.formats.csv.parser import WIDE_COLUMNS, CsvParser, first_value
 from knndist.data.formats.csv.records import Record, normalize_blocks, split_records
 from knndist.data.formats.lines import LineBlock
-from knndist.data.formats.table.cells import GAPS, Decimal, number
+from knndist.data.formats.table.cells import MISSING_TEXTS, number
 from knndist.data.formats.table.reader import read_table
 from knndist.data.formats.table.table_file import TableFile
+from knndist.data.schema import DecimalMark
 from knndist.errors import InputError, quoted_list
 
 _TOTAL = re.compile(rb'[,;|\s"]*(grand |sub)?(totals?|sum):?[" ]*[,;|\t]', re.IGNORECASE)
@@ -106,10 +107,10 @@ def _from_line(block: LineBlock, line: int) -> LineBlock:
     return LineBlock(block.text.split(b"\n", line - block.first)[-1], line)
 
 
-def _has_text(rows: Sequence[Record], position: int, decimal: Decimal) -> bool:
+def _has_text(rows: Sequence[Record], position: int, decimal: DecimalMark) -> bool:
     """Return whether a column's first cells hold anything but numbers and missing values."""
     cells = {cells[position] for _, cells in rows[:50] if position < len(cells)}
-    return any(number(cell, decimal) is None or cell.isalpha() for cell in cells - GAPS)
+    return any(number(cell, decimal) is None or cell.isalpha() for cell in cells - MISSING_TEXTS)
 
 
 def _blank_columns(

@@ -12,8 +12,9 @@ import pyarrow as pa
 from pyarrow import compute, csv
 
 from knndist.data.formats.csv.records import with_quotes_masked
-from knndist.data.formats.table.cells import GAPS, Decimal
+from knndist.data.formats.table.cells import MISSING_TEXTS
 from knndist.data.formats.table.table_file import as_matrix
+from knndist.data.schema import DecimalMark
 from knndist.rows.blocks import Array
 
 _NEWLINE = ord("\n")
@@ -48,7 +49,7 @@ class WideRowGroup:
     kept: Array
     """For each column of the table, its position in a row of the file."""
 
-    decimal: Decimal
+    decimal: DecimalMark
     where: Callable[[int], str]
 
     def __len__(self) -> int:
@@ -61,7 +62,7 @@ class WideRowGroup:
 
     def numbers(self, positions: Array) -> tuple[Array, Array]:
         texts = compute.ascii_trim_whitespace(self._cells_of(positions))
-        texts = compute.if_else(compute.is_in(texts, pa.array(sorted(GAPS))), "nan", texts)
+        texts = compute.if_else(compute.is_in(texts, pa.array(sorted(MISSING_TEXTS))), "nan", texts)
         if self.decimal == ",":  # A point then groups thousands, so it must not parse here.
             texts = compute.replace_substring(compute.replace_substring(texts, ".", "_"), ",", ".")
         is_plain: Array = np.ones(len(positions), bool)

@@ -1,16 +1,13 @@
 """Parsing the text of one cell as a number, and choosing the smallest type for the numbers."""
 
 import re
-from typing import Literal
 
 import numpy as np
 
+from knndist.data.schema import DecimalMark
 from knndist.rows.blocks import Array
 
-Decimal = Literal[".", ","] | None
-"""The decimal mark. With None, it is a point, and 1,234 is not a number."""
-
-GAPS = frozenset([
+MISSING_TEXTS = frozenset([
     "", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "-nan", "NAN", "null", "NULL",
     "\\N",
 ])  # fmt: skip
@@ -28,7 +25,7 @@ _SWAP_MARKS = str.maketrans(".,", ",.")
 _FORMATTED_NUMBER = re.compile(r"(?!\d\d?\.\d\d?\.\d)[-+($€£ ]*\d[\dO.,'’\s]*[%$€£)]?")
 
 
-def number(text: str, decimal: Decimal = None) -> float | None:
+def number(text: str, decimal: DecimalMark = None) -> float | None:
     """Parse a number, which may have thousands marks or be `true` or `false`, or return None."""
     text = (text.translate(_SWAP_MARKS) if decimal == "," else text).replace("−", "-")
     if _PLAIN.fullmatch(text):

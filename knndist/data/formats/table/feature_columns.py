@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from knndist.data.formats.batch import Request
-from knndist.data.formats.table.cells import EXACT_INTEGERS, GAPS, downcast
+from knndist.data.formats.table.cells import EXACT_INTEGERS, MISSING_TEXTS, downcast
 from knndist.data.formats.table.column_roles import columns_named
 from knndist.data.formats.table.kinds import (
     EXPLICIT_MISSING_TEXTS,
@@ -105,7 +105,9 @@ class FeatureConverter:
             if one.missing_texts
         }
         found = {"categories": categories, "times": times, "missing_texts": missing}
-        return layout.model_copy(update=found | {"gaps": self._missing_count, "notes": notes})
+        return layout.model_copy(
+            update=found | {"missing_values": self._missing_count, "notes": notes}
+        )
 
     def convert(self, file: TableFile, group: RowGroup, positions: Array) -> Array:
         """Return the features of a row group. `positions` are their columns in the file."""
@@ -160,8 +162,8 @@ class FeatureConverter:
         if i in self._times:
             return self._times[i].encode(cells, file.time_formats.get(position))
         if i in self._categories:
-            gaps = self._missing_texts(i, is_literal=position in file.literal_columns)
-            return self._categories[i].encode(replace(cells, missing_texts=gaps), file)
+            missing = self._missing_texts(i, is_literal=position in file.literal_columns)
+            return self._categories[i].encode(replace(cells, missing_texts=missing), file)
         advice = "Fix the cell, or name the column in input.categorical or input.ignore."
         if any("," in text for text in cells.texts):
             advice += " input.decimal sets the decimal mark."
@@ -170,9 +172,9 @@ class FeatureConverter:
     def _missing_texts(self, i: int, *, is_literal: bool) -> frozenset[str]:
         """Return the texts that mean a missing value. `NA` means what it did in training."""
         like = self._like
-        if is_literal and not (like and like.gaps):
+        if is_literal and not (like and like.missing_values):
             return EXPLICIT_MISSING_TEXTS
-        return GAPS.difference(like.categories.get(i, ())) if like else GAPS
+        return MISSING_TEXTS.difference(like.categories.get(i, ())) if like else MISSING_TEXTS
 
     def _check_values(self, values: Array, group: RowGroup, positions: Array) -> None:
         """Count the missing values, and refuse infinite ones and rounded integers."""
@@ -191,9 +193,9 @@ class FeatureConverter:
             column = group.raw_column(int(positions[i]))
             if not pa.types.is_floating(column.type):
                 TextColumn.of(column, self._names[i], group.where).refuse_rounded(values[:, i])
-        is_gap = np.isnan(values)
-        self._missing_count += int(np.count_nonzero(is_gap))
-        self._is_kind_unknown &= is_gap.all(axis=0)
+        is_missing = np.isnan(values)
+        self._missing_count += int(np.count_nonzero(is_missing))
+        self._is_kind_unknown &= is_missing.all(axis=0)
 
     def _row_numbers(self, values: Array, least_rows: int) -> dict[int, SuspectColumn]:
         """Return the columns that count the rows, or that are named as ids and all differ."""

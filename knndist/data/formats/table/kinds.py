@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from knndist.data.formats.table.cells import (
     EXACT_INTEGERS,
-    GAPS,
-    Decimal,
+    MISSING_TEXTS,
     is_number,
     is_rounded,
     number,
@@ -21,6 +20,7 @@ from knndist.data.formats.table.cells import (
 from knndist.data.formats.table.refusals import SuspectColumn
 from knndist.data.formats.table.table_file import Kind, TableFile
 from knndist.data.matching import loose_key, match_key
+from knndist.data.schema import DecimalMark
 from knndist.data.times import is_time
 from knndist.errors import InputError
 from knndist.rows.blocks import Array
@@ -47,7 +47,7 @@ class TextColumn:
     texts: list[str]
     codes: Array
     where: Callable[[int], str]
-    missing_texts: frozenset[str] = GAPS
+    missing_texts: frozenset[str] = MISSING_TEXTS
 
     @classmethod
     def of(cls, column: pa.Array, name: str, where: Callable[[int], str]) -> Self:
@@ -87,9 +87,9 @@ class TextColumn:
             raise self._error(values.index(None), complaint)
         return np.array(values, np.float64)[self.codes]
 
-    def as_numbers(self, decimal: Decimal, advice: str) -> Array:
+    def as_numbers(self, decimal: DecimalMark, advice: str) -> Array:
         """Parse each row's number, with NaN for a missing one. `advice` ends a refusal."""
-        values = [np.nan if text in GAPS else number(text, decimal) for text in self.texts]
+        values = [np.nan if text in MISSING_TEXTS else number(text, decimal) for text in self.texts]
         return self.by_row(values, f"is not a number. {advice}")
 
     def refuse_rounded(self, values: Array) -> None:
@@ -115,7 +115,7 @@ class TextColumn:
         return np.array(texts, np.dtypes.StringDType())[self.codes]
 
 
-def kind_of(counts: Mapping[str, int], name: str, decimal: Decimal) -> Kind:
+def kind_of(counts: Mapping[str, int], name: str, decimal: DecimalMark) -> Kind:
     """Infer a column's kind from its texts' counts.
 
     A few texts among numbers or times do not change the kind; they are refused later.
@@ -133,7 +133,7 @@ def _holds_times(counts: Mapping[str, int]) -> bool:
     return 2 * len(times) > len(some) or 2 * time_cells > cells
 
 
-def _is_categorical(counts: Mapping[str, int], name: str, decimal: Decimal) -> bool:
+def _is_categorical(counts: Mapping[str, int], name: str, decimal: DecimalMark) -> bool:
     """Return whether the texts are categories, and not numbers with some mistakes."""
     numbers = {text: value for text in counts if (value := number(text, decimal)) is not None}
     non_numbers = counts.keys() - numbers.keys()
@@ -181,7 +181,7 @@ class CategoryEncoder:
 
     _counts: Counter[str] = field(default_factory=Counter)
     _first_cell: str = ""
-    _current_file: tuple[str, Decimal] | None = None
+    _current_file: tuple[str, DecimalMark] | None = None
     _earlier_categories: dict[str, str | None] = field(default_factory=dict)
     """The categories of earlier parts by `match_key`, with None where several share a key."""
 
@@ -219,7 +219,7 @@ class CategoryEncoder:
                 self._earlier_categories[key] = None
         self._current_file, self._codes_in_file = (file.url, file.decimal), {}
 
-    def _code(self, text: str, present: set[str], decimal: Decimal) -> int:
+    def _code(self, text: str, present: set[str], decimal: DecimalMark) -> int:
         """Return the text's code. A part's 7.0 is an earlier part's 7, unless it has both."""
         if text not in self._codes_in_file:
             name = text
@@ -230,9 +230,9 @@ class CategoryEncoder:
             self._codes_in_file[text] = self.codes.setdefault(name, len(self.codes))
         return self._codes_in_file[text]
 
-    def _refuse_placeholders(self, name: str, decimal: Decimal) -> None:
+    def _refuse_placeholders(self, name: str, decimal: DecimalMark) -> None:
         """Refuse a column that began with text but goes on with numbers or times."""
-        counts = {text: count for text, count in self._counts.items() if text not in GAPS}
+        counts = {text: count for text, count in self._counts.items() if text not in MISSING_TEXTS}
         if (kind := kind_of(counts, name, decimal)) != "category":
             raise InputError(
                 f"{self._first_cell} in column {name!r} is not a {kind}, but the column goes on "
@@ -240,7 +240,7 @@ class CategoryEncoder:
                 "or input.ignore."
             )
 
-    def lookalikes(self, decimal: Decimal) -> tuple[str, str] | None:
+    def lookalikes(self, decimal: DecimalMark) -> tuple[str, str] | None:
         """Return two categories that may be spellings of one, if any.
 
         Single letters, such as a and A, are exempt.

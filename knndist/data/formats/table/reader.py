@@ -8,14 +8,14 @@ from itertools import chain
 import numpy as np
 
 from knndist.data.formats.batch import Batch, Batches, Request
-from knndist.data.formats.table.cells import GAPS, Decimal, is_number
+from knndist.data.formats.table.cells import MISSING_TEXTS, is_number
 from knndist.data.formats.table.column_roles import assign_columns, columns_named
 from knndist.data.formats.table.feature_columns import FeatureConverter
 from knndist.data.formats.table.kinds import EXPLICIT_MISSING_TEXTS, TextColumn, is_prose
 from knndist.data.formats.table.partitions import with_partition_columns
 from knndist.data.formats.table.table_file import RowGroup, TableFile, TableOpener
 from knndist.data.formats.words import DocumentBatch, count_words
-from knndist.data.schema import Role, Schema
+from knndist.data.schema import DecimalMark, Role, Schema
 from knndist.errors import InputError, quoted_list
 from knndist.rows.blocks import Array
 
@@ -78,7 +78,7 @@ class RoleReader:
         cells = {role: group.cells(name) for role, name in self.names.items()}
         return {role: self.values(role, cells[role], group.file.decimal) for role in cells}
 
-    def values(self, role: Role, cells: TextColumn, decimal: Decimal = None) -> Array:
+    def values(self, role: Role, cells: TextColumn, decimal: DecimalMark = None) -> Array:
         """Return weights as numbers and other roles as text, with "" for a missing label."""
         if role == "weight":
             return cells.as_numbers(decimal, "Fix the cell: weights are numbers.")
@@ -87,10 +87,14 @@ class RoleReader:
         if cells.missing_texts == EXPLICIT_MISSING_TEXTS:
             return cells.as_texts(blank=EXPLICIT_MISSING_TEXTS)
         texts = set(cells.texts)
-        self._has_text_labels = self._has_text_labels or not all(map(is_number, texts - GAPS))
+        self._has_text_labels = self._has_text_labels or not all(
+            map(is_number, texts - MISSING_TEXTS)
+        )
         if not self._has_text_labels:
-            return cells.as_texts(blank=GAPS)
-        self._ambiguous_labels |= texts & GAPS - EXPLICIT_MISSING_TEXTS  # NA may be a class.
+            return cells.as_texts(blank=MISSING_TEXTS)
+        self._ambiguous_labels |= (
+            texts & MISSING_TEXTS - EXPLICIT_MISSING_TEXTS
+        )  # NA may be a class.
         return cells.as_texts(blank=EXPLICIT_MISSING_TEXTS)
 
     def notes(self) -> tuple[str, ...]:
@@ -109,7 +113,7 @@ class _TableReader:
         self._layout = Schema()
         self._features: FeatureConverter | None = None
         self._notes: dict[str, None] = {}
-        self._decimal: Decimal = None
+        self._decimal: DecimalMark = None
         self.roles = RoleReader()
 
     def read(self) -> Generator[NamedRowGroup, None, None]:

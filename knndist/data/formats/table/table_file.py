@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from knndist.data.formats.batch import Request
-from knndist.data.formats.table.cells import Decimal
+from knndist.data.schema import DecimalMark
 from knndist.rows.blocks import Array
 
 Kind = Literal["number", "category", "time"]
@@ -70,7 +70,7 @@ class TableFile:
     row_groups: Callable[[Set[int]], Iterator[RowGroup]]
     """Takes the columns that are needed as text. That set may grow after the first group."""
 
-    decimal: Decimal = None
+    decimal: DecimalMark = None
     default_label: str | None = None
     """The label column by the format's own convention, as ARFF's last attribute."""
 

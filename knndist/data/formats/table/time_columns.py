@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from knndist.data import times
-from knndist.data.formats.table.cells import GAPS
+from knndist.data.formats.table.cells import MISSING_TEXTS
 from knndist.data.formats.table.kinds import TextColumn
 from knndist.data.schema import DateOrder
 from knndist.rows.blocks import Array
 
 _MICROSECONDS = {"day": 86_400 * 10**6, "s": 10**6, "ms": 1000, "us": 1}
-_MISSING_TIMES = GAPS | {"NaT"}
+_MISSING_TIMES = MISSING_TEXTS | {"NaT"}
 
 
 def typed_seconds(column: pa.Array) -> Array:
