@@ -64,8 +64,8 @@ class BlockSample:
         """Estimate how many rows pass a filter on the first so many directions, for one query."""
         probes, rows = self.probes @ directions, self.rows[:TRIAL_ROWS] @ directions
         squares = (_squared_distances(probes[:, :kept], rows[:, :kept]) for kept in prefixes)
-        # Quantizing widens the radii. They also shrink only gradually, which doubles the count.
-        factor = 2 * len(self.rows) / len(rows)
+        # Quantizing widens the radii by a few percent.
+        factor = len(self.rows) / len(rows)
         return [factor * self._count(each, 1.04 * self.radii) for each in squares]
 
     def try_cells(self) -> tuple[float, Array]:

@@ -133,11 +133,13 @@ def _choose_projection(sample: BlockSample, work: _Work) -> tuple[PrincipalProje
 
     def cost(prefix: int, candidates: float) -> float:
         projecting = work.width * (0.6 + rechecks + prefix * _PRODUCT_COST)
+        # Radii shrink only gradually, and the more slowly the less the cells tell rows apart.
+        candidates *= 1 + 1.5 * work.pairs / work.rows
         searching = (on_bytes if rechecks else work).cost(prefix, candidates)
         return (work.rows + work.queries) * projecting + searching
 
     costs = list(map(cost, prefixes, sample.prefix_candidates(directions, prefixes)))
-    if min(costs) > 0.85 * unprojected:
+    if min(costs) > 0.95 * unprojected:
         return None, False
     basis = mixed(directions[:, : prefixes[np.argmin(costs)]])
     return PrincipalProjection(sample.transform, basis), rechecks
