@@ -93,6 +93,9 @@ class Model:
     """What the prepared rows depend on, and what else a search among them does."""
 
     projected: LazyRows | None = None
+    partition_url: str | None = None
+    """Where the rows lie in cell order, if they have been partitioned."""
+
     store: str | None = None
     """The user's Zarr store in which the training features lie, if they were not ingested."""
 

@@ -1,4 +1,4 @@
-"""Fits a model in three steps: learn the transform, project the rows, and tune the vote."""
+"""Fits a model in steps: learn the transform, project and partition the rows, and tune the vote."""
 
 from dataclasses import asdict, replace
 from typing import Any
@@ -12,11 +12,15 @@ from knndist.features.fitting import default_metric
 from knndist.metrics.registry import REGISTRY
 from knndist.model.building import build_model, store_behind
 from knndist.model.fitted import Choices, Model, Queries, neighbors_needed
-from knndist.model.search import plan_for, search_for
+from knndist.model.manifest import PARTITION
+from knndist.model.search import partition_dependencies, partition_of, plan_for, search_for
 from knndist.model.workspace import MAIN_SEARCH, TUNING_SEARCH, Workspace
+from knndist.planning.plan import Plan
 from knndist.projection.distortion_graph import distortion
 from knndist.projection.stage import store_projected
 from knndist.rows.blocks import Array, Rows
+from knndist.search.graph import RowSet
+from knndist.search.partition import partition_rows
 from knndist.search.stage import SearchStage
 from knndist.search.store import NeighborStore
 from knndist.storage.artifacts import Dependency, changes
@@ -36,7 +40,7 @@ def finish(model: Model, workspace: Workspace) -> Model:
     if model.train.width <= MOST_MEASURED_COLUMNS:
         with workspace.runner.observer.stage("read"):
             model = model.with_fill(workspace)
-    return tune(project(model, workspace), workspace)
+    return tune(partition(project(model, workspace), workspace), workspace)
 
 
 def learn(job: Job, train: Dataset, workspace: Workspace, *, leave_one_out: bool = False) -> Model:
@@ -129,6 +133,16 @@ def project_queries(model: Model, queries: Queries, workspace: Workspace) -> Que
     return replace(queries, projected=projected)
 
 
+def partition(model: Model, workspace: Workspace, plan: Plan | None = None) -> Model:
+    """Store the training rows in cell order, if that pays for `plan` or else for later searches."""
+    if partition_of(model):
+        return model
+    train, url = RowSet(model.rows, model.metadata(with_groups=True)), workspace.place(PARTITION)
+    settings, dependencies = search_for(model).params, partition_dependencies(model)
+    found = partition_rows(train, settings, url, dependencies, workspace.runner, plan)
+    return replace(model, partition_url=url if found else None)
+
+
 def tune(model: Model, workspace: Workspace, searched: NeighborStore | None = None) -> Model:
     """Choose k or the threshold by leave-one-out, if the job asks for that.
 
@@ -163,5 +177,5 @@ def _search_training_rows(
         store = None
     plan = plan_for(model, queries.rows, runner.workers, store)
     store = store or TUNING_SEARCH.begin(folder, dependencies, plan)
-    SearchStage(queries, train, settings, plan, store).run(runner)
+    SearchStage(queries, train, settings, plan, store, partition_of(model)).run(runner)
     return store, queries.metadata.numbers, truth

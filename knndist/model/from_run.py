@@ -97,6 +97,7 @@ def model_of_run(name: str, moved_to: str | None = None, scratch: str | None = N
     return replace(
         model,
         projected=reopen_projected(folder, "train") if model.projector else None,
+        partition_url=f"{folder.work}/partition.zarr",
         store=store_behind(train),
         resource=temporary,
     )

@@ -97,6 +97,7 @@ def _load_version(name: str, pointer: Pointer, moved_to: str | None) -> Model:
     return replace(
         model,
         projected=open_rows(f"{url}/{layout.PROJECTED}/X") if model.projector else None,
+        partition_url=f"{url}/{layout.PARTITION}",
         store=store,
         has_raw_rows=not isinstance(features, MappedRows),
         resource=lock,

@@ -33,7 +33,7 @@ from knndist.storage.trees import entries
 MODEL_FORMAT = 1
 POINTER, VERSIONS, MANIFEST = "model.json", "versions", "manifest.json"
 STATISTICS, COLUMNS = "statistics.npz", "columns.zarr"
-FEATURES, PROJECTED = "train.zarr", "projected-train.zarr"
+FEATURES, PROJECTED, PARTITION = "train.zarr", "projected-train.zarr", "partition.zarr"
 
 GRACE_SECONDS = 24 * 3600
 """How long a replaced version stays where readers cannot lock it, as on an object store."""

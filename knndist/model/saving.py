@@ -67,6 +67,9 @@ def _write_version(model: Model, folder: RunFolder, url: str) -> Manifest:
             writer.finish(train.schema)
     if model.projected and not _link_store(model.projected, folder, layout.PROJECTED, url):
         _write_arrays(f"{url}/{layout.PROJECTED}", {"X": model.projected})
+    if model.partition_url:
+        for member in files.contents(model.partition_url):
+            link_or_copy(f"{model.partition_url}/{member}", f"{url}/{layout.PARTITION}/{member}")
     columns = {
         f"{kind}-{name}": column
         for kind, group in (

@@ -16,8 +16,13 @@ from knndist.rows.blocks import Array, LazyRows, Rows
 from knndist.rows.dask_arrays import Source
 from knndist.rows.metadata import RowMetadata
 from knndist.search.graph import RowSet, neighbor_graph
+from knndist.search.ordering import OrderedRows
+from knndist.search.partition import open_partition
 from knndist.search.scan import SearchParams
 from knndist.search.store import NeighborStore
+from knndist.storage.artifacts import Dependencies, Dependency
+
+_OF_TIES = (Dependency.TIES, Dependency.SEED)
 
 
 class SearchProblem(NamedTuple):
@@ -45,6 +50,19 @@ def search_for(model: Model, queries: Queries | None = None) -> SearchProblem:
     with_groups = test is None or test.metadata.groups is not None
     train = RowSet(rows, model.metadata(with_groups=with_groups))
     return assemble_search(train, test, model.job.search, model.metric, model.k)
+
+
+def partition_dependencies(model: Model) -> Dependencies:
+    """Return what the rows in cell order depend on. The order of ties is not part of it."""
+    found = model.feature_dependencies | model.search_dependencies
+    return {key: value for key, value in found.items() if key not in _OF_TIES}
+
+
+def partition_of(model: Model) -> OrderedRows | None:
+    """Return the model's rows in cell order, if it has them."""
+    if model.partition_url is None:
+        return None
+    return open_partition(model.partition_url, partition_dependencies(model), model.train.name)
 
 
 def lazy_neighbors(

@@ -131,14 +131,16 @@ class Footprint:
     test: Shape
     train: Shape
     k: int
+    lists: int = 6
+    """How many lists of candidates a query has at once, while they are merged."""
 
     @property
     def _working_size(self) -> int:
         return working_type(self.test.dtype, self.train.dtype).itemsize
 
     def of_queries(self, rows: int) -> int:
-        """Return the bytes of the queries, their codes, and their lists while those are merged."""
-        lists = max(rows, self.test.kept_chunk or 0) * self.k * 6 * CANDIDATE_BYTES
+        """Return the bytes of the queries, their codes, and their lists."""
+        lists = max(rows, self.test.kept_chunk or 0) * self.k * self.lists * CANDIDATE_BYTES
         return rows * (self.test.row_bytes(self._working_size) + 6 * self.test.width) + lists
 
     def of_block(self, rows: int, queries: int) -> int:

@@ -30,6 +30,9 @@ _LARGE_VALUES = 120_000_000
 _TRIVIAL_VALUES = 1 << 20
 """A search with no more pairs × columns than this needs no second core under any metric."""
 
+_CELL_SPEEDUP = 16
+"""How much faster a search through a partition is taken to be, until it has been timed."""
+
 _FIRST_CHUNK_PARTS = 32
 """While the first training chunk is searched other cores wait, so it is this part of their work."""
 
@@ -117,6 +120,20 @@ class Plan:
         chunk = first if first and splits == 1 else math.ceil((rows - first) / (splits * waves))
         return replace(self, train_chunk=max(chunk, 1), first_chunk=first)
 
+    def for_cells(self, cell_rows: int) -> "Plan":
+        """Return a plan for a partition, which spends the same memory on more queries.
+
+        Its blocks hold one cell, and most of its lists are not merged. Each test chunk reads the
+        cells around it, so a few large chunks read less than many small ones.
+        """
+        footprint, queries = Footprint(self.test, self.train, self.k), self.test_chunk
+        block = min(self.block_rows, 2 * cell_rows)
+        room = footprint.of_queries(queries) + footprint.of_block(self.block_rows - block, queries)
+        in_cells = replace(footprint, test=replace(self.test, kept_chunk=None), lists=4)
+        most = min(room // in_cells.of_queries(1), self.test.rows // (4 * self.workers.cores))
+        height = queries if self.asked.test else max(queries, most)
+        return replace(self, test_chunk=height, block_rows=block, speedup=_CELL_SPEEDUP)
+
     def paced(self, costs: Costs) -> "Plan":
         """Return a plan whose tasks take at most WINDOW_SECONDS and keep the cores evenly busy."""
         splits = math.ceil(self.workers.cores / max(self.test_chunks, 1))
@@ -143,12 +160,9 @@ def plan_search(
     `kept_chunk` is the test chunk of a search that has begun, which no task may exceed.
     """
     spec = REGISTRY[metric] if metric else MetricSpec()
-    test, train = (
-        replace(
-            rows if isinstance(rows, Shape) else Shape.of(rows), prepared_size=spec.prepared_size
-        )
-        for rows in (test, train)
-    )
+    test, train = (rows if isinstance(rows, Shape) else Shape.of(rows) for rows in (test, train))
+    if metric:
+        test, train = (replace(shape, prepared_size=spec.prepared_size) for shape in (test, train))
     test = replace(test, kept_chunk=kept_chunk)
     most_queries, block_rows = _task_size(Footprint(test, train, k), workers, asked)
     largest = Plan(test, train, k, workers, asked, most_queries, train.rows, block_rows)

@@ -21,14 +21,15 @@ from knndist.model.building import on_shared_features
 from knndist.model.fitted import Model, Queries
 from knndist.model.loading import load_model
 from knndist.model.manifest import POINTER
-from knndist.model.search import plan_for, search_for
+from knndist.model.search import plan_for
 from knndist.model.settings import with_prediction_settings
 from knndist.model.summary import input_summary, projection_summary
 from knndist.model.workspace import MAIN_SEARCH, TUNING_SEARCH, GivenSet, Workspace
+from knndist.runs import searching
 from knndist.runs.folder import in_folder, sources_on_disk
 from knndist.runs.reuse import record_learned, reusable_neighbors
 from knndist.runs.warm_up import compile_kernels
-from knndist.search.stage import SearchOutcome, SearchStage
+from knndist.search.stage import SearchOutcome
 from knndist.search.store import NeighborStore
 from knndist.storage import files
 from knndist.storage.arrays import FORMAT
@@ -67,14 +68,15 @@ def run_stages(job: Job, workspace: Workspace, before_result: Callable[[], None]
     _replace_results(_recorded_job(model, queries), workspace)
     if starts_over:
         folder.note(**{TUNING_SEARCH.key: None})
+    if not starts_over:
+        searching.set_aside(kept, dependencies, workspace)
     store = store or MAIN_SEARCH.begin(folder, dependencies, plan)
     record_learned(folder, model, queries)
     with stage("compile"):
         compile_kernels()
     model = fitting.project(model, workspace)
     queries = fitting.project_queries(model, queries, workspace)
-    with stage("search"):
-        searched = SearchStage(*search_for(model, queries), plan, store).run(runner)
+    model, searched = searching.search(model, queries, plan, store, workspace)
     model = fitting.tune(model, workspace, store if queries.leave_one_out else None)
     metrics = _heading(model, queries)
     if job.command == "classify":
@@ -187,4 +189,5 @@ def _work_done(searched: SearchOutcome, folder: RunFolder) -> dict[str, Any]:
         "kernel": folder.recall("kernel"),
         "chunks_searched": searched.chunks_searched,
         "chunks_reused": searched.chunks_reused,
+        "pairs_compared": searched.pairs_compared,
     }

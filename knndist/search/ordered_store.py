@@ -23,6 +23,7 @@ class OrderedStore:
 
     target: NeighborStore
     checkpoints: Checkpoints
+    chunk_rows: int
 
     @property
     def k(self) -> int:
@@ -30,14 +31,14 @@ class OrderedStore:
 
     @property
     def chunks(self) -> list[slice]:
-        return self.target.chunks
+        return list(spans(len(self.test), self.chunk_rows))
 
     def has_work(self) -> bool:
         return bool(files.contents(self.checkpoints.url))
 
     def is_done(self, chunk: slice) -> bool:
         try:
-            read_buckets(self._url(chunk), range(len(self.chunks)), self._record)
+            read_buckets(self._url(chunk), range(len(self.target.chunks)), self._record)
         except DamageError:
             return False
         return True
@@ -48,7 +49,7 @@ class OrderedStore:
         order, records = np.argsort(positions), np.empty(len(positions), self._record)
         records["position"] = positions[order]
         records["distances"], records["indices"] = distances[order], indices[order]
-        sizes = np.bincount(positions // self.target.chunk_rows, minlength=len(self.chunks))
+        sizes = np.bincount(positions // self.target.chunk_rows, minlength=len(self.target.chunks))
         write_buckets(self._url(chunk), records, sizes, self.checkpoints.token)
         self.checkpoints.remove(chunk)
 
@@ -59,7 +60,7 @@ class OrderedStore:
             (chunk.stop - chunk.start, self.k + 1),
         )
         distances, indices = np.empty(shape), np.empty(shape, np.int64)
-        for ordered in spans(len(self.test), self.target.chunk_rows):
+        for ordered in self.chunks:
             (records,) = read_buckets(self._url(ordered), range(bucket, bucket + 1), self._record)
             at = records["position"] - chunk.start
             distances[at], indices[at] = records["distances"], records["indices"]

@@ -72,11 +72,12 @@ def partition_rows(
     """
     if found := open_partition(url, dependencies, train.metadata.source):
         return found
+    if not (is_resumed := _is_current(url, dependencies) and is_begun(url)):
+        files.remove(url)
     if not _may_pay(train, params, plan):
         return None
     with runner.observer.stage("partition"):
-        if not (_is_current(url, dependencies) and is_begun(url)):
-            files.remove(url)
+        if not is_resumed:
             chosen = choose_partitioning(train, params, plan)
             # The neighbors must fit too.
             results = plan.test.rows * plan.k * 16 if plan else 0

@@ -1,5 +1,6 @@
 """The search stage: finds what a store of neighbors still lacks, and chooses how to search it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -25,7 +26,7 @@ from knndist.search.store import Checkpoints, NeighborStore
 from knndist.search.windowed import Results, SearchOutcome, WindowedSearch
 from knndist.storage import files
 
-__all__ = ["SearchOutcome", "SearchStage"]
+__all__ = ["SearchOutcome", "SearchStage", "removed_if_damaged"]
 
 _ORDERED_TEST = "test.zarr"
 
@@ -41,6 +42,9 @@ class SearchStage:
     store: NeighborStore
     partition: OrderedRows | None = None
     """The training rows in cell order, if they have been stored so."""
+
+    allows_short_lists: bool = False
+    """Whether a query may have fewer than k neighbors, as in a part of a larger search."""
 
     def run(self, runner: Runner) -> SearchOutcome:
         """Search, and mark the store as complete."""
@@ -62,24 +66,30 @@ class SearchStage:
     def windows(self) -> "WindowedSearch":
         """Return the search in the rows' own order."""
         params = replace(self.params, k=self.store.k + 1)
-        return WindowedSearch(self.test, self.train, params, self.plan, self.store)
+        return WindowedSearch(
+            self.test, self.train, params, self.plan, self.store, self.allows_short_lists
+        )
 
     def _run_through(
         self, partition: OrderedRows, chunks: list[slice], outcome: SearchOutcome, runner: Runner
     ) -> None:
         """Search through the partition, with the test rows in cell order too if that pays."""
         folder = f"{self.store.checkpoints.url}/{partition.digest}"
-        search = replace(self.windows(), train=partition)
+        plan = self.plan.for_cells(math.ceil(len(partition) / (len(partition.starts) - 1)))
+        search = replace(self.windows(), train=partition, plan=plan)
         test = self._ordered_test(partition, len(chunks), folder, runner)
         if test is None:
             store = replace(self.store, checkpoints=Checkpoints.at(folder))
             replace(search, store=store).run(_lacking(store, runner), outcome, runner)
             return
-        results = Checkpoints.at(f"{folder}/{test.digest}")
-        ordered = OrderedStore(test, self.test.metadata.first, self.store, results)
+        # The folder of the results is named for their chunks, which a rerun has to keep.
+        begun = next(iter(files.contents(f"{folder}/{test.digest}")), None)
+        height = int(begun.partition("/")[0]) if begun else plan.test_chunk
+        results = Checkpoints.at(f"{folder}/{test.digest}/{height}")
+        ordered = OrderedStore(test, self.test.metadata.first, self.store, results, height)
         lacking = _lacking(ordered, runner)
-        outcome.chunks_searched = len(lacking)
-        with _removed_if_damaged(f"{folder}/{_ORDERED_TEST}"):
+        outcome.chunks_searched = math.ceil(len(chunks) * len(lacking) / len(ordered.chunks))
+        with removed_if_damaged(f"{folder}/{_ORDERED_TEST}"):
             replace(search, test=test, store=ordered).run(lacking, outcome, runner)
         for _ in runner.map("restore-order", ordered.restore, chunks):
             pass
@@ -100,14 +110,14 @@ class SearchStage:
                 return None
         if test is self.train:
             return partition
-        with runner.observer.stage("partition"), _removed_if_damaged(url):
+        with runner.observer.stage("partition"), removed_if_damaged(url):
             if not is_begun(url):
                 begin_ordering(test, partition.cells(), url, runner)
             return finish_ordering(test, self.params.metric, url, runner)
 
 
 @contextmanager
-def _removed_if_damaged(url: str) -> Iterator[None]:
+def removed_if_damaged(url: str) -> Iterator[None]:
     """Remove the store at `url` if it turns out to be damaged, so that a rerun makes it again."""
     try:
         yield

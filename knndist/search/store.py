@@ -133,10 +133,13 @@ class NeighborStore:
 
     def finish(self, chunk: slice, distances: Array, indices: Array) -> None:
         """Write a chunk from lists of k + 1 neighbors, and remove its checkpoint."""
-        self.distances[chunk].write(distances[:, :-1])
-        self.indices[chunk].write(indices[:, :-1])
-        self.next_distance[chunk].write(distances[:, -1])
+        self.write(chunk, Neighbors(distances[:, :-1], indices[:, :-1], distances[:, -1]))
         self.checkpoints.remove(chunk)
+
+    def write(self, chunk: slice, neighbors: Neighbors) -> None:
+        self.distances[chunk].write(neighbors.distances)
+        self.indices[chunk].write(neighbors.indices)
+        self.next_distance[chunk].write(neighbors.next_distance)
 
     def mark(self, *, complete: bool) -> None:
         """Record whether every chunk is finished. If so, remove all work in progress."""

@@ -30,9 +30,6 @@ from knndist.search.top_k import NO_ROW, candidates, merge
 
 Results: TypeAlias = NeighborStore | OrderedStore
 
-_CELL_SPEEDUP = 16
-"""How much faster a search through a partition is taken to be, until it has been timed."""
-
 
 @dataclass
 class SearchOutcome:
@@ -42,6 +39,12 @@ class SearchOutcome:
     chunks_reused: int = 0
     pairs_by_kernel: Counter[str] = field(default_factory=Counter)
     pairs_compared: int = 0
+
+    def add(self, other: "SearchOutcome") -> None:
+        self.chunks_searched += other.chunks_searched
+        self.chunks_reused += other.chunks_reused
+        self.pairs_by_kernel += other.pairs_by_kernel
+        self.pairs_compared += other.pairs_compared
 
 
 @dataclass
@@ -76,6 +79,7 @@ class WindowedSearch:
     params: SearchParams
     plan: Plan
     store: Results
+    allows_short_lists: bool = False
 
     def run(self, lacking: list[tuple[slice, int]], outcome: SearchOutcome, runner: Runner) -> None:
         """Finish these chunks, each from its training row on, and add their pairs to `outcome`."""
@@ -97,13 +101,11 @@ class WindowedSearch:
             runner.run_chains(chains, pool.chunks_at_once)
 
     def _windows(self, chunk: slice, done: int, pool: _WorkerPool, watcher: Watcher) -> Chain:
-        bound, queries, plan = None, _length(chunk), self.plan
-        if isinstance(self.train, OrderedRows):
-            plan = replace(plan, speedup=_CELL_SPEEDUP)
+        bound, queries = None, _length(chunk)
         while left := len(self.train) - done:
             splits, started = pool.train_splits, time.perf_counter()
             rows, cut = next_window(
-                plan, queries, left, splits, pool.throughput, bounded=bound is not None
+                self.plan, queries, left, splits, pool.throughput, bounded=bound is not None
             )
             span = slice(done, done + rows)
             bound = yield replace(self, plan=cut).window(chunk, span, bound, watcher)
@@ -141,7 +143,8 @@ class WindowedSearch:
         else:
             assert isinstance(test, RowSet)
             found = add_grid(tasks, test, parts, self.train[window], self.params, plan, bound)
-        save = partial(_save, self.store, chunk, test, window, window.stop == len(self.train))
+        checked = None if self.allows_short_lists else test
+        save = partial(_save, self.store, chunk, checked, window, window.stop == len(self.train))
         if len(found) > 1:
             return Delayed(tasks.add("save", (), save, *found).key, tasks.graph)
         # A lone result is saved by its own task, so that it does not wait behind other work.
@@ -157,7 +160,7 @@ def _length(span: slice) -> int:
 def _save(
     store: Results,
     chunk: slice,
-    test: RowSet | OrderedRows,
+    checked: RowSet | OrderedRows | None,
     window: slice,
     is_last: bool,
     *parts: Array,
@@ -176,7 +179,8 @@ def _save(
     if not is_last:
         store.checkpoints.save(chunk, Checkpoint(window.stop, found["distance"], found["row"]))
         return np.minimum(bound, kth_distances(found))
-    _refuse_short_lists(found, store.k, test)
+    if checked:
+        _refuse_short_lists(found, store.k, checked)
     store.finish(chunk, found["distance"], found["row"])
     return None
 

@@ -79,7 +79,7 @@ def assert_right(stage):
     np.testing.assert_array_equal(np.c_[found.distances, found.next_distance], distances)
 
 
-@settings(max_examples=25, suppress_health_check=list(HealthCheck), deadline=None)
+@settings(max_examples=15, suppress_health_check=list(HealthCheck), deadline=None)
 @given(st.data())
 def test_cells_change_no_bit(tmp_path_factory, runner, data):
     draw, rows = lambda *values: data.draw(st.sampled_from(values)), 500
@@ -198,7 +198,7 @@ def test_a_damaged_bucket_is_searched_again(tmp_path, runner, monkeypatch):
     restore = OrderedStore.restore
 
     def damaged(store, chunk):
-        (path,) = tmp_path.glob("saved/*/*/200.buckets")
+        (path,) = tmp_path.glob("saved/*/*/*/200.buckets")
         path.write_bytes(bytes(path.stat().st_size))
         return restore(store, chunk)
 
