@@ -78,7 +78,7 @@ class ExactSearch(NeighborsBase):  # type: ignore[misc]
         self.n_samples_fit_ = rows.shape[0]
         if get_tags(self).target_tags.required:
             self._fit_targets(y)
-        usual = SearchParams(USUAL_LENGTH + 1, metric, radius=np.inf)
+        usual = SearchParams(USUAL_LENGTH + 1, metric, radius=self.radius)
         if isinstance(self, KNeighborsSearch):
             # The extra neighbor serves the transformer, and queries among the training rows.
             usual = SearchParams(int(self.n_neighbors or USUAL_LENGTH) + 1, metric, self.ties)
@@ -263,8 +263,10 @@ class RadiusSearch(ExactSearch):
             or len(radii) not in (1, len(queries))
         ):
             raise InputError("radius must be a number, or one number for each row of X.")
-        params = replace(index.usual, k=USUAL_LENGTH, radius=np.inf, leave_one_out=X is None)
         radii = np.full(len(queries), radii, float)
+        # The kept index serves any radius up to its own.
+        widest = float(radii.max(initial=index.usual.radius or 0))
+        params = replace(index.usual, k=USUAL_LENGTH, radius=widest, leave_one_out=X is None)
         lists: RadiusLists = index.search(queries, params, self.n_jobs, radii)
         if by_distance:
             return lists

@@ -1,7 +1,9 @@
 """The radius search as a Dask graph, for results that fit in memory."""
 
 import uuid
+from dataclasses import replace
 
+import numpy as np
 from dask.delayed import Delayed
 
 from knndist.planning.plan import Plan
@@ -18,6 +20,12 @@ def radius_graph(
     test: RowSet, train: RowSet, params: SearchParams, plan: Plan, radii: Array | None = None
 ) -> Delayed:
     """Return the lazy RadiusLists of all test rows. `radii` lower the radius for each of them."""
+    if (
+        isinstance(train.rows, np.ndarray)
+        and plan.test_chunks >= plan.workers.cores == plan.workers.threads
+    ):
+        # The test chunks keep every thread busy, and each training chunk would cost an index.
+        plan = replace(plan, train_chunk=max(len(train), 1), first_chunk=0)
     tasks = Tasks(uuid.uuid4().hex)
     test_spans = list(spans(len(test), plan.test_chunk)) or [slice(0, 0)]
     found = add_grid(tasks, test, test_spans, train, params, plan, radii)

@@ -99,7 +99,9 @@ def prepare_block(
         and not points.is_sparse
         and (is_reused or not tree_is_faster)
     ):
-        strategy = choose_strategy(points, eligible, metric, params.k, queries, is_reused=is_reused)
+        strategy = choose_strategy(
+            points, eligible, metric, params.k, queries, is_reused=is_reused, radius=params.radius
+        )
         if strategy:
             return PreparedBlock(
                 rows, eligible, build_index(points, eligible, strategy, deduplicate)

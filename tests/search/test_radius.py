@@ -9,6 +9,7 @@ from knndist.errors import InputError
 from knndist.metrics import registry
 from knndist.rows.metadata import RowMetadata
 from knndist.search.chunk_pair import search
+from knndist.search.index.strategy import choose_strategy
 from knndist.search.radius import RadiusLists
 from knndist.search.scan import SearchParams
 from knndist.search.top_k import tie_salts
@@ -48,7 +49,7 @@ def test_a_radius_set_exactly_at_a_distance_includes_it(metric, form):
 
 
 @pytest.mark.parametrize("width", [2, 8])
-@pytest.mark.parametrize("quantile", [0, 0.01])
+@pytest.mark.parametrize("quantile", [0, 0.01, 0.1])
 def test_the_tree_and_the_cells_keep_every_row_and_every_duplicate(width, quantile):
     random = np.random.default_rng(0)
     rows = random.normal(size=(30, width)).repeat(80, axis=0) + random.random((2400, width)) / 9
@@ -111,3 +112,13 @@ def test_the_public_function_stores_zero_distances_under_any_chunking(form, with
 def test_the_public_function_refuses_what_has_no_radius(arguments, message):
     with pytest.raises(InputError, match=message):
         knndist.radius_neighbors([[0.0]], [[1.0]], *arguments)
+
+
+def test_a_small_radius_is_filtered_on_a_few_directions_even_in_isotropic_rows():
+    rows = np.random.default_rng(0).normal(size=(20_000, 128)).astype(np.float32)
+    points, everything = registry.EUCLIDEAN.prepare(rows), np.arange(len(rows))
+    small, large = (
+        choose_strategy(points, everything, registry.EUCLIDEAN, 8, 10**5, is_reused=True, radius=r)
+        for r in (2, 13)
+    )
+    assert (small.projection is None, large.projection is None) == (False, True)

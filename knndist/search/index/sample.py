@@ -33,7 +33,13 @@ class BlockSample:
 
     @classmethod
     def draw(
-        cls, points: Points, eligible: Array, size: int, metric: Metric, k: int
+        cls,
+        points: Points,
+        eligible: Array,
+        size: int,
+        metric: Metric,
+        k: int,
+        radius: float | None,
     ) -> Self | None:
         """Sample `size` eligible points. Return None if nearly all of them are outliers."""
         chosen = np.random.default_rng(0).choice(eligible, size, replace=False)
@@ -46,6 +52,11 @@ class BlockSample:
             return None
         probes, rows = rows[:PROBES], rows[PROBES:]
         squares = _squared_distances(probes, rows)
+        if radius is not None:
+            radii = metric.pruning_radius(rows.shape[1], np.full((PROBES, 1), radius))
+            return cls(
+                transform, rows, probes, squares, radii * transform.scale, len(eligible) / len(rows)
+            )
         # The k-th neighbor in the block is about as far as the one of this rank in the sample.
         rank = max(1, k * len(rows) // len(eligible))
         if rank == 1:
@@ -77,6 +88,10 @@ class BlockSample:
         share = (bounds <= self.radii).mean(axis=0)[labels].mean()
         centers = cells.centers[homes] / cells.transform.scale + cells.transform.center
         return float(share), self.probes - centers
+
+    def has_small_radii(self) -> bool:
+        """Return whether a part of the directions could rule out most pairs, whichever they are."""
+        return bool(np.mean(self.radii**2) < np.median(self.squared_distances[:, :128]) / 4)
 
     def is_isotropic(self) -> bool:
         """Return whether the variance is spread over more than a quarter of the directions."""

@@ -80,7 +80,14 @@ class _Work(NamedTuple):
 
 
 def choose_strategy(
-    points: Points, eligible: Array, metric: Metric, k: int, queries: int, *, is_reused: bool
+    points: Points,
+    eligible: Array,
+    metric: Metric,
+    k: int,
+    queries: int,
+    *,
+    is_reused: bool,
+    radius: float | None = None,
 ) -> Strategy | None:
     """Return how to index the eligible points for so many queries, or None if it would not pay."""
     rows, width = len(eligible), points.rows.shape[1]
@@ -92,7 +99,7 @@ def choose_strategy(
     affordable = min(rows * queries // 25_000, _MOST_SAMPLE_ROWS, _MOST_SAMPLE_VALUES // width)
     size = min(rows, max(512, min(rows // k + TRIAL_ROWS, affordable)))
     with np.errstate(all="ignore"):
-        if not (sample := BlockSample.draw(points, eligible, size, metric, k)):
+        if not (sample := BlockSample.draw(points, eligible, size, metric, k, radius)):
             return None
         share, residuals = sample.try_cells()
         cells, levels = _choose_cells(share, rows / max(_CELL_ROWS, 4 * k), queries)
@@ -125,7 +132,9 @@ def _choose_projection(sample: BlockSample, work: _Work) -> tuple[PrincipalProje
     unprojected = work.cost(work.width, sample.candidates())
     # Finding the directions costs about 40 for each value, and may take 5 % of the search.
     fitted = int(min(len(sample.rows), TRIAL_ROWS, 0.05 * unprojected / (40 * work.width)))
-    if not prefixes or fitted < 4 * prefixes[-1] or sample.is_isotropic():
+    if not prefixes or fitted < 4 * prefixes[-1]:
+        return None, False
+    if sample.is_isotropic() and not sample.has_small_radii():
         return None, False
     directions = principal_directions(sample.rows[-fitted:], min(work.width, prefixes[-1] + 32))
     on_bytes = work._replace(itemsize=1)
