@@ -115,7 +115,7 @@ def as_dataset(node: Node, name: str, choice: ArraySelection) -> Dataset:
     columns, roles = _roles(node, choice, schema)
     if choice.packed_bits and not schema.unpacked_bits:
         features, schema = unpacked_bits(features, name), Schema(unpacked_bits=True)
-    details = {}
+    details: dict[str, LazyRows] = {}
     if own_metadata(node) and schema.kind == "words":
         held = (detail for detail in DETAILS if node.get(detail) is not None)
         details = {detail: anndata.member(node, detail) for detail in held}

@@ -65,7 +65,9 @@ def rows_and_columns(
 
 
 def columns_of(given: Any, rows: Source, name: str) -> Columns:
-    """Return the columns of an array, which have names if it is a data frame or an Arrow table."""
+    """Return the columns of `given`, which have names if it is a table, or a store made of one."""
+    if is_path(given):
+        return rows_and_columns(given, name, "fill")[1]._replace(source=name)
     names = tuple(getattr(given, "columns", ()))
     if hasattr(type(given), "column_names"):
         names = tuple(given.column_names)
@@ -94,11 +96,6 @@ def _read(name: str, data: Any) -> tuple[Source, Schema]:
     if found.schema.categories or found.schema.kind == "words":
         raise InputError(f"{name} holds categories or words, which only knndist.run can encode.")
     return found.features if is_streamed else found.features.read(), found.schema
-
-
-def _is_memory_mapped(source: str) -> bool:
-    is_plain_file = Path(source).is_file() and not sources.compression(source)
-    return is_plain_file and getattr(registry.by_name(source), "is_memory_mapped", False)
 
 
 def _is_memory_mapped(source: str) -> bool:
