@@ -96,6 +96,9 @@ def plan_summary(plan: Result, job: Job) -> str:
         ("Reading", f"{size(plan['read_bytes'])} of training rows, over all passes"),
         ("Time", f"about {duration(plan['search_seconds'])} for the search"),
     ]
+    if partition := plan.get("partition"):
+        copy = f"an ordered copy of {size(partition['bytes'])}"
+        lines.insert(3, ("Partition", f"{pluralize(partition['cells'], 'cell')}, in {copy}"))
     if projection := plan.get("projection"):
         widths = f"{projection['from']:,} to {projection['dimensions']:,} columns"
         lines.insert(0, ("Projection", f"{widths}, in {pluralize(projection['tasks'], 'task')}"))

@@ -5,8 +5,6 @@ A partition is only ever a shortcut. A search gives the same result with it or w
 
 import math
 import shutil
-from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +12,9 @@ from knndist.cluster.runner import Runner
 from knndist.config.job import is_local
 from knndist.features.folds import FoldedRows
 from knndist.kernels import blas
-from knndist.metrics.points import Points
+from knndist.planning.memory import Shape
 from knndist.planning.plan import Plan
-from knndist.rows.blocks import Array, LazyRows, is_sparse
+from knndist.rows.blocks import Array, LazyRows
 from knndist.rows.metadata import RowMetadata
 from knndist.rows.sampling import sample_runs, take_rows
 from knndist.search.cells import Cells
@@ -38,19 +36,11 @@ FEWEST_ROWS = 1 << 19
 """A task can index a smaller training set by itself, at little cost."""
 
 _MOST_CELLS, _MOST_WIDTH = 2048, 4096
-_SAMPLE_ROWS, _SAMPLE_VALUES = 1 << 15, 1 << 22
+SAMPLE_ROWS, _SAMPLE_VALUES = 1 << 15, 1 << 22
 _PROBES, _PROBE_CELLS = 128, 32
 
 _MOST_SHARE = 0.25
 """If the probe's cells leave more of the pairs, large blocks in any order are searched faster."""
-
-
-class Partitioning(NamedTuple):
-    """A partition that is worth building."""
-
-    cells: Cells
-    disk_bytes: int
-    """The size of the ordered copy. Twice as much is needed while it is built."""
 
 
 def open_partition(url: str, dependencies: Dependencies, source: str) -> OrderedRows | None:
@@ -74,39 +64,54 @@ def partition_rows(
         return found
     if not (is_resumed := _is_current(url, dependencies) and is_begun(url)):
         files.remove(url)
-    if not _may_pay(train, params, plan):
+    rows = train.rows
+    if not isinstance(rows, LazyRows) or isinstance(rows, FoldedRows):
+        return None
+    if not may_pay(Shape.of(rows), params, plan):
         return None
     with runner.observer.stage("partition"):
         if not is_resumed:
-            chosen = choose_partitioning(train, params, plan)
-            # The neighbors must fit too.
-            results = plan.test.rows * plan.k * 16 if plan else 0
-            if not chosen or not has_room(url, 2 * chosen.disk_bytes + results):
+            # The rows are stored twice while they are ordered, and the neighbors must fit too.
+            size = 2 * len(train) * record_type(train).itemsize
+            size += plan.test.rows * plan.k * 16 if plan else 0
+            if not has_room(url, size) or (cells := _fit_cells(train, params)) is None:
                 return None
-            record_on(begin_ordering(train, chosen.cells, url, runner), dependencies)
+            record_on(begin_ordering(train, cells, url, runner), dependencies)
         return finish_ordering(train, params.metric, url, runner)
 
 
-def choose_partitioning(
-    train: RowSet, params: SearchParams, plan: Plan | None = None
-) -> Partitioning | None:
-    """Return cells for the training rows, or None if a sample shows that they would not pay."""
-    if not _may_pay(train, params, plan):
-        return None
-    assert isinstance(train.rows, LazyRows)
-    size = min(_SAMPLE_ROWS, _SAMPLE_VALUES // train.rows.shape[1])
-    numbers = sample_runs(None, len(train), size, seed=0)
-    order = np.random.default_rng(0).permutation(len(numbers))
-    rows = take_rows(train.rows, numbers)[order]
-    metadata = RowMetadata(train.metadata.source, numbers[order])
+def may_pay(train: Shape, params: SearchParams, plan: Plan | None) -> bool:
+    """Return whether a partition would save work, if most pairs of these rows can be skipped."""
+    if not _has_cells(train, params) or train.rows < FEWEST_ROWS:
+        return False
+    if plan is None:
+        return True
+    # Without a partition, every test chunk indexes every block, and every query walks every index.
+    # The unit is the time to index one row.
+    blocks = math.ceil(train.rows / plan.block_rows)
+    repeated = (plan.test_chunks - 1) * train.rows + 3 * (blocks - 1) * plan.test.rows
+    return not plan.asked.train and repeated > 3 * (train.rows + plan.test.rows)
+
+
+def can_skip_most(sample: RowSet, train: Shape, params: SearchParams) -> bool:
+    """Return whether a few cells rule out most pairs of a shuffled sample of the training rows."""
+    if not _has_cells(train, params) or len(sample) < 2 * _PROBES:
+        return False
+    probes, others = sample[:_PROBES], sample[_PROBES:]
+    # This neighbor in the sample is about as far as the k-th in the whole set, or farther.
+    rank = max(1, params.k * len(sample) // train.rows)
+    found = search(
+        probes.rows, probes.metadata, others.rows, others.metadata, None,
+        params=SearchParams(rank, params.metric), block_rows=len(others),
+    )  # fmt: skip
+    radii = params.metric.pruning_radius(train.width, found["distance"][:, -1])
     with blas.one_thread():
-        points = points_of(params.metric, rows, metadata)
-        rank = max(1, params.k * len(numbers) // len(train))
-        if _share_left(points, RowSet(rows, metadata), replace(params, k=rank)) > _MOST_SHARE:
-            return None
-        cells = Cells.fit(points, cell_count(len(train)))
-    cells = cells._replace(centers=cells.centers[_chained(cells.centers)])
-    return Partitioning(cells, len(train) * record_type(train).itemsize)
+        points = points_of(params.metric, others.rows, others.metadata)
+        cells = Cells.fit(points, _PROBE_CELLS)
+        labels, margins = cells.assign(points)
+        queries = points_of(params.metric, probes.rows, probes.metadata)
+        bounds = cells.bounds(margins).lower_bounds(queries)[1]
+    return bool((bounds <= radii[:, None]).mean(axis=0)[labels].mean() <= _MOST_SHARE)
 
 
 def cell_count(rows: int) -> int:
@@ -128,36 +133,23 @@ def _is_current(url: str, dependencies: Dependencies) -> bool:
     return found is not None and is_current(recorded_on(found[0]), dependencies)
 
 
-def _may_pay(train: RowSet, params: SearchParams, plan: Plan | None) -> bool:
-    """Return whether cells apply, and would save enough work on rows that can be skipped."""
-    rows = train.rows
-    if not isinstance(rows, LazyRows) or isinstance(rows, FoldedRows) or is_sparse(rows):
-        return False
-    if not params.metric.bounds_euclidean or rows.shape[1] > _MOST_WIDTH:
-        return False
-    if len(train) < FEWEST_ROWS or plan is None:
-        return len(train) >= FEWEST_ROWS
-    # Without a partition, every test chunk indexes every block, and every query walks every index.
-    # The unit is the time to index one row.
-    blocks = math.ceil(len(train) / plan.block_rows)
-    repeated = (plan.test_chunks - 1) * len(train) + 3 * (blocks - 1) * plan.test.rows
-    return not plan.asked.train and repeated > 3 * (len(train) + plan.test.rows)
+def _has_cells(train: Shape, params: SearchParams) -> bool:
+    return params.metric.bounds_euclidean and not train.is_sparse and train.width <= _MOST_WIDTH
 
 
-def _share_left(points: Points, sample: RowSet, params: SearchParams) -> float:
-    """Return the share of the sample's pairs that a few cells cannot rule out."""
-    count = min(_PROBES, len(sample) // 2)
-    probes, others = sample[:count], sample[count:]
-    found = search(
-        probes.rows, probes.metadata, others.rows, others.metadata, None,
-        params=params, block_rows=len(others),
-    )  # fmt: skip
-    radii = params.metric.pruning_radius(points.rows.shape[1], found["distance"][:, -1])
-    chosen = np.arange(count, len(sample))
-    cells = Cells.fit(points, _PROBE_CELLS, chosen)
-    labels, margins = cells.assign(points, chosen)
-    bounds = cells.bounds(margins).lower_bounds(points, np.arange(count))[1]
-    return float((bounds <= radii[:, None]).mean(axis=0)[labels].mean())
+def _fit_cells(train: RowSet, params: SearchParams) -> Cells | None:
+    """Return cells for the training rows, or None if a sample shows that they skip too little."""
+    assert isinstance(train.rows, LazyRows)
+    size = min(SAMPLE_ROWS, _SAMPLE_VALUES // train.rows.shape[1])
+    numbers = sample_runs(None, len(train), size, seed=0)
+    order = np.random.default_rng(0).permutation(len(numbers))
+    metadata = RowMetadata(train.metadata.source, numbers[order])
+    sample = RowSet(take_rows(train.rows, numbers)[order], metadata)
+    if not can_skip_most(sample, Shape.of(train.rows), params):
+        return None
+    with blas.one_thread():
+        cells = Cells.fit(points_of(params.metric, sample.rows, metadata), cell_count(len(train)))
+    return cells._replace(centers=cells.centers[_chained(cells.centers)])
 
 
 def _chained(centers: Array) -> list[int]:

@@ -13,7 +13,9 @@ from knndist.analysis.forecast.command import describe
 from knndist.cluster.resources import Resources
 from knndist.cluster.runner import Runner
 from knndist.report.summary import plan_summary
+from knndist.search import partition
 from knndist.storage import files
+from tests.search.test_partition import clustered
 from tests.support.faults import write_tables
 from tests.support.reporting import write_table
 from tests.support.runs import write_store
@@ -102,6 +104,19 @@ def test_every_kind_of_job_gets_a_time(settings):
     made = plan(**{"train": "train.csv", "test": "test.csv"} | settings)
     assert 0 < made["search_seconds"] < math.inf
     assert ("projection" in made) == ("projection" in settings)
+
+
+def test_the_plan_shows_a_partition_and_reads_less_through_it(monkeypatch):
+    write_store("train.zarr", clustered(6000))
+    settings = {"command": "search", "train": "train.zarr", "chunks": {"test": 600}}
+    plain = plan(**settings)
+    monkeypatch.setattr(partition, "FEWEST_ROWS", 100)
+    made = plan(**settings)
+    assert "partition" not in plain
+    assert made["partition"]["bytes"] == 6000 * (3 * 4 + 8)
+    assert made["disk_bytes"] > plain["disk_bytes"] + made["partition"]["bytes"]
+    assert made["read_bytes"] < plain["read_bytes"]
+    assert "5 cells, in an ordered copy" in plan_summary(made, None)
 
 
 def test_a_sampled_nan_is_named():

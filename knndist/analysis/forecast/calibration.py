@@ -1,4 +1,4 @@
-"""The costs of a search on this CPU, metric and data, from timing it on a sample of the rows."""
+"""Measures the costs of a search on this CPU, metric and data, on a sample of the rows."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -11,16 +11,20 @@ import numpy as np
 
 from knndist.analysis.forecast.preview import picked, spread
 from knndist.cluster.resources import MOST_THREADS, allowance
+from knndist.features.folds import FoldedRows
 from knndist.model.fitted import Model, Queries
 from knndist.model.search import search_for
 from knndist.planning.costs import Costs, insertions
+from knndist.planning.memory import INDEXED_QUERIES
 from knndist.planning.plan import Plan
 from knndist.projection.projector import LEAST_SEGMENT, Projector, finished, unscaled
 from knndist.rows.blocks import Array, Block, LazyRows, is_sparse
 from knndist.rows.checks import refuse_non_finite
 from knndist.rows.encoded import rows_within_cells
 from knndist.rows.metadata import RowMetadata
+from knndist.search import partition
 from knndist.search.chunk_pair import search
+from knndist.search.graph import RowSet
 from knndist.search.scan import SearchParams
 
 T = TypeVar("T")
@@ -29,27 +33,63 @@ TRIAL_SECONDS = 0.25
 _MOST_QUERIES, _PROJECTED_CELLS = 8192, 1 << 24
 
 
-def measured(model: Model, asked: Queries, plan: Plan) -> tuple[Costs, float]:
-    """The search's costs, and the seconds that the projection takes on the planned workers."""
-    timed, guess = (
-        Stopwatch(min(plan.workers.cores, allowance().cores, MOST_THREADS)),
-        Costs.guessed,
-    )
-    sample = partial(_sample, model.projector, timed)
-    rows = sample(model.rows, model.train.name, 2 * plan.block_rows)
+_MOST_SAMPLE_VALUES = 1 << 25
+
+_INDEX_GROWTH = 0.25
+"""A query's time in an index grows about as this power of its rows."""
+
+_VISIT_SHARE, _READ_SHARE = 2, 0.4
+"""Through a partition, a query costs about so many searches of one cell, and a test chunk reads
+about this share of the training rows. docs/partitioning.md has the measurements."""
+
+
+class Calibration(NamedTuple):
+    """What the sample shows of a search."""
+
+    costs: Costs
+    projection_seconds: float
+    """The time of the projection on the planned workers."""
+
+    is_partitioned: bool
+    read_share: float
+    """The share of the training rows that a test chunk reads."""
+
+
+def calibrate(model: Model, asked: Queries, plan: Plan) -> Calibration:
+    """Time the job's search on samples of both sets."""
+    timed = Stopwatch(min(plan.workers.cores, allowance().cores, MOST_THREADS))
+    sample, (_, train, params) = partial(_sample, model.projector, timed), search_for(model, asked)
+    count = min(2 * plan.block_rows, max(2, _MOST_SAMPLE_VALUES // plan.train.width))
+    rows = sample(model.rows, model.train.name, count)
     queries = sample(asked.rows, asked.dataset.name, min(plan.test_chunk, _MOST_QUERIES))
-    costs = Trials(queries.block, rows.block, search_for(model, asked).params, plan, timed).costs()
-    costs = costs._replace(
-        query=costs.query + (queries.reading or guess(plan.test).row),
-        row=costs.row + (rows.reading or guess(plan.train).row),
+    trials = Trials(queries.block, rows.block, params, plan, timed)
+    probed = RowSet.whole(rows.block[: partition.SAMPLE_ROWS], model.train.name)
+    skips = not isinstance(train.rows, FoldedRows) and partition.can_skip_most(
+        probed, plan.train, params
     )
-    projecting = rows.projecting + queries.projecting * (not asked.leave_one_out)
-    return costs, projecting / plan.workers.cores
+    is_partitioned = skips and partition.may_pay(plan.train, params, plan)
+    if skips and plan.test_chunk >= INDEXED_QUERIES and params.metric.filter_kind == "euclidean":
+        costs = trials.indexed_costs(is_partitioned=is_partitioned)
+    else:
+        costs = trials.costs()
+        if is_partitioned:
+            costs = costs._replace(pair=costs.pair * _VISIT_SHARE / _cells(plan))
+    read_share = _READ_SHARE if is_partitioned else 1
+    costs = costs._replace(
+        query=costs.query + (queries.reading or Costs.guessed(plan.test).row),
+        row=(costs.row + (rows.reading or Costs.guessed(plan.train).row)) * read_share,
+    )
+    projecting = rows.projecting + (0 if asked.leave_one_out else queries.projecting)
+    return Calibration(costs, projecting / plan.workers.cores, is_partitioned, read_share)
+
+
+def _cells(plan: Plan) -> int:
+    return partition.cell_count(plan.train.rows)
 
 
 @dataclass(frozen=True)
 class Stopwatch:
-    """Does the work on several threads at once, since busy cores slow each other."""
+    """Times work on several threads at once, since busy cores slow each other."""
 
     threads: int
 
@@ -61,14 +101,16 @@ class Stopwatch:
 
 
 class Sample(NamedTuple):
+    """Some rows of a set, and what it took to get them."""
+
     block: Block
-    """As the search meets the rows, in random order."""
+    """The rows as the search meets them, in random order."""
 
     reading: float | None
-    """Seconds for each row. Projected rows are not stored yet."""
+    """The seconds to read one row. It is None for projected rows, which are not stored yet."""
 
     projecting: float = 0
-    """Seconds of one core, for the whole set."""
+    """The seconds that one core takes to project the whole set."""
 
 
 def _sample(
@@ -93,7 +135,7 @@ def _sample(
 
 @dataclass(frozen=True)
 class Trials:
-    """Samples of both sets, in memory."""
+    """Times searches among samples of both sets, which are in memory."""
 
     queries: Block
     rows: Block
@@ -102,7 +144,7 @@ class Trials:
     timed: Stopwatch
 
     def costs(self) -> Costs:
-        """Reading is not included. Each trial leans on another cost, and a fit tells them apart."""
+        """Return the costs without reading, from a fit to trials that each stress one of them."""
         from scipy.optimize import nnls
 
         work, seconds = map(np.array, zip(*self._trials(*self._affordable()), strict=True))
@@ -110,11 +152,27 @@ class Trials:
         scale = work.max(axis=0)
         return Costs(*(nnls(work / scale, np.ones(len(work)))[0] / scale).tolist())
 
+    def indexed_costs(self, *, is_partitioned: bool) -> Costs:
+        """Return the costs without reading, where the index of each block skips most pairs."""
+        queries, rows = self.queries.shape[0], min(self.rows.shape[0], partition.SAMPLE_ROWS)
+        few = max(queries // 4, min(queries, INDEXED_QUERIES))
+        self._search(few, rows)  # This loads the kernels.
+        short, long = (self.timed(partial(self._search, n, rows))[1] for n in (few, queries))
+        query = max(long - short, long / 4) / queries / max(1 - few / queries, 0.25)
+        row = max(long - query * queries, 0) / rows
+        train = self.plan.train
+        block = train.rows / _cells(self.plan) if is_partitioned else self.plan.block_rows
+        query *= (block / rows) ** _INDEX_GROWTH
+        if is_partitioned:
+            # Most of the cells that a test chunk reads get too few queries to be indexed.
+            return Costs(_VISIT_SHARE * query, row / 2, 0, 0)
+        return Costs(0, row, query / block, 0)
+
     def _affordable(self) -> tuple[int, int]:
-        """As many queries and rows as take TRIAL_SECONDS: a slow metric gets few."""
+        """Return as many queries and rows as take TRIAL_SECONDS, so a slow metric gets few."""
         most_queries, most_rows = self.queries.shape[0], (self.rows.shape[0] + 1) // 2
         queries, rows = min(8, most_queries), min(64, most_rows)
-        self._search(queries, rows)  # loads the kernels
+        self._search(queries, rows)  # This loads the kernels.
         while (queries, rows) != (most_queries, most_rows):
             if self.timed(partial(self._search, queries, rows), 1)[1] > TRIAL_SECONDS:
                 break
@@ -125,12 +183,12 @@ class Trials:
         return queries, rows
 
     def _trials(self, queries: int, rows: int) -> Iterator[tuple[list[float], float]]:
-        """For each, how much of each kind of work it did, and its time."""
+        """Yield how much of each kind of work a trial did, and its time."""
         k = self.plan.k
         found, seconds = self.timed(partial(self._search, queries, rows))
         yield [queries, rows, queries * rows, queries * insertions(rows, k)], seconds
 
-        # The bound that the queries have for most of the real search, as near as the sample gets.
+        # This is as near as the sample gets to the bound that queries have in the real search.
         rank = min(k, max(1, round(k * rows / self.plan.train.rows)))
         bound = found["distance"][:, min(k - 1, rank - 1 + self.params.leave_one_out)]
         few_queries, few_rows = max(1, queries // 4), max(1, rows // 8)
@@ -139,7 +197,7 @@ class Trials:
             yield [asked, seen, asked * seen, asked * rank * seen / rows], seconds
 
     def _search(self, queries: int, rows: int, bound: Array | None = None) -> Array:
-        """Under a bound it takes other rows than those that gave the bound."""
+        """Search the first rows or, under a bound, the last, which did not give that bound."""
         first = 0 if bound is None else self.rows.shape[0] - rows
         return search(
             self.queries[:queries],

@@ -1,11 +1,11 @@
-"""What a job will take, before it is run."""
+"""Estimates the chunks, memory, disk and time of a job before it is run."""
 
 import math
 import tempfile
 from contextlib import closing
 from typing import Any
 
-from knndist.analysis.forecast.calibration import measured
+from knndist.analysis.forecast.calibration import calibrate
 from knndist.analysis.forecast.label_check import check_labels
 from knndist.analysis.forecast.preview import open_sets, preview
 from knndist.cluster.runner import Runner
@@ -19,16 +19,17 @@ from knndist.projection.projector import projected_dtype
 from knndist.projection.stage import layout_for
 from knndist.rows.blocks import LazyRows
 from knndist.search.filters import backends as kernels
+from knndist.search.partition import cell_count
 from knndist.storage import files
 from knndist.tuning.params import MOST_QUERIES
 from knndist.tuning.scaling import choose_scale
 
 _START_SECONDS = 0.4
-"""For a local cluster, and loading the kernels."""
+"""The time to start a local cluster and to load the kernels."""
 
 
 def describe(job: Job, runner: Runner) -> dict[str, Any]:
-    """The workers need not exist: all that runs does so on this process's threads."""
+    """Return what `knndist plan` prints. It runs in this process, so the workers need not exist."""
     workers = runner.workers
     with (
         tempfile.TemporaryDirectory(prefix="knndist-") as work,
@@ -40,7 +41,12 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
         scale = choose_scale(job, train, labels, None).name
         model, queries = preview(job, train, test, scale, here)
         plan = plan_for(model, queries.rows, workers)
-        costs, projection_seconds = measured(model, queries, plan)
+        costs, projection_seconds, is_partitioned, read_share = calibrate(model, queries, plan)
+    peak_bytes, partition_bytes, scratch_bytes = plan.peak_bytes, 0, 0
+    if is_partitioned:
+        partition_bytes, scratch_bytes = _partition_bytes(plan, queries)
+        plan = plan.for_cells(plan.train.rows // cell_count(plan.train.rows))
+    rows_read = math.ceil(plan.test_chunks * plan.train.rows * read_share)
     facts = {
         "k": model.k,
         "metric": model.job.search.metric,
@@ -49,11 +55,13 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
         "workers": workers.count,
         "threads": workers.threads,
         "memory_limit_bytes": workers.memory,
-        "peak_memory_bytes": plan.peak_bytes,
-        "disk_bytes": ingested + _written_bytes(model, queries),
-        "read_bytes": plan.test_chunks * plan.train.rows * _row_bytes(model, plan),
+        "peak_memory_bytes": peak_bytes,
+        "disk_bytes": ingested + _written_bytes(model, queries) + partition_bytes + scratch_bytes,
+        "read_bytes": rows_read * _row_bytes(model, plan),
         "search_seconds": _START_SECONDS + plan.seconds(costs),
     }
+    if is_partitioned:
+        facts["partition"] = {"cells": cell_count(plan.train.rows), "bytes": partition_bytes}
     if job.command == "classify":
         facts["labels"] = label_facts
     if job.is_tuned and job.test:
@@ -104,12 +112,21 @@ def _row_bytes(model: Model, plan: Plan) -> int:
     return stored.shape[1] * stored.dtype.itemsize
 
 
+def _partition_bytes(plan: Plan, queries: Queries) -> tuple[int, int]:
+    """Return the size of the ordered training rows, and of what is stored only during the run."""
+    train, test = (
+        shape.rows * (shape.width * shape.dtype.itemsize + 8) for shape in (plan.train, plan.test)
+    )
+    results = plan.test.rows * (16 * plan.k + 8)
+    return train, max(train, results + (0 if queries.leave_one_out else test))
+
+
 def _sets(model: Model, queries: Queries) -> list[LazyRows]:
     return [model.rows] if queries.leave_one_out else [model.rows, queries.rows]
 
 
 def _written_bytes(model: Model, queries: Queries) -> int:
-    """The predictions are counted as if there were two classes."""
+    """Return the size of what a run writes, with predictions as for two classes."""
     projector = model.projector
     dimensions = projector.dimensions if projector else 0
     copies = sum(

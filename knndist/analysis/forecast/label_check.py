@@ -51,7 +51,7 @@ def _facts(rows: int, checked: int, labels: Labels) -> dict[str, Any]:
 
 
 def _sampled(dataset: Dataset) -> Dataset:
-    """A data set with a sample of the labels, weights and groups. Its features are never read."""
+    """Return a sample of the labels, weights and groups, beside features that are never read."""
     runs = spread(dataset.columns.get("label", dataset.features), MOST_ROWS)
     columns: dict[Role, LazyRows] = {
         role: sample_of(column, runs) for role, column in dataset.columns.items() if role != "id"

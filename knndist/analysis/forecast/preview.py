@@ -1,4 +1,4 @@
-"""A job's inputs at a glance. Of a Zarr store, only the metadata and a sample are read."""
+"""Opens a job's sets for a plan. Of a Zarr store, only the metadata and a sample are read."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,7 +27,7 @@ _MOST_LISTED_ROWS = 1 << 21
 
 
 def open_sets(job: Job, work: str, runner: Runner) -> tuple[Dataset, Dataset | None]:
-    """The training and test sets. Files that are not Zarr are ingested into `work`."""
+    """Open the training and test sets. Files that are not Zarr are ingested into `work`."""
     train = _opened(job.train, job, f"{work}/train.zarr", runner)
     test = _opened(job.test, job, f"{work}/test.zarr", runner, like=train) if job.test else None
     return shared_features(train, test) if test and job.input.shared_features else train, test
@@ -56,7 +56,7 @@ def preview(
 
 
 def spread(rows: LazyRows, count: int) -> list[slice]:
-    """At most `count` rows in a few runs, far apart, that decode as few stored chunks as can be."""
+    """Return a few runs of at most `count` rows in all, which decode few stored chunks."""
     total, stored = rows.shape[0], rows.stored_chunk[0]
     if total <= count:
         return [slice(0, total)]
@@ -69,7 +69,7 @@ def spread(rows: LazyRows, count: int) -> list[slice]:
 def picked(
     rows: LazyRows, runs: list[slice], check: Callable[[Block, int], None] = lambda *_: None
 ) -> Block:
-    """`check` is given each run's rows, and the number of the first."""
+    """Read the runs into one block. `check` is given each run's rows and its first row number."""
     blocks = [rows[run].read() for run in runs]
     for block, run in zip(blocks, runs, strict=True):
         check(block, run.start)
@@ -79,7 +79,7 @@ def picked(
 def _opened(
     source: Sources, job: Job, scratch: str, runner: Runner, like: Dataset | None = None
 ) -> Dataset:
-    """A store is not stamped, and a long one is not listed, as that can take minutes."""
+    """Open a set without hashing a store or listing a long one, since that can take minutes."""
     labels = job.input.test_labels if like else job.input.train_labels
     request = request_for(source, job, runner, like)
     if labels or not isinstance(source, str) or not ingest.is_read_in_place(source):
@@ -99,12 +99,12 @@ def _needs_labels(job: Job) -> bool:
 
 
 def without_class_names(job: Job) -> Job:
-    """The job without the settings that name a class, which a sample may lack."""
+    """Return the job without the settings that name a class, which a sample may lack."""
     return job.model_copy(update={"vote": Vote(task=job.vote.task)})
 
 
 def _labels_only(job: Job) -> Job:
-    """The job without the settings that need a certain class, weights or groups."""
+    """Return the job without the settings that need a certain class, weights or groups."""
     return without_class_names(job).model_copy(
         update={
             "input": job.input.model_copy(update={"weight": None}),
@@ -126,7 +126,7 @@ def _few(dataset: Dataset, kept: Role | None = None) -> Dataset:
 
 
 def sample_of(whole: LazyRows, runs: list[slice]) -> LazyRows:
-    """These runs of rows, held in memory."""
+    """Return these runs of rows, held in memory."""
     block = picked(whole, runs)
     return MappedRows(block, _same, block.dtype, whole.shape[1:], whole.values_per_row)
 
