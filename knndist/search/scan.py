@@ -16,7 +16,7 @@ from knndist.rows.blocks import Array, spans
 from knndist.search.duplicates import drop_surplus_duplicates
 from knndist.search.filters import backends
 from knndist.search.filters.bound_filter import BoundFilter, Filter, NoFilter, kernels_for
-from knndist.search.filters.tree import FASTEST_WIDTH, TreeFilter
+from knndist.search.filters.tree import TreeFilter
 from knndist.search.index.build import Index, build_index
 from knndist.search.index.strategy import choose_strategy
 from knndist.search.index.walk import IndexFilter
@@ -93,7 +93,9 @@ def prepare_block(
         return drop_surplus_duplicates(points.rows, chosen, rows.numbers, salt, params.wanted)
 
     width, eligible = points.rows.shape[1], deduplicate(eligible)
-    tree_is_faster = width <= FASTEST_WIDTH and _suits_tree(points, queries, len(eligible), params)
+    tree_is_faster = TreeFilter.beats_index(queries, len(eligible), width) and _suits_tree(
+        points, queries, len(eligible), params
+    )
     if (
         metric.filter_kind == "euclidean"
         and not points.is_sparse

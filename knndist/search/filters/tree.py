@@ -10,9 +10,6 @@ from knndist.metrics.points import CenterAndScale, Pairs, Points
 from knndist.rows.blocks import Array, spans
 from knndist.search.top_k import NO_ROW, TopK
 
-FASTEST_WIDTH = 5
-"""Up to this width the tree is faster than an index of cells, which costs more to build."""
-
 _LEAF_ROWS = 96
 _MOST_WIDTH, _FEWEST_QUERIES = 10, 256
 _CELLS = 1 << 17
@@ -35,6 +32,11 @@ class TreeFilter:
         return (
             width <= _MOST_WIDTH and queries >= _FEWEST_QUERIES and rows >= (64 + 4 * k) * 2**width
         )
+
+    @staticmethod
+    def beats_index(queries: int, rows: int, width: int) -> bool:
+        """The tree is quicker to build than an index, and above 5 columns slower to search."""
+        return width <= _MOST_WIDTH and queries * (2**width - 40) < rows
 
     def candidates(self, block: Points, eligible: Array) -> Iterator[Pairs]:
         """Ask the tree for k + 2 rows, and for more while ties or excluded rows need them."""
