@@ -45,22 +45,32 @@ class Part(NamedTuple):
     """A digest of its metadata, so that an unchanged file is not read again."""
 
 
-def describe_parts(source: str, known: Sequence[Part] = ()) -> Iterator[tuple[str, Part]]:
+def describe_parts(request: Request, known: Sequence[Part] = ()) -> Iterator[tuple[str, Part]]:
     """Yield the URL of each file of a source, and what identifies it."""
     by_version = {part.version: part for part in known}
-    for url in stamps.part_urls(source):
+    within = _within_file(request)
+    for url in stamps.part_urls(request.source):
         listing = versions.list_files(url)
-        version = versions.version(listing)
+        version = files.digest([versions.version(listing), within])
         size, path = sum(file.size or 0 for file in listing.values()), files.absolute(url)
         part = by_version.get(version)
-        yield url, part or Part(_content(url, listing), size, files.digest(path), version)
+        yield (
+            url,
+            part
+            or Part(_content(url, listing, within), size, files.digest([path, within]), version),
+        )
 
 
-def _content(url: str, listing: versions.Listing, size: int | None = None) -> str:
+def _within_file(request: Request) -> str:
+    """Return which member or sheet of each file is read."""
+    return f"{stamps.part_within_archive(request.source)}:{request.job.input.sheet or ''}"
+
+
+def _content(url: str, listing: versions.Listing, within: str, size: int | None = None) -> str:
     # The folders of a partitioned table, such as year=2024, hold values of its rows.
     values = [folder for folder in files.absolute(url).split("/")[:-1] if "=" in folder]
     hashes = {name: versions.content_hash(file, size) for name, file in listing.items()}
-    return files.digest([values, hashes])
+    return files.digest([values, within, hashes])
 
 
 def add_new(
@@ -86,10 +96,10 @@ def add_new(
     skipped = 0
     for request in requests:
         contents, by_path = {part.content for part in parts}, {part.path: part for part in parts}
-        found = dict(describe_parts(request.source, parts))
+        found = dict(describe_parts(request, parts))
         new = [url for url, part in found.items() if part.content not in contents]
         for url in new:
-            _refuse_grown_file(url, found[url], by_path.get(found[url].path))
+            _refuse_grown_file(url, found[url], by_path.get(found[url].path), _within_file(request))
         if unlisted.rows:
             for url in new:
                 whole.read(replace(request, files=[url]), choice, unlisted.flag_new)
@@ -101,10 +111,10 @@ def add_new(
     return counts, {"parts": parts, "unlisted_rows": unlisted.rows}
 
 
-def _refuse_grown_file(url: str, part: Part, earlier: Part | None) -> None:
+def _refuse_grown_file(url: str, part: Part, earlier: Part | None, within: str) -> None:
     if earlier is None or not 0 < earlier.size < part.size:
         return
-    if _content(url, versions.list_files(url), earlier.size) == earlier.content:
+    if _content(url, versions.list_files(url), within, earlier.size) == earlier.content:
         raise InputError(
             f"{redacted(url)} has grown since it was ingested, so its first rows would be added "
             "twice. Append a file of only the new rows, or ingest it with --overwrite."

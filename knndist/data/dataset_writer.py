@@ -25,6 +25,7 @@ from knndist.storage.arrays import (
 from knndist.storage.artifacts import Dependencies
 from knndist.storage.chunks import stored_arrays
 from knndist.storage.trees import entries, is_zarr
+from knndist.storage.versions import in_threads
 from knndist.storage.views import TEXT
 
 _FORMAT_1_MEMBERS = ("X", SCHEMA_ARRAY, "y", "id", "weight", "group")
@@ -135,7 +136,8 @@ class DatasetWriter:
         shape = self.rows, self.width
         if self._base is None:
             listed = files.contents(self.url)
-            checksum = _features_checksum(schema, shape, _chunk_checksums(f"{self.url}/X"))
+            chunks = _chunk_checksums(f"{self.url}/X", listed)
+            checksum = _features_checksum(schema, shape, chunks)
             metadata |= {"complete": True, "stamp": checksum, "seal": _files_digest(listed)}
             record_metadata(self._group, **metadata)
             return
@@ -218,7 +220,7 @@ def finished_metadata(url: str) -> StoreMetadata:
 
 
 def update_metadata(url: str, **metadata: Unpack[StoreMetadata]) -> None:
-    group = open_node(url, writable=True)
+    group = open_node(url, writable=True, zarr_format=3)
     assert group is not None
     record_metadata(group, **metadata)
 
@@ -256,12 +258,21 @@ def _features_checksum(schema: Schema, shape: tuple[int, ...], chunks: Mapping[s
     return files.digest([meaning, *shape, chunks])
 
 
-def _chunk_checksums(url: str) -> dict[str, bytes | None]:
-    """Read an array's metadata, and the checksum that ends each of its chunks."""
-    return {
-        name: files.read(f"{url}/{name}", None if name.endswith("zarr.json") else info["size"] - 4)
-        for name, info in files.contents(url).items()
-    }
+def _chunk_checksums(url: str, store: Mapping[str, Any] | None = None) -> dict[str, bytes | None]:
+    """Read an array's metadata, and the checksum that ends each of its chunks.
+
+    `store` is a listing of the store whose X the array is, if the caller has one.
+    """
+    if store is None:
+        listed = files.contents(url)
+    else:
+        listed = {name[2:]: info for name, info in store.items() if name.startswith("X/")}
+
+    def read(name: str) -> bytes | None:
+        return files.read(f"{url}/{name}", None if name.endswith("zarr.json") else -4)
+
+    found = map(read, listed) if is_local(url) else in_threads(read, listed)
+    return dict(zip(listed, found, strict=True))
 
 
 def _files_digest(listed: Mapping[str, Mapping[str, Any]]) -> str:

@@ -144,7 +144,7 @@ def _write_store(given: SourceSet, store: str, *, overwrite: bool) -> Dataset:
         whole = given.read(writer, ignore_labels=given.labels is not None)
         parts = []
         if not holds_documents(whole.schema):
-            parts = [part for source in given.sources for _, part in describe_parts(source)]
+            parts = [part for one in given.requests for _, part in describe_parts(one)]
         given.check(whole)
         _add_labels(given, writer, 0)
         metadata = given.metadata | {"dependencies": dependencies, "name": whole.name}

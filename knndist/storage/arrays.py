@@ -1,11 +1,11 @@
 """Zarr arrays as lazy rows, and the checksummed arrays that knndist writes."""
 
+import json
 import math
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
 from typing import Any, Literal, Protocol, Self
 
@@ -15,7 +15,7 @@ from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, Store
 from zarr.buffer.cpu import NDBuffer
 from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import LocalStore, StorePath, WrapperStore
+from zarr.storage import LocalStore, MemoryStore, StorePath, WrapperStore
 
 from knndist.errors import DamageError, InputError, KnndistError
 from knndist.rows.blocks import Array, spans
@@ -75,8 +75,10 @@ class StoredArray(Windowed):
         return f"{self.array.store}/{self.array.path}".removeprefix("file://").rstrip("/")
 
     def __dask_tokenize__(self) -> object:
-        """Return a token that changes when the array's files do. This lists them."""
+        """Return a token that changes when the array does. This lists a user's array."""
         store, window = self.array.store, [(axis.start, axis.stop) for axis in self.window]
+        if isinstance(store, ZarrStore) and store.token:  # No other run can change it.
+            return self.url, window, id(self.array)
         if not isinstance(store, ZarrStore | LocalStore) or versions.is_http(self.url):
             return uuid.uuid4().hex
         return self.url, window, versions.version(versions.list_files(self.url))
@@ -181,36 +183,45 @@ def _slices(window: Window) -> tuple[slice, ...]:
 
 
 def open_node(
-    url: str, *, writable: bool = False, zarr_format: Literal[3] | None = None
+    url: str, *, writable: bool = False, zarr_format: Literal[2, 3] | None = None
 ) -> Group | ZarrArray | None:
     """Return the Zarr group or array at `url`, or None if there is none."""
     store = ZarrStore.at(url, read_only=not writable)
     try:
-        node = zarr.open(store, mode="r+" if writable else "r", zarr_format=zarr_format)
+        content = None if zarr_format == 2 else files.read(f"{store}/zarr.json")
+        if content is None:
+            mode: Literal["r", "r+"] = "r+" if writable else "r"
+            return None if zarr_format == 3 else zarr.open(store, mode=mode, zarr_format=2)
+        node = _node(StorePath(store), json.loads(content))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except KnndistError:
         raise
-    except (ValueError, TypeError, KeyError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise DamageError(f"{url}: its Zarr metadata cannot be read ({error}).", url) from None
     if updates.is_pending(node.attrs):
         updates.wait_for(files.absolute(url))
-        return open_node(url, writable=writable, zarr_format=zarr_format)
+        return open_node(url, writable=writable)
     if (version := own_metadata(node).get("format", FORMAT)) > FORMAT:
         raise InputError(f"{url} has format {version}, from a later knndist. Upgrade knndist.")
     return node
 
 
+def _node(path: StorePath, described: dict[str, Any]) -> Group | ZarrArray:
+    """Build a node from its zarr.json. `zarr.open` would ask for five more files, one by one."""
+    if described["node_type"] == "array":
+        return zarr.Array.from_dict(path, described)
+    return zarr.Group(zarr.AsyncGroup.from_dict(path, described))
+
+
 def reopen(url: str, *names: str) -> tuple[Group, list[StoredArray]] | None:
     """Open a knndist group and these arrays for writing. Return None if any is missing or torn."""
-    try:
-        group = zarr.open_group(ZarrStore.at(url), mode="r+", zarr_format=3)
-        opened = partial(zarr.open_array, group.store, mode="r+", zarr_format=3)
-        return group, [StoredArray.of(opened(path=name)) for name in names]
-    except KnndistError:
-        raise
-    except (FileNotFoundError, ValueError, TypeError, KeyError):
-        return None
+    with suppress(DamageError):
+        if isinstance(group := open_node(url, writable=True, zarr_format=3), Group):
+            nodes = [open_node(f"{url}/{name}", writable=True, zarr_format=3) for name in names]
+            arrays = [StoredArray.of(node) for node in nodes if isinstance(node, zarr.Array)]
+            return (group, arrays) if len(arrays) == len(names) else None
+    return None
 
 
 def is_zarr_array(value: object) -> bool:
@@ -234,7 +245,11 @@ def record_metadata(node: Group | ZarrArray, **metadata: Any) -> None:
 
 def create_group(url: str, **metadata: Any) -> Group:
     """Create a marked group. The caller must first remove whatever knndist wrote at `url`."""
-    return zarr.create_group(ZarrStore.at(url), attributes={MARK: {"format": FORMAT, **metadata}})
+    store, attributes = ZarrStore.at(url), {MARK: {"format": FORMAT, **metadata}}
+    described = {"attributes": attributes, "zarr_format": 3, "node_type": "group"}
+    files.write(f"{store}/zarr.json", json.dumps(described, indent=2).encode(), store.token)
+    store.created = set()
+    return zarr.Group(zarr.AsyncGroup.from_dict(StorePath(store), described))
 
 
 def create_array(
@@ -247,10 +262,12 @@ def create_array(
     fill_value: Any = None,
     **metadata: Any,
 ) -> StoredArray:
-    """Create an array with a checksum on each chunk. For text, `dtype` is `str`."""
+    """Create or replace an array, with a checksum on each chunk. For text, `dtype` is `str`."""
     compression = [ZstdCodec(level=1)] if dtype is str else []  # Numbers are left raw, for speed.
-    array = group.create_array(
-        name,
+    # Zarr writes the metadata to memory, since on a store it would first probe every parent.
+    written: dict[str, Buffer] = {}
+    template = zarr.create_array(
+        MemoryStore(written),
         shape=shape,
         dtype=dtype,
         chunks=chunks
@@ -258,9 +275,15 @@ def create_array(
         fill_value=fill_value,
         compressors=[*compression, Crc32cCodec()],
         attributes={MARK: {"format": FORMAT, **metadata}},
-        overwrite=True,
     )
-    return StoredArray.of(array)
+    path, store = group.store_path / name, group.store
+    assert isinstance(store, ZarrStore)
+    if store.created is None or path.path in store.created:
+        files.remove(f"{store}/{path.path}", store.token)
+    else:
+        store.created.add(path.path)
+    files.write(f"{store}/{path.path}/zarr.json", written["zarr.json"].to_bytes(), store.token)
+    return StoredArray.of(zarr.Array(zarr.AsyncArray(template.metadata, path)))
 
 
 def fitting_chunks(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from itertools import product
+from typing import Any, cast
 
 import numpy as np
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
@@ -111,7 +112,7 @@ def _bands_in_shard(array: ZarrArray, key: str) -> Array:
     if not isinstance(codec, ShardingCodec) or codec.index_codecs != (BytesCodec(), Crc32cCodec()):
         return np.ones(counts[0], bool)
     size = 16 * math.prod(counts) + 4
-    at_end = codec.index_location.value == "end"
+    at_end = cast(Any, codec.to_dict())["configuration"]["index_location"] == "end"
     request = SuffixByteRequest(size) if at_end else RangeByteRequest(0, size)
     shard = array.store_path / key
     index = sync(shard.get(default_buffer_prototype(), request))

@@ -1,7 +1,6 @@
-"""Whole files and listings, wherever fsspec reaches."""
+"""Whole files and listings, on a local disk or any fsspec store, with atomic and fenced writes."""
 
 import errno
-import glob
 import hashlib
 import json
 import os
@@ -17,63 +16,94 @@ from typing import IO, Any, NamedTuple
 
 from knndist.config.job import is_local
 from knndist.errors import KnndistError
+from knndist.storage import local, object_stores
 from knndist.storage.remote import locate as locate
 
 PARTIAL = ".partial"
 """Ends the name of a file that is still being written, as in Zarr."""
 
 _ZARR_FILE = re.compile(r"(\w+/)?(zarr\.json|c(/\d+)+|.*\.partial)")
+_ZARR_METADATA = ("/zarr.json", "/.zgroup", "/.zarray", "/.zattrs")
 _VERSION_KEYS = ("ETag", "etag", "mtime", "Last-Modified")
+_HELD = "held"
+
+lease_deadlines: dict[tuple[int, str], float] = {}
+"""By process and holder, the time until which no other process can take over a lease held here."""
 
 
 class FencingToken(NamedTuple):
-    """The right to change a run's folder or a store, which lasts while the file at `url` does.
+    """The right to change `folder`, which lasts while the token's own folder at `url` does.
 
-    A writer makes a temporary file, checks its token, and renames the file. A process that takes
-    over removes the old token, and then the temporary files. So a late write can never land.
+    A writer creates a temporary file in the token's folder, and then renames it into place. A
+    process that takes over removes that folder, so a late write has nothing to rename. An object
+    store has no folders, so there the writer checks for the file `held` between the two steps.
     """
 
     folder: str
     url: str
-    staging: str
 
     def check(self) -> None:
-        if not exists(self.url):
+        if is_local(self.url):
+            with suppress(OSError):
+                return local.revalidated(lambda: local.create_and_remove(Path(self.url)), self.url)
+            is_held = local.exists(self.url)
+        else:
+            is_held = object_stores.exists(f"{self.url}/{_HELD}", file_only=True)
+        if not is_held:
             raise KnndistError(f"{self.folder} was taken over by another run, so this one stops.")
+        return None
+
+    @property
+    def deadline(self) -> float:
+        """The time until which the token cannot be revoked, if this process holds its lease."""
+        return lease_deadlines.get((os.getpid(), self.url.rpartition("/")[2]), 0)
 
 
-_held_token: ContextVar[FencingToken | None] = ContextVar("_held_token", default=None)
+_held_token: ContextVar[FencingToken | None] = ContextVar("held_token", default=None)
 
 
 @contextmanager
 def fenced(folder: str, records: str, holder: str) -> Iterator[None]:
     """Revoke every earlier token for `folder`, and hold a new one, which is kept in `records`."""
-    tokens, staging = f"{records}/tokens", f"{records}/staging"
-    touch(f"{tokens}/{holder}")
-    for earlier in contents(tokens).keys() - {holder}:
-        remove(f"{tokens}/{earlier}")
-    remove(staging)
-    token = _held_token.set(FencingToken(folder, f"{tokens}/{holder}", staging))
+    tokens = f"{records}/tokens"
+    token = FencingToken(folder, f"{tokens}/{holder}")
+    _revoke(tokens)
+    touch(f"{token.url}/{_HELD}")
+    before = _held_token.set(token)
     try:
         yield
     finally:
-        _held_token.reset(token)
+        _held_token.reset(before)
+        if is_local(tokens):
+            shutil.rmtree(token.url, ignore_errors=True)
+    if not is_local(tokens):  # After a failure the store may be down, so the next run does this.
+        object_stores.delete(token.url, [_HELD])
+
+
+def _revoke(tokens: str) -> None:
+    if is_local(tokens):
+        for token in list(Path(tokens).iterdir()) if local.exists(tokens) else ():
+            with suppress(FileNotFoundError):  # The rename stops new files from appearing in it.
+                shutil.rmtree(token.rename(token.with_name(uuid.uuid4().hex)), ignore_errors=True)
+    elif found := contents(tokens):
+        object_stores.delete(tokens, [name for name in found if name.endswith(_HELD)])
+        object_stores.delete(tokens, list(contents(tokens)))
 
 
 def fencing_token_for(url: str) -> FencingToken | None:
-    """Return the held token if it covers `url`. A handle carries it to write from a task."""
+    """Return the held token if it covers `url`. A task must be given it in order to write."""
     token = _held_token.get()
     covered = (f"{token.folder}/", f"{token.folder}{PARTIAL}/") if token else ()
     return token if f"{url}/".startswith(covered) else None
 
 
 def absolute(url: str) -> str:
-    """The same place, for a worker with another current folder."""
+    """Return a name for the same place that holds on a worker with another current folder."""
     return locate(url)[1] if is_local(url) or url.startswith("file://") else url.rstrip("/")
 
 
 def is_within(url: str, folder: str) -> bool:
-    """Whether `url` is `folder` or lies below it, as written or once links are resolved."""
+    """Return whether `url` is `folder` or lies below it, as written or once links are resolved."""
     paths = absolute(url), absolute(folder)
     resolved = tuple(os.path.realpath(path) if is_local(path) else path for path in paths)
     return any(
@@ -82,168 +112,218 @@ def is_within(url: str, folder: str) -> bool:
 
 
 def exists(url: str) -> bool:
-    """Unlike fsspec's own, it does not take a failure to answer for a no."""
-    filesystem, path = locate(url)
-    try:
-        filesystem.info(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    return True
+    """Return whether a file or folder exists. Unlike in fsspec, a failure to answer is an error."""
+    if is_local(url := absolute(url)):
+        return local.exists(url)
+    return object_stores.exists(url, file_only=url.endswith(_ZARR_METADATA))
+
+
+def is_file(url: str) -> bool:
+    """Return whether there is a file at a URL on S3, in one request."""
+    return object_stores.exists(url, file_only=True)
 
 
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes | None:
-    filesystem, path = locate(url)
+    """Return a file's bytes, or None if it is missing. A negative `start` counts from its end."""
+    url = absolute(url)
     try:
-        return bytes(filesystem.cat_file(path, start=start, end=end))
+        return (local.read if is_local(url) else object_stores.read)(url, start, end)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
 
 
+def contents(url: str) -> dict[str, dict[str, Any]]:
+    """Return the metadata of every file at or below `url`, sorted by its path from there."""
+    url = absolute(url)
+    found = local.list_files(url) if is_local(url) else object_stores.list_files(url)
+    return dict(sorted(found.items()))
+
+
 def make_folder(url: str) -> None:
+    if is_local(url := absolute(url)):
+        local.make_folder(url)
+        return
     filesystem, path = locate(url)
-    if not filesystem.async_impl:  # an object store has no folders
+    if not filesystem.async_impl:  # An object store has no folders.
         filesystem.makedirs(path, exist_ok=True)
+
+
+def touch(url: str) -> None:
+    """Write an empty file, without fencing."""
+    make_folder(url.rpartition("/")[0])
+    if is_local(url):
+        local.revalidated(lambda: Path(url).write_bytes(b""), url)
+        return
+    filesystem, path = locate(url)
+    filesystem.pipe_file(path, b"")
+
+
+def write(
+    url: str, content: bytes | memoryview, token: FencingToken | None = None, *, flush: bool = True
+) -> None:
+    """Write a whole file, as `writing` does."""
+    url = absolute(url)
+    token = token or fencing_token_for(url)
+    if not (token and object_stores.put_before(url, content, token.deadline)):
+        with writing(url, token, flush=flush) as file:
+            file.write(content)
 
 
 @contextmanager
 def writing(
     url: str, token: FencingToken | None = None, *, flush: bool = True
 ) -> Iterator[IO[bytes]]:
-    """Readers see the old content or the new, never a part; with `flush`, even after a crash."""
+    """Open a file whose readers see its old content or its new, and never a part.
+
+    With `flush`, that holds even after a crash of the machine.
+    """
     url, name = absolute(url), f"{uuid.uuid4().hex}{PARTIAL}"
     token = token or fencing_token_for(url)
-    temporary = f"{token.staging}/{name}" if token else f"{url}.{name}"
-    try:
-        with _new_file(temporary, flush=flush) as file:
+    temporary = f"{token.url}/{name}" if token else f"{url}.{name}"
+    if not is_local(url):
+        with _uploading(url, temporary, token) as file:
             yield file
-        if token:
-            token.check()
-        move(temporary, url)
-    except BaseException as error:
-        if is_local(temporary):  # elsewhere it is left to the next run, as the store may be down
-            with suppress(OSError):
-                Path(temporary).unlink()
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise KnndistError(f"{url} cannot be written: {error.strerror}. Make room.") from None
-        raise
-
-
-@contextmanager
-def _new_file(url: str, *, flush: bool) -> Iterator[IO[bytes]]:
-    make_folder(url.rpartition("/")[0])
-    if is_local(url):
-        with Path(url).open("wb") as file:
+        return
+    try:
+        if not token:
+            local.make_folder(Path(url).parent)
+        with local.revalidated(lambda: Path(temporary).open("wb"), temporary) as file:
             yield file
             if flush:
                 file.flush()
                 os.fsync(file.fileno())
+        local.move(temporary, url)
+    except BaseException as error:
+        with suppress(OSError):
+            Path(temporary).unlink()
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise KnndistError(f"{url} cannot be written: {error.strerror}. Make room.") from None
+        if isinstance(error, OSError) and token:
+            token.check()
+        raise
+
+
+@contextmanager
+def _uploading(url: str, temporary: str, token: FencingToken | None) -> Iterator[IO[bytes]]:
+    """Collect a file on the local disk first, since the upload of a stream cannot be repeated."""
+    filesystem, path = locate(temporary)
+    with tempfile.TemporaryDirectory() as folder:
+        with (copy := Path(folder, "upload")).open("wb") as file:
+            yield file
+        size = copy.stat().st_size
+        if (
+            token
+            and size < 1 << 20
+            and object_stores.put_before(url, copy.read_bytes(), token.deadline)
+        ):
+            return
+        make_folder(temporary.rpartition("/")[0])
+        filesystem.put_file(str(copy), path)
+    if token:
+        token.check()
+    move(temporary, url, size)
+
+
+def move(old: str, new: str, size: int | None = None) -> None:
+    """Move a file, replacing any that is there. Knowing its size saves a request on S3."""
+    if is_local(old):
+        local.move(old, new)
         return
-    with tempfile.NamedTemporaryFile() as copy:  # unlike a stream, its upload can be repeated
-        yield copy
-        copy.flush()
-        filesystem, path = locate(url)
-        filesystem.put_file(copy.name, path)
-
-
-def move(old: str, new: str) -> None:
     make_folder(new.rpartition("/")[0])
-    (filesystem, source), target = locate(old), locate(new)[1]
-    # Each of two steps can be repeated, and neither takes a path for a pattern, as mv may.
-    if filesystem.async_impl or (not is_local(old) and glob.has_magic(source + target)):
-        filesystem.cp_file(source, target)
-        filesystem.rm_file(source)
-    else:
-        filesystem.mv(source, target)
-
-
-def write(
-    url: str, content: bytes | memoryview, token: FencingToken | None = None, *, flush: bool = True
-) -> None:
-    with writing(url, token, flush=flush) as file:
-        file.write(content)
-
-
-def touch(url: str) -> None:
-    make_folder(url.rpartition("/")[0])
-    filesystem, path = locate(url)
-    filesystem.pipe_file(path, b"")
+    object_stores.copy(old, new, size)  # Unlike fsspec's `mv`, each step can be repeated.
+    remove_file(old)
 
 
 def remove(url: str, token: FencingToken | None = None) -> None:
     """Remove a file, or a folder with all that is in it. The path is never taken for a pattern."""
+    url = absolute(url)
     token = token or fencing_token_for(url)
-    filesystem, path = locate(url)
-    with suppress(FileNotFoundError):
-        if token and is_local(url) and os.path.lexists(path):
-            _move_with_token(path, None, token)
-            return
+    if not is_local(url):
+        _delete(url, list(contents(url)), token)
+    elif local.exists(url) or os.path.lexists(url):
         if token:
-            token.check()
-        if is_local(url) or not glob.has_magic(path):
-            filesystem.rm(path, recursive=True)
-            return
-        for name in contents(url):  # fsspec's rm would expand the brackets in run[1].
-            filesystem.rm_file(f"{path}/{name}".rstrip("/"))
+            _move_fenced(url, None, token)
+        else:
+            local.remove(url)
 
 
-def _move_with_token(old: str, new: str | None, token: FencingToken) -> None:
-    """Move or remove a local path by way of the staging, so that a takeover makes the move fail."""
-    temporary = Path(token.staging, uuid.uuid4().hex)
-    temporary.mkdir(parents=True)
-    try:
+def remove_file(url: str) -> None:
+    """Remove one file, without fencing or a listing."""
+    if is_local(url):
+        local.remove(url)
+    else:
+        object_stores.delete(url, [""])
+
+
+def _delete(url: str, names: list[str], token: FencingToken | None) -> None:
+    if names and token:
         token.check()
-        Path(old).rename(temporary / "moved")
+    object_stores.delete(url, names)
+    filesystem, path = locate(url)
+    if names and not filesystem.async_impl:  # Such a store, SFTP for one, has real folders.
+        with suppress(OSError):
+            for folder in sorted(filesystem.find(path, withdirs=True), reverse=True):
+                filesystem.rmdir(folder)
+
+
+def _move_fenced(old: str, new: str | None, token: FencingToken) -> None:
+    """Move or remove a local path by way of the token's folder, so that a takeover stops it."""
+    passing = Path(token.url, uuid.uuid4().hex)
+    try:
+        local.revalidated(lambda: Path(old).rename(passing), old, passing)
         if new:
-            (temporary / "moved").rename(new)
+            passing.rename(new)
     except OSError as error:
         token.check()
+        if error.errno == errno.ENOENT and not new:
+            return
         if error.errno not in (errno.EXDEV, errno.EBUSY):
             raise
-        # A mount point lies in between, so no rename is possible.
-        if new:
+        if new:  # A mount point lies in between, so no rename is possible.
             shutil.move(old, new)
         else:
-            locate(old)[0].rm(old, recursive=True)
+            local.remove(old)
     finally:
-        shutil.rmtree(temporary, ignore_errors=True)
+        with suppress(OSError):
+            local.remove(passing)
 
 
 def remove_store(url: str) -> None:
     """Remove a file, or the files that Zarr wrote in a folder. What a user put there stays."""
     found = contents(url)
     ours = [name for name in found if not name or _ZARR_FILE.fullmatch(name)]
-    if "zarr.json" in ours:  # first, so that what a kill leaves is not taken for a store
+    if not is_local(url):
+        for names in ({"zarr.json"} & set(ours), set(ours) - {"zarr.json"}):
+            _delete(url, list(names), fencing_token_for(url))
+        return
+    if "zarr.json" in ours:  # It goes first, so that what a kill leaves is not taken for a store.
         remove(f"{url}/zarr.json")
     for place in [url] if len(ours) == len(found) else [f"{url}/{name}" for name in ours]:
         remove(place)
 
 
 def move_store(old: str, new: str) -> None:
-    """Where there is no renaming a folder, the group's own metadata is copied last."""
-    (filesystem, source), target = locate(old), locate(new)[1]
+    """Move a Zarr group. Where a folder cannot be renamed, its own metadata is copied last."""
     token = fencing_token_for(new)
     if is_local(old):
         if token:
-            _move_with_token(source, target, token)
+            _move_fenced(old, new, token)
         else:
-            filesystem.mv(source, target)
+            local.move(old, new)
         return
-    for name in sorted(contents(old), key=lambda name: name == "zarr.json"):
+    for name, info in sorted(contents(old).items(), key=lambda item: item[0] == "zarr.json"):
         if token:
             token.check()
-        filesystem.cp_file(f"{source}/{name}", f"{target}/{name}")
+        make_folder(f"{new}/{name}".rpartition("/")[0])
+        object_stores.copy(f"{old}/{name}", f"{new}/{name}", info["size"])
     remove(old)
 
 
-def contents(url: str) -> dict[str, dict[str, Any]]:
-    """Every file at or below `url`, by its path from there."""
-    filesystem, path = locate(url)
-    found = filesystem.find(path, detail=True)
-    return {
-        name.removeprefix(path).lstrip("/"): found[name] or filesystem.info(name)
-        for name in sorted(found)
-        if found[name].get("type") != "directory"  # some object stores keep empty ones
-    }
+def flush(url: str) -> None:
+    """Make the files below a local folder survive a crash of the machine."""
+    for name in contents(url) if is_local(url) else ():
+        with Path(url, name).open("r+b") as file:
+            os.fsync(file.fileno())
 
 
 def listing_digest(*urls: str) -> str:
@@ -259,12 +339,6 @@ def versions_of(listed: Mapping[str, Mapping[str, Any]]) -> list[tuple[str, obje
     ]
 
 
-def flush(url: str) -> None:
-    """Make the files below a local folder survive a crash of the machine."""
-    for name in contents(url) if is_local(url) else ():
-        with Path(url, name).open("r+b") as file:
-            os.fsync(file.fileno())
-
-
 def digest(value: object) -> str:
+    """Return a short hash of any value that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]

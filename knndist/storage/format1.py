@@ -53,7 +53,7 @@ _SCHEMA_KEYS = {
     *("text", "heading", "blank_columns", "decimal", "notes"),
 }
 _WORK = "knndist-work"
-_FILES_WITH_DIGESTS = (f"{_WORK}/run.json", "compare.json", "diagnose.json")
+_STUDIES = ("compare.json", "diagnose.json")
 _ALIASES = f"{_WORK}/format1-stamps.json"
 
 
@@ -139,7 +139,9 @@ def digest_aliases(features: LazyRows, digest: str, source: str, scratch: str) -
     aliases: dict[str, str] = json.loads(files.read(f"{folder}/{_ALIASES}") or "{}")
     if digest in aliases or _is_unpacked(features) or versions.is_http(source):
         return aliases
-    recorded = b"".join(files.read(f"{folder}/{name}") or b"" for name in _FILES_WITH_DIGESTS)
+    ledger = files.read(f"{folder}/{_WORK}/run.json") or b""
+    studies = (name for name in _STUDIES if name.encode() in ledger)
+    recorded = ledger + b"".join(files.read(f"{folder}/{name}") or b"" for name in studies)
     if digest.encode() in recorded or not re.search(rb'"(the training set|train)": "', recorded):
         return aliases
     old = features_digest(features)

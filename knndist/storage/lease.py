@@ -27,6 +27,9 @@ log = logging.getLogger(__name__)
 
 RENEW_SECONDS, EXPIRY_SECONDS = 10, 60
 _RELEASE_SECONDS = 5
+_SAFE_SECONDS, _MOST_SKEW_SECONDS = 40, 10
+"""How long a renewal is relied on, if this machine's clock is that close to the store's."""
+
 _TRIES = 3
 """Two processes that start together both withdraw. After a random pause, one is first."""
 
@@ -93,7 +96,26 @@ def holders(folder: str) -> dict[Holder, float]:
 def lease(folder: str, name: str) -> Iterator[Holder]:
     """Hold the lease that is kept in `folder`. A refusal calls the leased thing `name`."""
     me, released = _acquire(folder, name), threading.Event()
-    renewer = threading.Thread(target=_renew, args=(f"{folder}/{me.file}", released), daemon=True)
+    key = os.getpid(), me.nonce
+
+    def renew() -> None:
+        url, started = f"{folder}/{me.file}", time.time()
+        if not files.exists(url):
+            files.lease_deadlines.pop(key, None)
+            return
+        files.touch(url)
+        if key in files.lease_deadlines:
+            files.lease_deadlines[key] = started + _SAFE_SECONDS
+
+    def renew_until_released() -> None:
+        while not released.wait(RENEW_SECONDS):
+            with suppress(OSError, KnndistError):  # The next try comes well before it expires.
+                renew()
+        files.lease_deadlines.pop(key, None)
+        with suppress(OSError, KnndistError):
+            files.remove_file(f"{folder}/{me.file}")
+
+    renewer = threading.Thread(target=renew_until_released, daemon=True)
     renewer.start()
     try:
         yield me
@@ -108,7 +130,7 @@ def _acquire(folder: str, name: str) -> Holder:
     for attempt in count():
         if not (rivals := _contend(folder, me := Holder.me())):
             break
-        files.remove(f"{folder}/{me.file}")
+        files.remove_file(f"{folder}/{me.file}")
         for rival in rivals.keys() & before.keys():
             if attempt >= _TRIES and (rival.is_here() or rivals[rival] != before[rival]):
                 raise InUseError(
@@ -122,23 +144,17 @@ def _acquire(folder: str, name: str) -> Holder:
 
 
 def _contend(folder: str, me: Holder) -> dict[Holder, float]:
+    started = time.time()
     files.touch(f"{folder}/{me.file}")
     rivals = holders(folder)
     now = rivals.pop(me)
     for rival, renewed in list(rivals.items()):
         if rival.has_died() or now - renewed > EXPIRY_SECONDS:
-            files.remove(f"{folder}/{rival.file}")
+            files.remove_file(f"{folder}/{rival.file}")
             del rivals[rival]
+    if not rivals and abs(now - started) < _MOST_SKEW_SECONDS:
+        files.lease_deadlines[os.getpid(), me.nonce] = started + _SAFE_SECONDS
     return rivals
-
-
-def _renew(url: str, released: threading.Event) -> None:
-    while not released.wait(RENEW_SECONDS):
-        with suppress(OSError, KnndistError):  # The next try comes well before it expires.
-            if files.exists(url):
-                files.touch(url)
-    with suppress(OSError, KnndistError):
-        files.remove(url)
 
 
 def _started(process: psutil.Process) -> float:

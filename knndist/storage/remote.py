@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 RETRY_SECONDS = 180
 
 _PROTOCOLS_WITH_BUCKETS = ("s3", "s3a", "gs", "gcs", "az", "abfs")
+_STATUS_FIELDS = ("status", "status_code", "code")
+_REFUSAL_NAMES = ("Credential", "Profile", "Token", "Authentication", "RefreshError")
 _PERMANENT_ERRORS = (
     *(FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError),
     *(ValueError, TypeError, NotImplementedError, MemoryError),
@@ -36,15 +38,22 @@ def locate(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
         if "@" in bucket:
             raise credentials_in_url(url)
         options["max_concurrency"] = 1  # Otherwise every read first asks for the size.
+        settings = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        options["config_kwargs"] = {"signature_version": "s3v4"} | settings  # For presigning.
+    filesystem, path = _connect(url, options)
+    if protocol in _PROTOCOLS_WITH_BUCKETS and _is_public(filesystem, f"{protocol}://{bucket}"):
+        filesystem, path = _connect(url, options | {"anon": True})
+    return RetryingFileSystem(filesystem, redacted(url)), path
+
+
+def _connect(url: str, options: dict[str, Any]) -> tuple[fsspec.AbstractFileSystem, str]:
     try:
         filesystem, path = fsspec.core.url_to_fs(url, **options)
     except (ImportError, ValueError) as error:
-        lacks_s3fs = protocol.startswith("s3") and isinstance(error, ImportError)
+        lacks_s3fs = url.startswith("s3") and isinstance(error, ImportError)
         cause = "s3fs is missing. Install knndist with its extra, [s3]" if lacks_s3fs else error
         raise InputError(f"{redacted(url)} cannot be opened: {cause}.") from None
-    if protocol in _PROTOCOLS_WITH_BUCKETS:
-        _check_bucket(filesystem, f"{protocol}://{bucket}")
-    return RetryingFileSystem(filesystem, redacted(url)), path
+    return filesystem, path
 
 
 def credentials_in_url(url: str) -> InputError:
@@ -55,14 +64,18 @@ def credentials_in_url(url: str) -> InputError:
 
 
 @cache
-def _check_bucket(filesystem: fsspec.AbstractFileSystem, url: str) -> None:
-    """Refuse a misspelled bucket, which would look like a missing file, or even be created."""
+def _is_public(filesystem: fsspec.AbstractFileSystem, url: str) -> bool:
+    """Return whether a bucket must be tried without credentials, since s3fs has found none.
+
+    A misspelled bucket is refused here, as it would look like a missing file, or even be created.
+    """
     try:
         RetryingFileSystem(filesystem, url).info(url)
     except FileNotFoundError:
         raise InputError(f"there is no bucket {url}. Check its name, or create it.") from None
-    except InputError:
-        pass  # The credentials may reach only a part of the bucket.
+    except InputError as error:  # Credentials that are refused may reach a part of the bucket.
+        return url.startswith("s3") and type(error.__context__).__name__ == "NoCredentialsError"
+    return False
 
 
 class RetryingFileSystem:
@@ -74,6 +87,11 @@ class RetryingFileSystem:
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._filesystem, name)
         return partial(self.retry, member) if callable(member) else member
+
+    def _requester_pays_advice(self) -> str:
+        if not self._name.startswith("s3") or self._filesystem.req_kw or self._filesystem.anon:
+            return ""
+        return " To pay for a requester-pays bucket, set FSSPEC_S3_REQUESTER_PAYS=true."
 
     def open(self, path: str, mode: str = "rb", **options: Any) -> IO[bytes]:
         """Open a file for reading. Its reads are retried too, unless it is a one-way stream."""
@@ -92,7 +110,7 @@ class RetryingFileSystem:
                 if _is_refusal(error):
                     raise InputError(
                         f"{self._name}: access is refused ({cause}). Check the credentials in the "
-                        "environment, here and on the workers."
+                        f"environment, here and on the workers.{self._requester_pays_advice()}"
                     ) from None
                 is_invalid = getattr(error, "errno", 0) == errno.EINVAL
                 if is_invalid or isinstance(error, _PERMANENT_ERRORS):
@@ -129,9 +147,13 @@ class _RetryingFile(io.RawIOBase):
         super().close()
 
 
-def _is_refusal(error: Exception) -> bool:
+def _is_refusal(error: BaseException) -> bool:
+    """Return whether an error, or its cause, says that the credentials are wrong or missing."""
+    status = next((getattr(error, name) for name in _STATUS_FIELDS if hasattr(error, name)), None)
     return (
         isinstance(error, PermissionError)
-        or getattr(error, "status", None) in (401, 403)
-        or any(word in type(error).__name__ for word in ("Credential", "Profile", "Token"))
+        or status in (401, 403)
+        or any(word in type(error).__name__ for word in _REFUSAL_NAMES)
+        or str(error).startswith("Forbidden:")  # gcsfs raises a plain OSError for status 403.
+        or (error.__cause__ is not None and _is_refusal(error.__cause__))
     )

@@ -8,6 +8,7 @@ from typing import Any, Self
 from knndist.errors import InputError
 from knndist.storage import files, format1
 from knndist.storage.lease import lease
+from knndist.storage.trees import entries
 
 JOB, NEIGHBORS, METRICS = "job.toml", "neighbors.zarr", "metrics.json"
 PREDICTIONS = "predictions.zarr"
@@ -29,6 +30,8 @@ class RunFolder:
         self.work = f"{self.url}/{WORK}"
         self.leases = f"{self.work}/leases"
         self._ledger = self._read_ledger()
+        self._absent: set[str] = set()
+        """The names that the last claim found unused, which need no removal."""
 
     @contextmanager
     def held(self) -> Iterator[Self]:
@@ -50,15 +53,17 @@ class RunFolder:
         """Return an entry of the ledger, or None."""
         return self._ledger.get(key)
 
-    def note(self, **entries: Any) -> None:
+    def note(self, **values: Any) -> None:
         """Store entries in the ledger."""
-        self._ledger |= entries
+        self._ledger |= values
         files.write(f"{self.work}/run.json", json.dumps(self._ledger, indent=1).encode())
 
     def claim(self, *names: str) -> None:
         """Record that knndist writes these names. A file of the user's under one is refused."""
         new = [name for name in names if name not in self._ledger["owned"]]
-        for name in new:
+        present = set(entries(self.url)) if new else set()
+        self._absent = set(new) - present
+        for name in present.intersection(new):
             if files.contents(self.place(name)):
                 raise InputError(
                     f"{self.name}/{name} is in the way, and knndist did not write it. "
@@ -72,8 +77,9 @@ class RunFolder:
 
     def remove_results(self, claims: list[str]) -> None:
         """Remove an earlier result, metrics.json first, and give up its names except `claims`."""
+        absent, self._absent = self._absent, set()
         for name in _RESULTS:
-            if name in self._ledger["owned"]:
+            if name in self._ledger["owned"] and name not in absent:
                 files.remove_store(self.place(name))
         self.note(owned=[n for n in self._ledger["owned"] if n in claims or n not in _RESULTS])
 

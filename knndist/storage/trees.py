@@ -6,13 +6,14 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 from knndist.errors import InputError
 from knndist.rows.blocks import LazyRows
 from knndist.storage import files
 from knndist.storage.arrays import Group, StoredArray, ZarrArray, open_node
+from knndist.storage.object_stores import is_s3
 from knndist.storage.packing import unpacked
 
 ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
@@ -41,6 +42,8 @@ def is_zarr(url: str) -> bool:
     """Return whether there is a Zarr group or array at `url`."""
     if "?" in url.partition("://")[2]:  # A signed URL can only name one file.
         return False
+    if is_s3(url) and not url.endswith((".zarr", "/")) and files.is_file(url):
+        return False  # One request settles what would take three.
     return any(files.exists(f"{url.rstrip('/')}/{name}") for name in ZARR_METADATA)
 
 
@@ -59,7 +62,27 @@ def open_zarr(url: str, name: str) -> "Node | None":
     def children(group: str) -> list[str]:
         return [member for member in entries(group) if is_zarr(f"{group}/{member}")]
 
-    return zarr_node(ZarrFolders(open_node, files.read, children), url, name)
+    listed = cache(entries)
+
+    @cache
+    def open_format_3(path: str) -> Group | ZarrArray | None:
+        return None if is_absent(path) else open_node(path, zarr_format=3)
+
+    def is_absent(path: str) -> bool:
+        """On S3, one listing of the store saves six requests for each member that it lacks."""
+        member = path.removeprefix(url).lstrip("/").partition("/")[0]
+        return is_s3(url) and path.startswith(f"{url}/") and member not in listed(url)
+
+    def may_be_format_2(path: str) -> bool:
+        return open_format_3(path) is None and not is_absent(path)
+
+    def open_any(path: str) -> Group | ZarrArray | None:
+        return open_node(path, zarr_format=2) if may_be_format_2(path) else open_format_3(path)
+
+    def read_format_2(path: str) -> bytes | None:
+        return files.read(path) if may_be_format_2(path.rpartition("/")[0]) else None
+
+    return zarr_node(ZarrFolders(open_any, read_format_2, children), url, name)
 
 
 def zarr_node(store: ZarrFolders, path: str, name: str) -> "Node | None":

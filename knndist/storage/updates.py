@@ -37,13 +37,10 @@ def sole_writer(store: str) -> Iterator[None]:
         raise unwritable(store, error) from None
     try:
         with lease(records, store) as holder, files.fenced(url, records, holder.nonce):
-            try:
-                finish(url)
-                yield
-            finally:
-                files.remove(f"{records}/tokens/{holder.nonce}")
+            finish(url)
+            yield
     finally:
-        for folder in (f"{records}/tokens", f"{records}/staging", records):
+        for folder in (f"{records}/tokens", records):
             if is_local(folder):
                 with suppress(OSError):  # It stays if another process has a file in it.
                     Path(folder).rmdir()

@@ -1,5 +1,6 @@
 """Zarr on top of our own file operations, so that it shares their retries and fencing."""
 
+import builtins
 from asyncio import to_thread
 from collections.abc import AsyncIterator, Iterable
 from typing import Self
@@ -25,7 +26,9 @@ class ZarrStore(Store):
         self, url: str, token: files.FencingToken | None, *, read_only: bool = False
     ) -> None:
         super().__init__(read_only=read_only)
-        self._url, self._token = url, token
+        self._url, self.token = url, token
+        self.created: builtins.set[str] | None = None
+        """If the store was empty when this was made, the arrays that were created in it since."""
 
     @classmethod
     def at(cls, url: str, *, read_only: bool = False) -> Self:
@@ -35,7 +38,7 @@ class ZarrStore(Store):
         return cls(url, files.fencing_token_for(url), read_only=read_only)
 
     def with_read_only(self, read_only: bool = False) -> Self:
-        return type(self)(self._url, self._token, read_only=read_only)
+        return type(self)(self._url, self.token, read_only=read_only)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ZarrStore) and self._url == other._url
@@ -59,11 +62,11 @@ class ZarrStore(Store):
         """Write a file. Only metadata is flushed, since a torn chunk fails its checksum."""
         self._check_writable()
         content, flush = value.as_numpy_array().data, key.endswith("zarr.json")
-        await to_thread(files.write, self._place(key), content, self._token, flush=flush)
+        await to_thread(files.write, self._place(key), content, self.token, flush=flush)
 
     async def delete(self, key: str) -> None:
         self._check_writable()
-        await to_thread(files.remove, self._place(key), self._token)
+        await to_thread(files.remove, self._place(key), self.token)
 
     async def delete_dir(self, prefix: str) -> None:
         await self.delete(prefix)

@@ -16,7 +16,7 @@ from knndist.data.datasets import open_dataset
 from knndist.data.formats.mail import messages
 from knndist.data.reading import read_source
 from knndist.data.source_set import ListRequest
-from knndist.storage import files, growth
+from knndist.storage import files, growth, local
 from knndist.storage.run_folder import RunFolder
 from tests.support.ingesting import Seen, request, small_blocks  # noqa: F401
 
@@ -159,17 +159,17 @@ def test_a_kill_at_any_write_leaves_the_store_as_before_or_after(monkeypatch):
     states, snapshots, move = (
         [held("first.zarr"), fresh(write("both.csv", BOTH))],
         count(),
-        files.move,
+        local.move,
     )
 
     def snapshot_and_move(*arguments):
-        if "pending" not in arguments[1]:
+        if "pending" not in str(arguments[1]):
             shutil.copytree("store.zarr", f"killed{next(snapshots)}.zarr")
         move(*arguments)
 
     shutil.copytree("first.zarr", "store.zarr")
     with monkeypatch.context() as patch:
-        patch.setattr(files, "move", snapshot_and_move)
+        patch.setattr(local, "move", snapshot_and_move)
         append(write("b.csv", SECOND))
     monkeypatch.setattr("knndist.storage.updates._POLLS", 1)
     killed = [f"killed{number}.zarr" for number in range(next(snapshots))]

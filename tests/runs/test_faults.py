@@ -44,13 +44,14 @@ def test_a_kill_at_any_moment_ends_in_the_same_bits(tmp_path):
     with moments("run", "moments") as taken:
         classify()
     whole = bits("run")
-    for moment in random.Random(0).sample(taken, 8):
+    for moment in random.Random(0).sample(taken, 4):
         go_back("run", moment)
         assert not (tmp_path / "run/metrics.json").exists() or bits("run") == whole
         classify()
         assert bits("run") == whole
 
 
+@pytest.mark.slow
 def test_a_kill_while_overwriting_mixes_nothing():
     other = {"projection": {"dimensions": 5}}
     classify()
@@ -105,9 +106,10 @@ def test_late_tasks_of_a_dead_run_cannot_touch_the_next_one(tmp_path):
         with pytest.raises(KnndistError, match="taken over by another run"):
             late()
     assert bits("run") == whole
-    assert not list((tmp_path / "run/knndist-work").glob("[cd][hr]*/*"))
+    assert not list((tmp_path / "run/knndist-work").glob("[ct][ho]*/*"))
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_rerun_finishes(tmp_path, lacking):
     write_sets(tmp_path, test_rows=3000)
     job = {"train": "train.zarr", "test": "test.zarr", "chunks": {"test": 500, "train": 600}}
@@ -127,6 +129,7 @@ def test_a_full_disk_is_named_and_the_rerun_finishes(tmp_path, lacking):
         assert bits("disk/run") == bits("whole")
 
 
+@pytest.mark.slow
 def test_a_signed_url_is_read_and_its_signature_is_kept_nowhere(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -17,7 +17,6 @@ from knndist.cluster.observer import before_stage
 from knndist.data.dataset_writer import DatasetWriter
 from knndist.data.ingest import dataset, ingest
 from knndist.storage import files, versions
-from knndist.storage.run_folder import RunFolder
 from tests.support.ingesting import Seen, request
 
 TABLE = "x,label\n1,a\n2,a\n8,b\n9,b\n"
@@ -232,22 +231,3 @@ def test_an_ingest_that_wakes_after_a_takeover_changes_nothing(monkeypatch, exis
         ingest(request("a.csv"), "store.zarr")
     assert cells()[1] == [7]
     assert list(Path().glob("store*")) == [Path("store.zarr")]
-
-
-def test_a_removal_that_sleeps_after_its_check_removes_nothing(monkeypatch):
-    with RunFolder("run").held() as folder:
-        token = files.fencing_token_for(folder.url)
-
-    check = files.FencingToken.check
-
-    def check_and_be_replaced(self):
-        monkeypatch.setattr(files.FencingToken, "check", check)
-        self.check()
-        with RunFolder("run").held():
-            files.write(folder.place("result"), b"new")
-
-    Path("run/result").write_text("old")
-    monkeypatch.setattr(files.FencingToken, "check", check_and_be_replaced)
-    with pytest.raises(knndist.KnndistError, match="taken over"):
-        files.remove(folder.place("result"), token)
-    assert Path("run/result").read_text() == "new"

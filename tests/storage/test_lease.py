@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from knndist.errors import InputError
+from knndist.errors import InputError, KnndistError
 from knndist.storage import files, lease
 from knndist.storage.lease import Holder
 from knndist.storage.run_folder import RunFolder
@@ -62,17 +62,16 @@ def test_a_holder_elsewhere_that_renews_is_named(tmp_path, monkeypatch):
         pass
 
 
-def test_a_write_that_sleeps_between_its_check_and_its_rename_does_not_land(tmp_path, monkeypatch):
+def test_a_write_that_sleeps_before_its_rename_does_not_land(tmp_path):
     with RunFolder(str(tmp_path)).held() as folder:
-        token = files.fencing_token_for(folder.place("result"))
-
-    def check_and_be_replaced(self):
-        monkeypatch.undo()
-        self.check()
+        late = files.writing(folder.place("result"))
+        late.__enter__().write(b"old")
+        for held in (tmp_path / "knndist-work/leases").iterdir():
+            os.utime(held, (1, 1))
         with RunFolder(str(tmp_path)).held():
             files.write(folder.place("result"), b"new")
-
-    monkeypatch.setattr(files.FencingToken, "check", check_and_be_replaced)
-    with pytest.raises(FileNotFoundError):
-        files.write(folder.place("result"), b"old", token)
+        with pytest.raises(KnndistError, match="taken over"):
+            late.__exit__(None, None, None)
+        with pytest.raises(KnndistError, match="taken over"):
+            files.remove(folder.place("result"))
     assert (tmp_path / "result").read_bytes() == b"new"

@@ -4,10 +4,13 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
+import urllib.request
 
 import cloudpickle
 import fsspec
 import pytest
+from aiohttp import ClientSession
 
 import knndist
 from knndist.cluster.observer import before_stage
@@ -15,11 +18,13 @@ from knndist.data import ingest
 from knndist.data.datasets import open_dataset
 from knndist.data.formats.batch import Request
 from knndist.errors import KnndistError
-from knndist.storage import files, remote
+from knndist.storage import files, object_stores, remote
 from knndist.storage.run_folder import RunFolder
 from tests.support import s3
-from tests.support.faults import write_tables
+from tests.support.faults import daily_job, write_tables
 from tests.support.runs import bits, write_sets
+
+pytestmark = pytest.mark.slow
 
 BUCKET = f"s3://{s3.BUCKET}"
 SETTINGS = {"projection": {"dimensions": 6}, "chunks": {"test": 100, "train": 300}}
@@ -92,6 +97,41 @@ def test_a_table_is_ingested_from_s3_to_s3_and_replaced(bucket, local):
     replaced = ingest.ingest(Request(job.train, job), job.out, overwrite=True)
     assert replaced.features.read().shape == (120, 10)
     assert not files.contents(job.out + files.PARTIAL)
+
+
+def test_a_model_is_fitted_on_a_store_that_grows(bucket, local, tmp_path):
+    assert daily_job(local, f"{BUCKET}/daily") == daily_job(local, tmp_path)
+
+
+@pytest.mark.parametrize(("kind", "released"), [("zarr", 500), ("csv", 715)])
+def test_a_small_job_makes_a_third_of_the_first_releases_requests(
+    bucket, local, monkeypatch, kind, released
+):
+    """Zarr stores are read from S3, and tables from the local disk."""
+    requests, send, urlopen = [], ClientSession._request, urllib.request.urlopen
+    monkeypatch.setattr(
+        ClientSession, "_request", lambda *a, **k: requests.append(a) or send(*a, **k)
+    )
+    monkeypatch.setattr(
+        urllib.request, "urlopen", lambda *a, **k: requests.append(a) or urlopen(*a, **k)
+    )
+    monkeypatch.setattr("knndist.cluster.status.WRITE_SECONDS", 100)
+    sets = {
+        name: f"{BUCKET if kind == 'zarr' else local}/{name}.{kind}" for name in ("train", "test")
+    }
+    knndist.run(knndist.Job(out=f"{BUCKET}/counted-{kind}", **sets))
+    assert 50 < len(requests) <= released / 3
+
+
+def test_the_server_refuses_a_direct_write_that_comes_late(bucket, monkeypatch):
+    url, urlopen = f"{BUCKET}/direct", urllib.request.urlopen
+    assert object_stores.put_before(url, b"in time", time.time() + 6)
+    monkeypatch.setattr(object_stores, "_without_direct_writes", set())
+    monkeypatch.setattr(
+        urllib.request, "urlopen", lambda *a, **k: time.sleep(6) or urlopen(*a, **k)
+    )
+    assert not object_stores.put_before(url, b"late", time.time() + 6)
+    assert files.read(url) == b"in time"
 
 
 def test_a_folder_with_brackets_is_no_pattern(bucket):

@@ -4,11 +4,18 @@ import os
 import shutil
 import subprocess
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+
+import knndist
+from knndist.cluster.runner import Runner
+from knndist.data import ingest
+from knndist.data.formats.batch import Request
+from knndist.runs.fit import fit_job
+from knndist.storage import files
 
 
 def write_tables(folder, train_rows=400, test_rows=120, width=10):
@@ -18,6 +25,19 @@ def write_tables(folder, train_rows=400, test_rows=120, width=10):
         table = np.c_[random.integers(0, 9, (rows, width)) + labels, labels]
         header = ",".join([*(f"x{at}" for at in range(width)), "label"])
         np.savetxt(Path(folder) / f"{name}.csv", table, "%d", ",", header=header, comments="")
+
+
+def daily_job(sets, out):
+    """Append two tables to a store, fit a model after each, and return what the last predicts."""
+    store, model, run = f"{out}/store.zarr", f"{out}/model", f"{out}/run"
+    for name in ("train", "test"):
+        job = knndist.Job(train=f"{sets}/{name}.csv", out=store)
+        ingest.append(Request(job.train, job), store)
+        with closing(Runner()) as runner:
+            fit_job(knndist.Job(train=store, out=model), runner, overwrite=True)
+    knndist.run(knndist.Job(model=model, train=model, test=f"{sets}/train.csv", out=run))
+    names = ("predictions.csv", "neighbors.zarr/distances/c/0/0", "neighbors.zarr/indices/c/0/0")
+    return [bytes(files.read(f"{run}/{name}")) for name in names]
 
 
 @contextmanager
@@ -35,7 +55,7 @@ def moments(run, copies):
         return changed
 
     with ExitStack() as patches:
-        for name in ("rename", "unlink", "remove"):
+        for name in ("rename", "replace", "unlink", "remove"):
             patches.enter_context(patch.object(os, name, before(getattr(os, name))))
         yield taken
 

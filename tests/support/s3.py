@@ -16,7 +16,7 @@ class Server:
     def __init__(self, folder):
         self._folder, self._process = folder, None
         names = [f"{service}.port{kind}" for service in _SERVICES for kind in ("", ".grpc")]
-        self._ports = dict(zip(names, _free_ports(len(names)), strict=True))
+        self._ports = dict(zip(names, free_ports(len(names)), strict=True))
         self.environment = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self._ports['s3.port']}",
             "AWS_ACCESS_KEY_ID": KEY,
@@ -75,7 +75,7 @@ class Server:
         raise TimeoutError((self._folder / "log").read_text())
 
 
-def _free_ports(count):
+def free_ports(count):
     with ExitStack() as stack:
         held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [one.getsockname()[1] for one in held]
