@@ -115,10 +115,10 @@ class Model:
 
         predictor, rows = self._read(new, settings)
         with dask_progress():
-            queries, found = predictor.neighbors(rows)
+            queries, blocks = predictor.neighbors(rows)
         table = NeighborTable(predictor.model.train, rows, queries.labels)
-        part = table.of_block(found["distance"], found["row"])
-        return neighbors_frame([part], queries.labels.classes)
+        parts = [table.of_block(found.distances, found.indices, at.start) for at, found in blocks]
+        return neighbors_frame(parts, queries.labels.classes)
 
     def _read(self, new: Any, settings: dict[str, Any]) -> tuple[Predictor, Dataset]:
         predictor = Predictor(self._with_settings(settings)) if settings else self._predictor

@@ -14,6 +14,7 @@ from knndist.model.predictor import prediction_tables
 from knndist.report.summary import run_summary
 from knndist.report.terminal import as_html, wrapped
 from knndist.runs.reopen import FinishedRun, open_run
+from knndist.search.lists import read_blocks
 from knndist.storage.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -58,8 +59,7 @@ class Result(Mapping[str, Any]):
         with self._opened() as (model, queries, store):
             if model.labels.train is None:
                 raise InputError(f"{self.out} is a search, which predicts nothing. Use classify.")
-            found = store.read(slice(0, queries.dataset.rows), model.choices.k)
-            tables = prediction_tables(model, queries, found.distances, found.indices)
+            tables = prediction_tables(model, queries, read_blocks(store, model.choices.k))
             return predictions_frame(tables, queries.labels.classes)
 
     @cached_property

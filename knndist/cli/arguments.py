@@ -56,4 +56,4 @@ def _value(flag: str, typed: Any) -> Any:
     """Return a flag's value. Names stay as they were typed, even if they look like numbers."""
     if flag == "--max-false-alarm":
         return {"max_false_alarm": typed}
-    return toml_value(typed) if flag in ("-k", "--threshold") else typed
+    return toml_value(typed) if flag in ("-k", "--radius", "--threshold") else typed

@@ -36,6 +36,9 @@ reading = _together(
 )
 searching = _together(
     _key_option("-k", "K", 'The number of neighbors, or "auto" to choose it.  [default: 5]'),
+    _key_option(
+        "--radius", "R", "Take all rows within this distance, and at most K if -k is given."
+    ),
     _key_option("--metric", "NAME", "The distance, such as euclidean, cosine or jaccard."),
     _key_option(
         "--scale", "NAME", "How to scale columns: auto, none, standard or range.  [default: auto]"

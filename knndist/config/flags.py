@@ -8,6 +8,7 @@ JOB_KEYS = {
     "--features": "input.features",
     "--text": "input.text",
     "-k": "search.k",
+    "--radius": "search.radius",
     "--metric": "search.metric",
     "--scale": "features.scale",
     "--positive": "vote.positive",

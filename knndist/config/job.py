@@ -18,8 +18,10 @@ from pydantic import (
     BeforeValidator,
     Field,
     PrivateAttr,
+    SerializerFunctionWrapHandler,
     ValidationError,
     WrapValidator,
+    model_serializer,
     model_validator,
 )
 from pydantic_core import ErrorDetails
@@ -186,6 +188,21 @@ class Search(Section, frozen=True):
     ties: Ties | None = None
     seed: Seed = 0
     exclude: Name | None = None
+    radius: Annotated[float, Field(ge=0)] | None = None
+
+    @property
+    def limit(self) -> int | None:
+        """The most neighbors that a row gets. Beside a radius, only a given k is a limit."""
+        is_limited = self.radius is None or "k" in self.model_fields_set
+        return self.k if is_limited and self.k != "auto" else None
+
+    @model_serializer(mode="wrap")
+    def _without_idle_k(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leave out the default k beside a radius, where it would be read back as a limit."""
+        keys: dict[str, Any] = dump(self)
+        if self.radius is not None and self.limit is None:
+            keys.pop("k", None)
+        return keys
 
     @model_validator(mode="after")
     def _has_no_idle_key(self) -> Self:
@@ -304,6 +321,17 @@ class Job(Section, frozen=True):
         return self
 
     @model_validator(mode="after")
+    def _has_a_radius_that_fits(self) -> Self:
+        radius, metric = self.search.radius, self.search.metric
+        if radius is not None and self.is_tuned:
+            raise ValueError(
+                "k and the threshold are not chosen in a radius search. Give them numbers"
+            )
+        if radius is not None and metric and not _metric_spec(metric).is_distance:
+            raise ValueError(f"search.radius needs a distance, which {metric} is not. Use -k")
+        return self
+
+    @model_validator(mode="after")
     def _has_rows_to_predict(self) -> Self:
         if self.model and not self.test:
             raise ValueError("a model needs a test set to predict. Give one, or drop the key")
@@ -318,6 +346,11 @@ class Job(Section, frozen=True):
     def is_tuned(self) -> bool:
         """Whether k or the threshold is to be chosen on the training set."""
         return self.search.k == "auto" or not isinstance(self.vote.threshold, float)
+
+    def without_radius(self, reason: str) -> Self:
+        """Return the job for a command that cannot use a radius, after `check_unused`."""
+        self.check_unused(["search.radius"], reason)
+        return self.model_copy(update={"search": self.search.model_copy(update={"radius": None})})
 
     def keys_set(self, *names: str) -> list[str]:
         """Return the keys in these keys and sections that were typed, or are not the default."""

@@ -111,9 +111,9 @@ def closest_pairs(block: VotedBlock, flags: Array) -> list[Pair]:
 
 def suspicion(block: VotedBlock, truth: Array) -> Array:
     """Return the share of neighbors that agree on another label for each suspect row, else 0."""
-    votes, k = block.votes, block.votes.neighbor_labels.shape[1]
-    agreeing = _count(votes.neighbor_labels, votes.predicted, _is_wrong(block, truth))
-    return np.where((agreeing >= AGREEMENT * k) & (k >= MIN_NEIGHBORS), agreeing / k, 0)
+    agreeing, counts = _count(block, block.votes.predicted, _is_wrong(block, truth))
+    is_suspect = (agreeing >= AGREEMENT * counts) & (counts >= MIN_NEIGHBORS)
+    return np.where(is_suspect, agreeing / np.maximum(counts, 1), 0)
 
 
 def _is_wrong(block: VotedBlock, truth: Array) -> Array:
@@ -126,7 +126,8 @@ def _of_classes(block: VotedBlock, truth: Array, confidence: Array) -> Examples:
     if labels.shape[1] < MIN_NEIGHBORS:
         return Examples(mistakes)
     agreement = suspicion(block, truth)
-    alone = _count(labels, truth, labels[:, 0] != truth) == labels.shape[1] - 1
+    same, counts = _count(block, truth, labels[:, 0] != truth)
+    alone = (same == counts - 1) & (counts >= MIN_NEIGHBORS)
     return Examples(
         mistakes,
         suspects=_first(block, truth, agreement > 0, -agreement, nearest),
@@ -135,12 +136,14 @@ def _of_classes(block: VotedBlock, truth: Array, confidence: Array) -> Examples:
     )
 
 
-def _count(neighbor_labels: Array, label: Array, flags: Array) -> Array:
-    """Count the neighbors that have their row's `label`, in the flagged rows. Others get 0."""
-    places, counts = np.flatnonzero(flags), np.zeros(len(flags), np.int32)
-    same = neighbor_labels.take(places, axis=0) == label[places, None]
-    counts[places] = np.einsum("ij->i", same, dtype=np.int32)  # `sum` is slow along short rows.
-    return counts
+def _count(block: VotedBlock, label: Array, flags: Array) -> tuple[Array, Array]:
+    """Count each flagged row's neighbors with its `label`, and all of them. Other rows get 0."""
+    places, counts = np.flatnonzero(flags), np.zeros((2, len(flags)), np.int32)
+    present = block.neighbors.indices.take(places, axis=0) >= 0
+    same = present & (block.votes.neighbor_labels.take(places, axis=0) == label[places, None])
+    for count, cells in zip(counts, (same, present), strict=True):
+        count[places] = np.einsum("ij->i", cells, dtype=np.int32)  # `sum` is slow on short rows.
+    return counts[0], counts[1]
 
 
 def _closest_to_each(block: VotedBlock, flags: Array) -> Array:
@@ -160,8 +163,9 @@ def _first(block: VotedBlock, truth: Array | None, flags: Array, *keys: Array) -
         [None] * len(places) if column is None else column[places].tolist()
         for column in (truth, votes.predicted, votes.confidence)
     )
+    counts = (found.indices[places, :MAX_NEIGHBORS] >= 0).sum(axis=1)
     of_neighbors = (
-        column[places, :MAX_NEIGHBORS].tolist()
+        [column[place, :count].tolist() for place, count in zip(places, counts, strict=True)]
         for column in (found.indices, votes.neighbor_labels, found.distances, votes.weights)
     )
     return sorted(map(Example, ranks, (rows.start + places).tolist(), *of_rows, *of_neighbors))

@@ -7,9 +7,8 @@ import numpy as np
 from knndist.data.datasets import Dataset
 from knndist.evaluation.example_file import describe_pairs, write_example_file
 from knndist.evaluation.examples import MAX_EXAMPLES, Pair, least
-from knndist.rows.blocks import spans
-from knndist.rows.sampling import take_rows
-from knndist.search.store import NeighborStore
+from knndist.search.lists import StoredLists, read_blocks
+from knndist.search.radius_store import RadiusNeighbors
 from knndist.storage.run_folder import RunFolder
 
 
@@ -20,30 +19,30 @@ class Extremes(NamedTuple):
     most_isolated: list[Pair]
 
 
-def find_extremes(store: NeighborStore, *, leave_one_out: bool) -> Extremes:
-    """Scan the nearest distances. In leave-one-out, two mutual neighbors make one pair."""
-    closest: list[tuple[float, int]] = []
-    farthest: list[tuple[float, int]] = []
-    for rows in spans(store.indices.shape[0], store.distances.stored_chunk[0]):
-        distances = store.distances[rows, :1].read()[:, 0]
-        for kept, keys in ((closest, distances), (farthest, -distances)):
-            places = least(2 * MAX_EXAMPLES, np.arange(len(keys)), keys)
-            kept += zip(keys[places].tolist(), (rows.start + places).tolist(), strict=True)
+def find_extremes(store: StoredLists, *, leave_one_out: bool) -> Extremes:
+    """Scan the nearest distances. In leave-one-out, two mutual neighbors make one pair.
+
+    A radius search does not find the most isolated rows' neighbors, so it lists no such rows.
+    """
+    closest: list[Pair] = []
+    farthest: list[Pair] = []
+    for rows, (distances, indices, _) in read_blocks(store, 1):
+        for kept, keys in ((closest, distances[:, 0]), (farthest, -distances[:, 0])):
+            at = least(2 * MAX_EXAMPLES, np.flatnonzero(indices[:, 0] >= 0), keys)
+            kept += map(
+                Pair, keys[at].tolist(), (rows.start + at).tolist(), indices[at, 0].tolist()
+            )
             kept[:] = sorted(kept)[: 2 * MAX_EXAMPLES]
-    farthest = farthest[:MAX_EXAMPLES]
-    wanted = np.unique([row for _, row in closest + farthest])
-    nearest = take_rows(store.indices[:, :1], wanted)[:, 0]
-    neighbor = dict(zip(wanted.tolist(), nearest.tolist(), strict=True))
     pairs: dict[object, Pair] = {}
-    for distance, row in closest:
-        key = frozenset((row, neighbor[row])) if leave_one_out else row
-        pairs.setdefault(key, Pair(distance, row, neighbor[row]))
-    isolated = [Pair(-key, row, neighbor[row]) for key, row in farthest]
-    return Extremes(list(pairs.values())[:MAX_EXAMPLES], isolated)
+    for pair in closest:
+        pairs.setdefault(frozenset(pair[1:]) if leave_one_out else pair.row, pair)
+    isolated = [pair._replace(distance=-pair.distance) for pair in farthest[:MAX_EXAMPLES]]
+    is_whole = not isinstance(store, RadiusNeighbors)
+    return Extremes(list(pairs.values())[:MAX_EXAMPLES], isolated if is_whole else [])
 
 
 def store_extremes(
-    store: NeighborStore, train: Dataset, test: Dataset | None, folder: RunFolder
+    store: StoredLists, train: Dataset, test: Dataset | None, folder: RunFolder
 ) -> None:
     """Write the extremes, with their rows' ids, as the examples of a search."""
     lists = find_extremes(store, leave_one_out=test is None)._asdict().items()

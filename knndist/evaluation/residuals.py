@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from knndist.evaluation.rates import ratio
-from knndist.evaluation.records import INLINE
+from knndist.evaluation.records import OPTIONAL
 from knndist.rows.blocks import Array
 
 
@@ -26,8 +26,10 @@ class RegressionScores:
     """The scores of a regression. docs/voting.md defines each one."""
 
     scored: int
-    errors: ErrorsAtK = field(metadata=INLINE)
-    by_k: list[ErrorsAtK]
+    rmse: float | None
+    mae: float | None
+    r2: float | None
+    by_k: list[ErrorsAtK] | None = field(metadata=OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -90,4 +92,4 @@ class Residuals:
     def finish(self) -> RegressionScores:
         """Turn the sums over all rows into scores."""
         by_k = self.each_k()
-        return RegressionScores(int(self.rows[-1]), by_k[-1], by_k)
+        return RegressionScores(int(self.rows[-1]), by_k[-1].rmse, by_k[-1].mae, by_k[-1].r2, by_k)

@@ -83,7 +83,7 @@ class ClassificationScores:
     macro: dict[str, float | None]
     weighted: dict[str, float | None]
     per_class: list[ClassScores]
-    by_k: list[ScoresAtK]
+    by_k: list[ScoresAtK] | None = field(metadata=OPTIONAL)
     by_threshold: list[ThresholdScores] | None = field(metadata=OPTIONAL)
 
 

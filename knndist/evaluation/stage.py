@@ -1,7 +1,7 @@
 """The last stage of a run: vote on every test row, and write the predictions and their scores."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,7 @@ from knndist.evaluation.tally import store_and_tally
 from knndist.features.transforms import Transform
 from knndist.metrics.registry import REGISTRY
 from knndist.rows.blocks import Array, LazyRows, load, spans
+from knndist.search.lists import StoredLists
 from knndist.search.store import NeighborStore
 from knndist.storage import files
 from knndist.storage.arrays import create_array, create_group, record_metadata
@@ -71,7 +72,7 @@ def predict_and_score(
     queries: Dataset,
     labels: Labels,
     voter: Voter,
-    neighbors: NeighborStore,
+    neighbors: StoredLists,
     folder: RunFolder,
     runner: Runner,
 ) -> Evaluation:
@@ -80,12 +81,16 @@ def predict_and_score(
     group = create_group(folder.place(PREDICTIONS), complete=False)
     if classes:
         group.attrs["classes"] = list(classes.names)
-    stored_classes = _stored_classes(classes, train.columns["label"].dtype, voter)
+    stored_classes = _stored_classes(job, classes, train.columns["label"].dtype, voter)
     store = PredictionStore.create(group, queries.rows, voter, stored_classes)
     selector = ExampleSelector.of(queries.rows, job.search.seed)
     is_distance = REGISTRY[job.search.metric or ""].is_distance
-    near_copy_rule = NearCopyRule.of(neighbors, voter.k) if is_distance else NearCopyRule()
-    summarize = partial(store_and_tally, store, labels.test, rule, selector, near_copy_rule)
+    near_copy_rule = None
+    if is_distance and isinstance(neighbors, NeighborStore):
+        near_copy_rule = NearCopyRule.of(neighbors, voter.k)
+    summarize = partial(
+        store_and_tally, store, labels.test, rule, selector, near_copy_rule or NearCopyRule()
+    )
     tally = vote_and_sum(neighbors, voter, summarize, runner)
     if isinstance(tally.outcomes, ClassCounts) and "probabilities" not in store.arrays:
         counts = np.stack(tally.outcomes.per_class(), axis=1)
@@ -107,6 +112,8 @@ def predict_and_score(
         scores = tally.outcomes.finish()
     elif tally.outcomes and classes:
         scores = tally.outcomes.finish(classes.names)
+    if scores and job.search.radius is not None:
+        scores = replace(scores, by_k=None)
     return Evaluation(
         task=job.vote.task,
         weights=job.vote.weights,
@@ -115,11 +122,13 @@ def predict_and_score(
         abstained=tally.abstained,
         tied_at_k=tally.tied_at_k,
         also_in_training=tally.at_distance_zero if is_distance else None,
-        near_copies=tally.near_copies if is_distance else None,
+        near_copies=tally.near_copies if near_copy_rule else None,
     )
 
 
-def _stored_classes(classes: Classes | None, dtype: np.dtype[Any], voter: Voter) -> Array | None:
+def _stored_classes(
+    job: Job, classes: Classes | None, dtype: np.dtype[Any], voter: Voter
+) -> Array | None:
     """Return what predictions.zarr holds for each class, followed by "" for no prediction.
 
     Numeric labels keep their type if every row will get one of them.
@@ -127,7 +136,7 @@ def _stored_classes(classes: Classes | None, dtype: np.dtype[Any], voter: Voter)
     if classes is None:
         return None
     texts, vote = np.array([*classes.names, ""], np.dtypes.StringDType()), voter.settings
-    has_limits = vote.abstain_below or vote.abstain_beyond is not None
+    has_limits = vote.abstain_below or {vote.abstain_beyond, job.search.radius} != {None}
     may_abstain = has_limits or vote.class_weight or voter.row_weights is not None or voter.text
     as_given = all(classes.of_label.get(name) == code for code, name in enumerate(classes.names))
     # A class of size 0 comes from the test set, and may be of any type.

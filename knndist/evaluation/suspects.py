@@ -8,14 +8,14 @@ from knndist.data.datasets import Dataset
 from knndist.data.labels.targets import Labels
 from knndist.evaluation.examples import suspicion
 from knndist.rows.blocks import gather, load
-from knndist.search.store import NeighborStore
+from knndist.search.lists import StoredLists
 from knndist.voting.graph import StoredNeighbors
 from knndist.voting.table import Table, copied_columns, in_table_order, label_names
 from knndist.voting.voter import Voter
 
 
 def suspect_table(
-    store: NeighborStore, voter: Voter, queries: Dataset, labels: Labels
+    store: StoredLists, voter: Voter, queries: Dataset, labels: Labels
 ) -> Iterator[Table]:
     """Yield the suspect rows in order, with the share of their neighbors that disagree as one."""
     assert labels.test is not None

@@ -199,6 +199,8 @@ def neighbors_needed(job: Job, train: Dataset, labels: Labels, *, among_themselv
     if among_themselves or labels.test_groups is not None:
         left_out = max(labels.largest_group, int(among_themselves))
     most = labels.usable - left_out
+    if job.search.radius is not None:  # A list may then have any length.
+        return max(1, min(job.search.limit or 1, labels.usable))
     if k == "auto" and job.command == "search":
         raise InputError(
             'k = "auto" is chosen by the votes. Give search a number, or use classify.'

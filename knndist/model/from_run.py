@@ -72,7 +72,7 @@ def model_of_run(name: str, moved_to: str | None = None, scratch: str | None = N
     labels = fit_labels(job, train, url)
     choices = Choices(
         neighbors_needed(job, train, labels, among_themselves=job.is_tuned),
-        metrics["k"],
+        metrics["k"] or 1,
         0.5 if metrics.get("threshold") is None else metrics["threshold"],
         metrics.get("tuning"),
         scaling_trial=metrics["input"].get("scaling_trial"),

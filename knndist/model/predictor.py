@@ -18,8 +18,11 @@ from knndist.rows.encoded import cells_per_row, rows_within_cells
 from knndist.rows.held import HeldRows
 from knndist.rows.metadata import RowMetadata
 from knndist.search.chunk_pair import PreparedRows, prepare, search
+from knndist.search.radius import USUAL_LENGTH, RadiusLists, TooManyPairsError
+from knndist.search.radius_store import Blocks, padded_blocks
 from knndist.search.scan import SearchParams
-from knndist.search.top_k import CANDIDATE
+from knndist.search.store import Neighbors
+from knndist.search.top_k import CANDIDATE, NO_ROW, tie_salts
 from knndist.voting.table import Table, copied_columns, prediction_table
 
 _BLOCK_CELLS = 1 << 22
@@ -32,6 +35,7 @@ _ONE_THREAD_WORK = 1 << 30
 """Pairs × values in a row. Up to this, a search takes less time than starting a graph does."""
 
 _VOTED_CELLS = 1 << 20
+_RADIUS_QUERIES, _RADIUS_PAIRS = 1 << 14, 1 << 22
 
 
 @dataclass(frozen=True)
@@ -66,31 +70,67 @@ class Predictor:
 
     def predict(self, new: Dataset) -> tuple[Queries, Iterator[Table]]:
         """Return the prepared queries, and their predictions table in parts."""
-        queries, found = self.neighbors(new)
-        return queries, prediction_tables(self.model, queries, found["distance"], found["row"])
+        queries, blocks = self.neighbors(new)
+        return queries, prediction_tables(self.model, queries, blocks)
 
-    def neighbors(self, new: Dataset) -> tuple[Queries, Array]:
-        """Return the prepared queries, and the k nearest training rows of each as candidates."""
+    def neighbors(self, new: Dataset) -> tuple[Queries, Blocks]:
+        """Return the prepared queries, and their neighbors. No rows give one empty block."""
         model = self.model
         if not new.rows:
             queries = Queries(new, model.labels, Transformed(model.features[:0]), None, False)
-            return queries, np.empty((0, model.choices.k), CANDIDATE)
+            return queries, self._blocks(np.empty((0, model.choices.k), CANDIDATE))
         queries = model.queries(new)
         rows = self._projected(queries) if model.projector else queries.rows
         groups = queries.labels.test_groups
         metadata = RowMetadata(new.name, range(new.rows), groups=groups)
+        if model.job.search.radius is not None and model.job.search.limit is None:
+            return queries, self._within_radius(rows, metadata, _RADIUS_QUERIES)
+        return queries, self._blocks(self._nearest(rows, metadata))
+
+    def _nearest(self, rows: Rows, metadata: RowMetadata) -> Array:
+        model, count, groups = self.model, rows.shape[0], metadata.groups
         width = max(cells_per_row(rows), cells_per_row(model.rows))
         fits = self.is_reused and model.train.rows * cells_per_row(model.rows) <= _HELD_CELLS
-        is_small = new.rows * model.train.rows * width <= _ONE_THREAD_WORK
-        if not is_small and not (fits and new.rows <= 64):
+        is_small = count * model.train.rows * width <= _ONE_THREAD_WORK
+        if not is_small and not (fits and count <= 64):
             from knndist.model.search import search_in_memory
 
-            return queries, search_in_memory(model, rows, metadata, self._params)
+            return search_in_memory(model, rows, metadata, self._params)
         train = model.metadata(with_groups=groups is not None)
-        return queries, search(
+        return search(
             rows, metadata, self._prepared if fits and groups is None else model.rows, train, None,
             params=self._params, block_rows=self._block_rows,
         )  # fmt: skip
+
+    def _blocks(self, found: Array) -> Blocks:
+        """Cut the k nearest into blocks, and leave out those beyond the model's radius."""
+        radius = self.model.job.search.radius
+        for span in spans(max(len(found), 1), max(1, _VOTED_CELLS // found.shape[1])):
+            distances, indices = found["distance"][span], found["row"][span]
+            if radius is not None:
+                indices = np.where(distances <= radius, indices, NO_ROW)
+                distances = np.where(distances <= radius, distances, np.inf)
+            yield span, Neighbors(distances, indices, np.full(len(indices), np.nan))
+
+    def _within_radius(self, rows: Rows, metadata: RowMetadata, height: int) -> Blocks:
+        """Search `height` queries at a time, and fewer wherever their lists are too long."""
+        radius = self.model.job.search.radius
+        assert radius is not None
+        most = _RADIUS_PAIRS if height > 1 else None
+        params = replace(self._params, k=USUAL_LENGTH, radius=radius, max_pairs=most)
+        train = self.model.metadata(with_groups=metadata.groups is not None)
+        for span in spans(rows.shape[0], height):
+            part, known = rows[span], metadata[span]
+            try:
+                pairs = search(
+                    part, known, self.model.rows, train, None,
+                    params=params, block_rows=self._block_rows,
+                )  # fmt: skip
+            except TooManyPairsError:
+                yield from self._within_radius(part, known, max(1, height // 4))
+            else:
+                lists = RadiusLists.of(pairs, tie_salts(params.ties, params.seed, known.listed()))
+                yield from padded_blocks(lists, known.first, _VOTED_CELLS, radius)
 
     @property
     def _params(self) -> SearchParams:
@@ -120,14 +160,12 @@ class Predictor:
         return stack_blocks(blocks)
 
 
-def prediction_tables(
-    model: Model, queries: Queries, distances: Array, indices: Array
-) -> Iterator[Table]:
-    """Vote, and yield the predictions table in parts. Without rows, there is one empty part."""
+def prediction_tables(model: Model, queries: Queries, blocks: Blocks) -> Iterator[Table]:
+    """Vote, and yield the predictions table in parts. There is one for each block."""
     voter, labels, new = model.voter(queries), queries.labels, queries.dataset
     copied = copied_columns(new)
-    for span in spans(max(new.rows, 1), max(1, _VOTED_CELLS // voter.k)):
-        votes = voter.vote(distances[span], indices[span], span.start)
+    for span, found in blocks:
+        votes = voter.vote(found.distances, found.indices, span.start)
         columns = {name: load(column[span]) for name, column in copied.items()}
         truth = None if labels.test is None else load(labels.test[span])
         yield prediction_table(votes, labels.classes, truth, columns, span.start)

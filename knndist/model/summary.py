@@ -49,7 +49,7 @@ def model_summary(model: Model) -> dict[str, Any]:
     """Return what `fit` reports. Its fields mean the same as in metrics.json."""
     job, choices, classes = model.job, model.choices, model.labels.classes
     summary: dict[str, Any] = {
-        "k": choices.k,
+        "k": choices.k if job.search.radius is None else job.search.limit,
         "metric": job.search.metric,
         "ties": job.search.ties,
         "task": job.vote.task,

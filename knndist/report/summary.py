@@ -164,9 +164,12 @@ def _method_lines(result: Result, job: Job) -> Iterator[Line]:
                 f"and {found['neighbors_kept']:.1%} of the {found['k']} true neighbors were kept",
             )
     search = job.search
-    settings = [f"k = {result['k']}", result["metric"] + _if(search.p, " (p = {:g})")]
+    settings = [_if(result["k"], "k = {}"), _if(search.radius, "radius {:g}")]
+    settings += [result["metric"] + _if(search.p, " (p = {:g})")]
     settings += [f"ties {result['ties']}", _if(search.exclude, "no neighbor of the same {!r}")]
     yield "Method", ", ".join(filter(None, settings))
+    if "pairs" in result:
+        yield "Found", f"{pluralize(result['pairs'], 'pair')} within the radius"
     if job.command == "classify":
         yield "Vote", ", ".join(filter(None, _vote_settings(result, job)))
     if tuning := result.get("tuning"):

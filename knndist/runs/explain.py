@@ -13,6 +13,7 @@ from knndist.evaluation.example_file import describe_rows
 from knndist.evaluation.reasons import find_reasons
 from knndist.rows.blocks import LazyRows, gather, spans
 from knndist.runs.reopen import FinishedRun, open_run
+from knndist.search.lists import read_blocks
 from knndist.search.store import Neighbors
 from knndist.voting.table import label_names
 from knndist.voting.votes import neighbor_shares
@@ -64,8 +65,9 @@ def explain(folder: str, name: str, *, by_number: bool = False) -> Explanation:
     with open_run(folder) as run:
         model, queries, labels = run.model, run.queries.dataset, run.queries.labels
         row = _find_row(queries, name, by_number=by_number)
-        found = run.neighbors.read(slice(row, row + 1), model.choices.k)
-        neighbors, distances = found.indices[0].tolist(), found.distances[0].tolist()
+        [(_, found)] = read_blocks(run.neighbors, model.choices.k, range(row, row + 1))
+        present = found.indices >= 0
+        neighbors, distances = found.indices[present].tolist(), found.distances[present].tolist()
 
         def named(column: LazyRows | None, rows: list[int]) -> list[str | float | None]:
             if column is None or not rows:
@@ -107,6 +109,8 @@ def _vote(run: FinishedRun, found: Neighbors, row: int) -> tuple[VoteOutcome, li
     votes, limits = voter.vote(found.distances, found.indices, row), voter.settings
     if not votes.abstained[0]:
         cause = None
+    elif found.indices[0, 0] < 0:
+        cause = "no training row lies within the radius"
     elif not votes.weights.any():
         cause = "no neighbor has a vote"
     elif limits.abstain_beyond is not None and found.distances[0, 0] > limits.abstain_beyond:
@@ -126,7 +130,7 @@ def _vote(run: FinishedRun, found: Neighbors, row: int) -> tuple[VoteOutcome, li
         positive=positive,
         threshold=None if positive is None else run.model.choices.threshold,
     )
-    return outcome, votes.weights[0].tolist()
+    return outcome, votes.weights[found.indices >= 0].tolist()
 
 
 def _find_row(queries: Dataset, name: str, *, by_number: bool) -> int:

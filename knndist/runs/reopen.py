@@ -13,7 +13,8 @@ from knndist.model.from_run import model_of_run, read_run, reopen_projected, reo
 from knndist.model.loading import load_model
 from knndist.model.settings import with_prediction_settings
 from knndist.model.workspace import MAIN_SEARCH, temporary_workspace
-from knndist.search.store import NeighborStore
+from knndist.runs.radius import open_neighbors
+from knndist.search.lists import StoredLists
 from knndist.storage.artifacts import changes
 from knndist.storage.run_folder import RunFolder
 
@@ -21,7 +22,7 @@ from knndist.storage.run_folder import RunFolder
 class FinishedRun(NamedTuple):
     model: Model
     queries: Queries
-    neighbors: NeighborStore
+    neighbors: StoredLists
 
 
 @contextmanager
@@ -44,7 +45,7 @@ def open_run(name: str) -> Iterator[FinishedRun]:
             queries = replace(queries, projected=reopen_projected(folder, "test"))
         for change in changes(folder.recall(MAIN_SEARCH.key), model.dependencies(queries)):
             raise InputError(f"{name} no longer matches its inputs: {change}. Run its job again.")
-        neighbors = MAIN_SEARCH.open(folder)
+        neighbors = open_neighbors(folder, model.job.search)
         if neighbors is None:
             raise InputError(f"{name} has lost its neighbors. Run its job again.")
         try:

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -27,10 +28,12 @@ from knndist.model.summary import input_summary, projection_summary
 from knndist.model.workspace import MAIN_SEARCH, TUNING_SEARCH, GivenSet, Workspace
 from knndist.runs import searching
 from knndist.runs.folder import in_folder, sources_on_disk
+from knndist.runs.radius import refuse_other_kind, search_within_radius
 from knndist.runs.reuse import record_learned, reusable_neighbors
 from knndist.runs.warm_up import compile_kernels
+from knndist.search.lists import StoredLists
+from knndist.search.radius_store import RadiusNeighbors
 from knndist.search.stage import SearchOutcome
-from knndist.search.store import NeighborStore
 from knndist.storage import files
 from knndist.storage.arrays import FORMAT
 from knndist.storage.run_folder import JOB, METRICS, NEIGHBORS, PREDICTIONS, TABLES, RunFolder
@@ -60,25 +63,13 @@ def run_stages(job: Job, workspace: Workspace, before_result: Callable[[], None]
         workspace.discard_derived_data()
     with stage("read"):
         model, queries = read_job(job, workspace)
-    dependencies = model.dependencies(queries)
-    kept = reusable_neighbors(folder, model, queries, dependencies, overwrite=workspace.overwrite)
-    store = None if starts_over or kept.growth else kept.store
-    plan = plan_for(model, queries.rows, runner.workers, store)
-
-    _replace_results(_recorded_job(model, queries), workspace)
-    if starts_over:
-        folder.note(**{TUNING_SEARCH.key: None})
-    if not starts_over:
-        searching.set_aside(kept, dependencies, workspace)
-    store = store or MAIN_SEARCH.begin(folder, dependencies, plan)
-    record_learned(folder, model, queries)
-    with stage("compile"):
-        compile_kernels()
-    model = fitting.project(model, workspace)
-    queries = fitting.project_queries(model, queries, workspace)
-    model, searched = searching.search(model, queries, plan, store, workspace)
-    model = fitting.tune(model, workspace, store if queries.leave_one_out else None)
-    metrics = _heading(model, queries)
+    refuse_other_kind(model, workspace)
+    search = _search_nearest if model.job.search.radius is None else search_within_radius
+    replace_results = partial(_replace_results, _recorded_job(model, queries), workspace)
+    model, queries, store, searched = search(
+        model, queries, workspace, replace_results, starts_over=starts_over
+    )
+    metrics = _heading(model, queries, store)
     if job.command == "classify":
         with stage("vote"):
             metrics |= _vote(model, queries, store, workspace)
@@ -92,6 +83,37 @@ def run_stages(job: Job, workspace: Workspace, before_result: Callable[[], None]
     metrics |= timings(runner, started)
     files.write(folder.place(METRICS), json.dumps(metrics, allow_nan=False).encode() + b"\n")
     return metrics
+
+
+def _search_nearest(
+    model: Model,
+    queries: Queries,
+    workspace: Workspace,
+    replace_results: Callable[[], None],
+    *,
+    starts_over: bool,
+) -> tuple[Model, Queries, StoredLists, SearchOutcome]:
+    """Project, search and tune. `replace_results` is called after the last refusal."""
+    folder, runner = workspace.folder, workspace.runner
+    dependencies = model.dependencies(queries)
+    kept = reusable_neighbors(folder, model, queries, dependencies, overwrite=workspace.overwrite)
+    store = None if starts_over or kept.growth else kept.store
+    plan = plan_for(model, queries.rows, runner.workers, store)
+
+    replace_results()
+    if starts_over:
+        folder.note(**{TUNING_SEARCH.key: None})
+    if not starts_over:
+        searching.set_aside(kept, dependencies, workspace)
+    store = store or MAIN_SEARCH.begin(folder, dependencies, plan)
+    record_learned(folder, model, queries)
+    with runner.observer.stage("compile"):
+        compile_kernels()
+    model = fitting.project(model, workspace)
+    queries = fitting.project_queries(model, queries, workspace)
+    model, searched = searching.search(model, queries, plan, store, workspace)
+    model = fitting.tune(model, workspace, store if queries.leave_one_out else None)
+    return model, queries, store, searched
 
 
 def read_job(job: Job, workspace: Workspace) -> tuple[Model, Queries]:
@@ -146,8 +168,8 @@ def _replace_results(job: Job, workspace: Workspace) -> None:
     files.write(folder.place(JOB), redacted(job.to_toml(in_out=True)).encode())
 
 
-def _heading(model: Model, queries: Queries) -> dict[str, Any]:
-    return {
+def _heading(model: Model, queries: Queries, store: StoredLists) -> dict[str, Any]:
+    heading: dict[str, Any] = {
         "format": FORMAT,
         "rows": queries.dataset.rows,
         "k": model.choices.k,
@@ -155,10 +177,13 @@ def _heading(model: Model, queries: Queries) -> dict[str, Any]:
         "ties": model.job.search.ties,
         "leave_one_out": queries.leave_one_out,
     }
+    if isinstance(store, RadiusNeighbors):
+        heading |= {"k": store.limit, "radius": store.radius, "pairs": store.count_pairs()}
+    return heading
 
 
 def _vote(
-    model: Model, queries: Queries, neighbors: NeighborStore, workspace: Workspace
+    model: Model, queries: Queries, neighbors: StoredLists, workspace: Workspace
 ) -> dict[str, Any]:
     job, folder, labels = model.job, workspace.folder, queries.labels
     metrics = predict_and_score(

@@ -11,6 +11,7 @@ from knndist.features.folds import FoldedRows, folds_of
 from knndist.rows.blocks import Array, load
 from knndist.rows.metadata import RowMetadata
 from knndist.search.chunk_pair import search
+from knndist.search.radius import merge_pairs
 from knndist.search.scan import SearchParams
 from knndist.search.top_k import CANDIDATE
 
@@ -28,11 +29,11 @@ def search_by_fold(
     """Call `search` once for each fold's queries, under that fold's embedding."""
     folds = folds_of(test_metadata, test.seed)
     groups = None if test_metadata.groups is None else load(test_metadata.groups)
-    found = np.empty((len(folds), params.k), CANDIDATE)
+    found, pairs = np.empty((len(folds), params.k), CANDIDATE), []
     for fold in np.unique(folds).tolist():
         own = folds == fold
         numbers, own_groups = test_metadata.listed()[own], None if groups is None else groups[own]
-        found[own] = search(
+        part = search(
             test.for_fold(fold).read()[own],
             RowMetadata(test_metadata.source, numbers, groups=own_groups),
             train.for_fold(fold),
@@ -41,4 +42,9 @@ def search_by_fold(
             params=params,
             **settings,
         )
-    return found
+        if params.radius is None:
+            found[own] = part
+        else:
+            part["query"] = np.flatnonzero(own)[part["query"]]
+            pairs.append(part)
+    return merge_pairs(*pairs) if pairs else found

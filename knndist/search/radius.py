@@ -15,10 +15,15 @@ USUAL_LENGTH = 8
 """The k for which to plan a radius search, if nothing is known of its lists."""
 
 
+class TooManyPairsError(Exception):
+    """A search has found more pairs than its `max_pairs`."""
+
+
 class WithinRadius:
     """The pairs found so far, in no order. Its bound is the radius, which never shrinks."""
 
-    def __init__(self, radii: Array) -> None:
+    def __init__(self, radii: Array, max_pairs: int | None = None) -> None:
+        self._room = np.inf if max_pairs is None else max_pairs
         self._radii, self._batches = radii, [np.empty(0, PAIR)]
 
     def max_distances(self) -> Array:
@@ -30,6 +35,9 @@ class WithinRadius:
     def push(self, queries: Array, rows: Array, distances: Array) -> None:
         """Keep those of these pairs that lie within their query's radius."""
         kept = np.flatnonzero(distances <= self._radii.take(queries))
+        self._room -= len(kept)
+        if self._room < 0:
+            raise TooManyPairsError
         batch = np.empty(len(kept), PAIR)
         for name, values in (("distance", distances), ("row", rows), ("query", queries)):
             batch[name] = values.take(kept)

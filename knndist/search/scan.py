@@ -44,6 +44,9 @@ class SearchParams:
     radius: float | None = None
     """If it is given, every row within it is a neighbor, and k is only a guess at their number."""
 
+    max_pairs: int | None = None
+    """With a radius, the most pairs that one call may find before it raises TooManyPairsError."""
+
     @property
     def wanted(self) -> int:
         """How many rows give a query k neighbors, since one of them may be the query itself."""
@@ -120,7 +123,9 @@ def new_collector(params: SearchParams, bound: Array | float, salts: Array) -> T
     """Return empty neighbor lists that accept no row beyond each query's `bound`."""
     if params.radius is None:
         return TopK(bound, params.k, salts)
-    return WithinRadius(np.minimum(bound, np.full(len(salts), params.radius, float)))
+    return WithinRadius(
+        np.minimum(bound, np.full(len(salts), params.radius, float)), params.max_pairs
+    )
 
 
 class Scan:

@@ -14,15 +14,14 @@ from dask.delayed import delayed
 from dask.tokenize import tokenize
 
 from knndist.cluster.runner import Runner
-from knndist.rows.blocks import Array, spans
-from knndist.search.store import Neighbors, NeighborStore
+from knndist.rows.blocks import Array
+from knndist.search.lists import StoredLists, block_rows, count_queries, read_blocks
+from knndist.search.radius_store import RadiusNeighbors
+from knndist.search.store import Neighbors
 from knndist.voting.voter import Voter
 from knndist.voting.votes import Votes
 
 T = TypeVar("T")
-
-BLOCK_CELLS = 1 << 18
-"""The most neighbors that a task holds at once."""
 
 MAX_CHUNKS = 4096
 """A larger test set gets longer chunks, which tasks read block by block, and no larger graph."""
@@ -42,7 +41,7 @@ class VotedBlock(NamedTuple):
 class StoredNeighbors:
     """The first k stored neighbors of some queries, as an array whose slices read nothing."""
 
-    store: NeighborStore
+    store: StoredLists
     rows: range
     k: int
 
@@ -58,24 +57,19 @@ class StoredNeighbors:
 
     def voted(self, voter: Voter) -> Iterator[VotedBlock]:
         """Read the neighbors block by block, and vote on each block."""
-        for rows in spans(self.rows.stop, block_rows(self.k), self.rows.start):
-            found = self.store.read(rows, self.k)
-            yield VotedBlock(rows, found, voter.vote(found.distances, found.indices, rows.start))
-
-
-def block_rows(width: int) -> int:
-    """Return the rows in a block of this width: a power of two, so that blocks nest.
-
-    It depends on neither the workers nor the search's chunks, so float sums keep one order.
-    """
-    return 1 << max(0, (BLOCK_CELLS // width).bit_length() - 1)
+        for rows, found in read_blocks(self.store, self.k, self.rows):
+            votes = voter.vote(found.distances, found.indices, rows.start)
+            if isinstance(self.store, RadiusNeighbors):
+                # Blocks differ in width, so only their last votes can be added up.
+                votes = votes._replace(by_k=votes.by_k[:, -1:])
+            yield VotedBlock(rows, found, votes)
 
 
 def vote_graph(
-    store: NeighborStore, voter: Voter, summarize: Callable[[VotedBlock], Any]
+    store: StoredLists, voter: Voter, summarize: Callable[[VotedBlock], Any]
 ) -> DaskArray:
     """Return a Dask array whose one element is the sum of `summarize` over all blocks."""
-    rows, step = store.indices.shape[0], block_rows(voter.k)
+    rows, step = count_queries(store), block_rows(voter.k)
     token = tokenize(store, voter, summarize)
     neighbors = da.from_array(
         StoredNeighbors(store, range(rows), voter.k),
@@ -107,11 +101,11 @@ def vote_graph(
 
 
 def vote_and_sum(
-    store: NeighborStore, voter: Voter, summarize: Callable[[VotedBlock], T], runner: Runner
+    store: StoredLists, voter: Voter, summarize: Callable[[VotedBlock], T], runner: Runner
 ) -> T:
     """Compute `vote_graph`. A single chunk is not worth starting a cluster, so it runs here."""
     total = vote_graph(store, voter, summarize).to_delayed(optimize_graph=False).item()
-    is_small = store.indices.shape[0] <= block_rows(voter.k)
+    is_small = count_queries(store) <= block_rows(voter.k)
     result: T = (total.compute(scheduler="sync") if is_small else runner.compute(total)).item()
     return result
 

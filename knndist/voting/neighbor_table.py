@@ -1,5 +1,6 @@
 """The neighbor table: a line for each query and neighbor, with their ids and labels."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,13 +13,14 @@ import pyarrow as pa
 from knndist.data.datasets import Dataset
 from knndist.data.labels.targets import Labels
 from knndist.data.schema import locate_rows
-from knndist.rows.blocks import Array, LazyRows, Rows, gather, spans
-from knndist.search.store import NeighborStore
+from knndist.rows.blocks import Array, LazyRows, Rows, gather
+from knndist.search.lists import StoredLists, read_blocks
 from knndist.voting.arrow import Escape, SpilledColumn, as_arrow
 
-BLOCK_PAIRS = 1 << 18
-_BLOCK_BYTES = 32 << 20
-"""A part of the table has at most so many pairs, and about so many bytes at most."""
+_UNSPILLED_PAIRS = 1 << 14
+"""Up to this many pairs, ids are read straight from their stores."""
+
+_PART_BYTES = 32 << 20
 
 Lookup = Callable[[Array], pa.Array]
 """Returns a column's values for some row numbers."""
@@ -39,12 +41,9 @@ class NeighborPairs(NamedTuple):
         return cls(first_row + rows, places + 1, indices[rows, places], distances[rows, places])
 
 
-def stored_pairs(store: NeighborStore, k: int) -> Iterator[NeighborPairs]:
-    """Yield the first k stored neighbors of every query, in blocks."""
-    height = store.indices.stored_chunk[0]
-    step = max(1, BLOCK_PAIRS // store.k)
-    for rows in spans(store.indices.shape[0], step // height * height or step):
-        found = store.read(rows, k)
+def stored_pairs(store: StoredLists, k: int) -> Iterator[NeighborPairs]:
+    """Yield the stored neighbors of every query, in blocks."""
+    for rows, found in read_blocks(store, k):
         yield NeighborPairs.of(found.distances, found.indices, rows.start)
 
 
@@ -59,17 +58,21 @@ class NeighborTable:
     escape: Escape = None
     """A function through which all texts go."""
 
-    def of_block(self, distances: Array, indices: Array) -> pa.Table:
+    def of_block(self, distances: Array, indices: Array, first_row: int = 0) -> pa.Table:
         """Return the table for rows × k neighbors that are in memory."""
-        return self._table(NeighborPairs.of(distances, indices), self._columns(self._gathered))
+        pairs = NeighborPairs.of(distances, indices, first_row)
+        return self._table(pairs, self._columns(self._gathered))
 
-    def parts(self, store: NeighborStore, k: int) -> Iterator[pa.Table]:
+    def parts(self, store: StoredLists, k: int) -> Iterator[pa.Table]:
         """Yield the table in parts of bounded size. Ids are spilled to the temporary folder."""
         with TemporaryDirectory(prefix="knndist-") as folder:
             spilled: dict[int, SpilledColumn] = {}
 
             def lookup(column: Rows) -> Lookup:
-                if not isinstance(column, LazyRows) or store.indices.shape[0] * k <= BLOCK_PAIRS:
+                if (
+                    not isinstance(column, LazyRows)
+                    or math.prod(store.indices.shape) <= _UNSPILLED_PAIRS
+                ):
                     return self._gathered(column)
                 if id(column) not in spilled:  # In leave-one-out, both sides share their ids.
                     place = Path(folder, str(len(spilled)))
@@ -84,7 +87,7 @@ class NeighborTable:
                     yield (table := self._table(part, columns))
                     done += step
                     # Ids may be long texts, so the next part is sized by this one's bytes.
-                    step = max(4096, _BLOCK_BYTES * len(table) // max(table.nbytes, 1))
+                    step = max(4096, _PART_BYTES * len(table) // max(table.nbytes, 1))
                     if done >= count:
                         break
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from knndist.rows.blocks import Array, spans
+from knndist.search.lists import block_rows
 from knndist.storage.arrays import Group, StoredArray, create_array
-from knndist.voting.graph import block_rows
 from knndist.voting.table import Table
 from knndist.voting.voter import Voter
 from knndist.voting.votes import Votes, neighbor_shares, probabilities
@@ -51,8 +51,8 @@ class PredictionStore:
         if self.stored_classes is not None:
             predicted = self.stored_classes[predicted]
         columns = {"predicted": predicted, "confidence": votes.confidence, "score": votes.score}
-        if "top_classes" in self.arrays:
-            columns["top_classes"], columns["top_probabilities"] = _top_classes(votes)
+        if top := self.arrays.get("top_classes"):
+            columns["top_classes"], columns["top_probabilities"] = _top_classes(votes, top.shape[1])
         for name, values in columns.items():
             if values is not None:
                 self.arrays[name][rows].write(values)
@@ -67,10 +67,12 @@ class PredictionStore:
         return {name: array[rows].read() for name, array in self.arrays.items() if array.ndim == 1}
 
 
-def _top_classes(votes: Votes) -> tuple[Array, Array]:
+def _top_classes(votes: Votes, count: int) -> tuple[Array, Array]:
     """Return the classes that have votes, best first and padded with −1, and their shares."""
     shares = np.nan_to_num(neighbor_shares(votes.neighbor_labels, votes.weights))
-    order = np.argsort(-shares, axis=1, kind="stable")
+    padding = (0, 0), (0, max(0, count - shares.shape[1]))
+    shares, labels = np.pad(shares, padding), np.pad(votes.neighbor_labels, padding)
+    order = np.argsort(-shares, axis=1, kind="stable")[:, :count]
     shares = np.take_along_axis(shares, order, axis=1)
-    classes = np.take_along_axis(votes.neighbor_labels, order, axis=1)
+    classes = np.take_along_axis(labels, order, axis=1)
     return np.where(shares > 0, classes, -1), shares

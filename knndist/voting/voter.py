@@ -71,9 +71,19 @@ class Voter:
         return normalize_token(vars(self))
 
     def vote(self, distances: Array, indices: Array, first_row: int = 0) -> Votes:
-        """Vote on rows × k neighbors, nearest first, of the queries from `first_row` on."""
-        labels = gather(self.labels, indices)
-        base = 1.0 if self.row_weights is None else gather(self.row_weights, indices)
+        """Vote on rows × k neighbors, nearest first, of the queries from `first_row` on.
+
+        A shorter list ends in the index −1, which gets the label 0 and no weight.
+        """
+        base: Array | float = 1.0
+        if (indices[:, -1] < 0).any():
+            present = indices >= 0
+            base, indices = present * 1.0, np.maximum(indices, 0)
+            labels = np.where(present, gather(self.labels, indices), 0)
+        else:
+            labels = gather(self.labels, indices)
+        if self.row_weights is not None:
+            base = base * gather(self.row_weights, indices)
         if self.class_weights is not None:
             base = base * self.class_weights[labels]
         if self.text:

@@ -31,10 +31,10 @@ def run(tmp_path_factory):
     return jobs.run(train, k=3, **settings)
 
 
-@pytest.mark.parametrize("block_pairs", [100, 1 << 18])
+@pytest.mark.parametrize("unspilled", [100, 1 << 18])
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_the_table_has_the_runs_k_neighbors(run, tmp_path, monkeypatch, suffix, block_pairs):
-    monkeypatch.setattr(neighbor_table, "BLOCK_PAIRS", block_pairs)
+def test_the_table_has_the_runs_k_neighbors(run, tmp_path, monkeypatch, suffix, unspilled):
+    monkeypatch.setattr(neighbor_table, "_UNSPILLED_PAIRS", unspilled)
     export(run.out, target := f"{tmp_path}/pairs.{suffix}")
     found, ids = getattr(pd, f"read_{suffix}")(target), IDS.tolist()
     ids[0] = "'=1+1" if suffix == "csv" else "=1+1"

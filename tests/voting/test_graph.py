@@ -8,6 +8,7 @@ from dask.utils import key_split
 
 from knndist.config.job import Vote
 from knndist.data.labels.targets import Labels
+from knndist.search import lists
 from knndist.search.store import NeighborStore
 from knndist.voting import graph
 from knndist.voting.voter import Voter
@@ -53,7 +54,7 @@ def test_keys_follow_the_arguments(tmp_path):
 def test_the_graph_sums_the_blocks_in_order_and_agrees_with_memory(
     tmp_path, monkeypatch, max_chunks
 ):
-    monkeypatch.setattr(graph, "BLOCK_CELLS", 20)
+    monkeypatch.setattr(lists, "BLOCK_CELLS", 20)
     monkeypatch.setattr(graph, "MAX_CHUNKS", max_chunks)
     random, store = np.random.default_rng(0), empty_store(tmp_path, 83)
     distances, indices = np.sort(random.random((83, 6))), random.integers(0, 9, (83, 6))

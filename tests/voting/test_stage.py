@@ -14,7 +14,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 import knndist
 from knndist import InputError
-from knndist.voting import graph
+from knndist.search import lists
 from tests import oracle
 from tests.support.voting import Jobs, blobs, findings, stored, table
 
@@ -29,7 +29,7 @@ def jobs(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """So that a few rows make several tasks of several blocks."""
-    monkeypatch.setattr(graph, "BLOCK_CELLS", 256)
+    monkeypatch.setattr(lists, "BLOCK_CELLS", 256)
 
 
 def one_query(jobs, labels, places=None, truth=None, **settings):

@@ -36,6 +36,7 @@ class _ErrorCounts(NamedTuple):
 
 def compare_models(job: Job, runner: Runner, *, overwrite: bool = False) -> Comparison:
     """Fit and score every model, and write the result to compare.json."""
+    job = job.without_radius("compare works with the k nearest neighbors")
     if job.vote.task == "regression":
         raise InputError('compare is for classes, but vote.task is "regression". Use run.')
     with open_analysis(job, Comparison, runner, overwrite=overwrite) as folder:

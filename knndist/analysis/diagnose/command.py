@@ -35,6 +35,7 @@ SAMPLE_ROWS, SAMPLE_CELLS = (256, 5000), 1 << 26
 
 def diagnose_data(job: Job, runner: Runner, *, overwrite: bool = False) -> Diagnosis:
     """Examine the training set alone, and write the result to diagnose.json."""
+    job = job.without_radius("diagnose works with the k nearest neighbors")
     stage = runner.observer.stage
     with open_analysis(job, Diagnosis, runner, overwrite=overwrite) as folder:
         with stage("read"):

@@ -30,6 +30,7 @@ _START_SECONDS = 0.4
 
 def describe(job: Job, runner: Runner) -> dict[str, Any]:
     """Return what `knndist plan` prints. It runs in this process, so the workers need not exist."""
+    job = job.without_radius("plan estimates only searches for the k nearest")
     workers = runner.workers
     with (
         tempfile.TemporaryDirectory(prefix="knndist-") as work,
