@@ -159,7 +159,7 @@ def _by_name(test: Columns, train: Columns) -> Sequence[int]:
         if len(missing) == len(in_train):
             raise InputError(message)
         raise FlagsNeededError.of(
-            f"{message}\nTo train on the columns that they share, give both sets and add:",
+            f"{message}\nTo use only the columns that they share, add:",
             ["--set", "input.shared_features=true"],
         )
     return places

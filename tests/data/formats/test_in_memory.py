@@ -171,3 +171,13 @@ def test_a_query_that_lacks_genes_is_refused_or_shares_the_rest(tmp_path):
     assert pd.read_csv(tmp_path / "run" / "predictions.csv")["predicted"].tolist() == ["v"]
     with open_run(str(tmp_path / "run")) as run:
         assert run.model.train.schema.names == ("A", "C")
+
+
+@pytest.mark.parametrize("inner", ["", "cur"])
+def test_an_empty_folder_is_a_class_too(tmp_path, inner):
+    for folder in "ham", ".git":
+        (tmp_path / folder / inner).mkdir(parents=True)
+    (tmp_path / "ham" / inner / "1").write_bytes(MAIL)
+    assert "label" not in from_path(tmp_path).dataset.columns
+    (tmp_path / "spam" / inner).mkdir(parents=True)
+    assert from_path(tmp_path).column() == ["ham"]

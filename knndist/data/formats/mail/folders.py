@@ -1,5 +1,6 @@
 """Choosing which files are documents, and labeling each by its folder or mbox."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -49,9 +50,24 @@ def labeled(files: Iterable[File], source: str) -> list[tuple[File, str]]:
         if len(names) != 1:
             break
         root += (names[0],)
+    if not names and (depth := _depth_of_empty_class(source, root)) is not None:
+        root, names = root[:depth], [root[depth]]
+        branches = [_class_folder(file, folder, root) for file, folder in placed]
     _refuse_train_test_split(names, "/".join([source.rstrip("/"), *root]))
     classes = {name: _ENDINGS.sub("", name, count=1) or name for name in ["", *names]}
     return [(file, classes[branch]) for (file, _), branch in zip(placed, branches, strict=True)]
+
+
+def _depth_of_empty_class(source: str, root: Path) -> int | None:
+    """Return the first level of `root` at which another folder lies, although it has no documents.
+
+    A night's corrections may hold one mail in ham/, and none in spam/. Only local folders count.
+    """
+    for depth, name in enumerate(root):
+        _, folders, _ = next(os.walk("/".join([source, *root[:depth]])), ("", [], []))
+        if any(not is_junk((other, "mail")) for other in set(folders) - {name} - _IN_MAILDIR):
+            return depth
+    return None
 
 
 def _class_folder(file: File, folder: Path, root: Path) -> str:
