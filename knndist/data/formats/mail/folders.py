@@ -59,15 +59,22 @@ def labeled(files: Iterable[File], source: str) -> list[tuple[File, str]]:
 
 
 def _depth_of_empty_class(source: str, root: Path) -> int | None:
-    """Return the first level of `root` at which another folder lies, although it has no documents.
+    """Return the first level of `root` that also has an empty folder or Maildir, if any.
 
     A night's corrections may hold one mail in ham/, and none in spam/. Only local folders count.
     """
     for depth, name in enumerate(root):
-        _, folders, _ = next(os.walk("/".join([source, *root[:depth]])), ("", [], []))
-        if any(not is_junk((other, "mail")) for other in set(folders) - {name} - _IN_MAILDIR):
-            return depth
+        parent = "/".join([source, *root[:depth]])
+        for other in _visible_entries(parent) - {name} - _IN_MAILDIR:
+            inside = _visible_entries(f"{parent}/{other}")
+            if os.path.isdir(f"{parent}/{other}") and (not inside or "cur" in inside):  # noqa: PTH112
+                return depth
     return None
+
+
+def _visible_entries(folder: str) -> set[str]:
+    _, folders, files = next(os.walk(folder), ("", [], []))
+    return {name for name in (*folders, *files) if not name.startswith(".")}
 
 
 def _class_folder(file: File, folder: Path, root: Path) -> str:
