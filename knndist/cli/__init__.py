@@ -1,4 +1,4 @@
-"""The command line: parse, call the pipeline, print."""
+"""The command line: it parses arguments, calls the stages, and prints."""
 
 from knndist.cli.commands import main
 

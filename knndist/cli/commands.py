@@ -1,4 +1,4 @@
-"""The commands. They import the pipeline only when called, so that --help is instant."""
+"""The commands. They import the stages only when called, so that --help is instant."""
 
 import json
 import os
@@ -19,6 +19,8 @@ class _Program(click.Group):
 
     def __call__(self, *arguments: Any, **settings: Any) -> None:
         """Run a command, then exit without waiting for Python's slow teardown."""
+        # Looking for pydantic's plugins reads the metadata of every installed package.
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
         try:
             self.main(*arguments, **settings)
         except SystemExit as end:
@@ -282,11 +284,13 @@ def _run(flags: dict[str, Any]) -> None:
 
     with session(flags) as (job, runner, show):
         from knndist.model.from_run import read_run
+        from knndist.model.workspace import GivenSet
         from knndist.report.summary import run_summary
         from knndist.runs.stages import run_job
         from knndist.storage.run_folder import RunFolder
 
-        result = run_job(job, runner, overwrite=flags["overwrite"])
+        given = {"test": GivenSet(None, None)} if job.test == "-" else {}
+        result = run_job(job, runner, overwrite=flags["overwrite"], given=given)
         if job.model:  # The summary shows the model's settings, which the run has recorded.
             job = read_run(RunFolder(job.out))[0].model_copy(update={"out": job.out})
         show(result, lambda *_: run_summary(result, job))

@@ -8,13 +8,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from knndist.cli.arguments import job_from
-from knndist.cli.session import failures, importing, session
+from knndist.cli.session import failures, importing, is_small_prediction, session
 from knndist.errors import InputError
-
-_MOST_BYTES_IN_MEMORY = 64 << 20
-"""A larger source goes through a temporary run, which streams it and uses every core."""
-
-_CLUSTER_FLAGS = ("workers", "threads", "memory", "scheduler", "scheduler_file", "cluster")
 
 
 def print_predictions(flags: dict[str, Any]) -> None:
@@ -33,7 +28,7 @@ def print_predictions(flags: dict[str, Any]) -> None:
 
         assert job.model is not None
         new = flags["test"]
-        if new == "-" or not (any(flags[name] for name in _CLUSTER_FLAGS) or _is_large(new)):
+        if new == "-" or is_small_prediction(job, flags):
             model = with_prediction_settings(load_model(job.model, job.moved_store), job)
             request = Request(new, model.job, model.train.schema)
             rows = read_in_memory(request, model.job.input.test_labels)
@@ -42,6 +37,7 @@ def print_predictions(flags: dict[str, Any]) -> None:
                 write_csv(sys.stdout.buffer, tables)
                 sys.stdout.flush()
             return
+    # A large source goes through a temporary run, which streams it.
     with TemporaryDirectory(prefix="knndist-") as folder:
         with session(flags | {"default_out": folder}) as (job, runner, _):
             from knndist.config.job import Output
@@ -50,9 +46,3 @@ def print_predictions(flags: dict[str, Any]) -> None:
             run_job(job.model_copy(update={"output": Output()}), runner)
         with Path(folder, "predictions.csv").open("rb") as table, suppress(BrokenPipeError):
             shutil.copyfileobj(table, sys.stdout.buffer)
-
-
-def _is_large(source: str) -> bool:
-    from knndist.data.stamps import list_source
-
-    return sum(file.size or 0 for file in list_source(source).values()) > _MOST_BYTES_IN_MEMORY

@@ -29,6 +29,12 @@ if TYPE_CHECKING:
 
 Summary = Callable[[Result, Job], str]
 
+_SMALL_BYTES = 64 << 20
+_CLUSTER_FLAGS = (
+    *("workers", "threads", "memory", "scheduler", "scheduler_file"),
+    *("cluster", "performance_report"),
+)
+
 RESUME = "The same command goes on from the last checkpoint."
 GRACE_SECONDS = 15
 """The time allowed for an orderly stop. Slurm and Kubernetes kill after 30 seconds."""
@@ -59,18 +65,26 @@ def session(
         share_one_heap()
         logging.getLogger("distributed").setLevel(logging.CRITICAL)  # It would repeat our message.
         resources = Resources(**{field.name: flags.get(field.name) for field in fields(Resources)})
-        with closing(Runner(resources)) as runner:
-            runner.stand_by(
-                many_processes=may_be_text(
-                    job.model_copy(update={"train": job.test}) if job.model else job
-                )
-            )
+        # Without resources, the runner uses this process's threads and starts no cluster.
+        with closing(Runner(None if is_small_prediction(job, flags) else resources)) as runner:
+            parsed = job.model_copy(update={"train": job.test}) if job.model else job
+            runner.stand_by(many_processes=may_be_text(parsed))
             with display() as runner.observer:
                 check_job_keys(job)
                 yield job, runner, show
             runner.save_report()
     for output in outputs:
         print(output)
+
+
+def is_small_prediction(job: Job, flags: dict[str, Any]) -> bool:
+    """Return whether the job predicts a small source, and no flag asks for a cluster."""
+    from knndist.data.stamps import as_sources, list_source
+
+    if job.model is None or any(flags.get(name) for name in _CLUSTER_FLAGS):
+        return False
+    listings = (list_source(source) for source in as_sources(job.test) if source != "-")
+    return sum(file.size or 0 for found in listings for file in found.values()) <= _SMALL_BYTES
 
 
 @contextmanager

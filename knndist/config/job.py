@@ -421,8 +421,8 @@ def is_local(location: str) -> bool:
     return "://" not in location and not location.startswith("example:")
 
 
-_IN_MEMORY = ("<train>", "<test>")
-"""What a job calls the sets that a Python caller gave as data."""
+_IN_MEMORY = ("<train>", "<test>", "-")
+"""What a job calls the sets that a Python caller gave as data, and standard input."""
 
 _PATH_KEYS = {
     "": ("train", "test", "out", "model"),

@@ -55,7 +55,7 @@ def read_in_memory(request: Request, labels: Any = None) -> Dataset:
             raise
         batches = []
     if not batches:
-        return _empty(name, request.like)
+        return empty_dataset(name, request.like)
     if len(batches) == 1 and isinstance(batches[0], Dataset):
         found = batches[0]
     else:
@@ -118,7 +118,7 @@ def _loaded(part: Batch | Dataset, *, keep_lazy: bool) -> Batch | Dataset:
     )
 
 
-def _empty(name: str, like: Schema | None) -> Dataset:
+def empty_dataset(name: str, like: Schema | None) -> Dataset:
     """Return a test set with no rows, and the columns of its training set."""
     if like is None:
         raise EmptySourceError(f"{name} is empty: it has no rows. Check the file.")

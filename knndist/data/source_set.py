@@ -89,7 +89,8 @@ class SourceSet:
         self.check_keys(whole.schema)
         if not whole.writer.rows or not whole.writer.width:
             lacking = "features" if whole.writer.rows else "rows"
-            raise InputError(f"{self.name} is empty: it has no {lacking}. Check the file.")
+            error = InputError if whole.writer.rows else sources.EmptySourceError
+            raise error(f"{self.name} is empty: it has no {lacking}. Check the file.")
         now = versions.version(stamps.list_source(*self.sources))
         if now != self.dependencies[Dependency.SOURCE_FILES]:
             raise InputError(f"{self.name} changed while it was read. Run this again.")

@@ -27,11 +27,12 @@ def build_model(
     labels: Labels,
     choices: Choices,
     dependencies: tuple[Dependencies, Dependencies] | None = None,
+    features: LazyRows | None = None,
 ) -> Model:
-    """Fit the transform, and return the model. With saved statistics, no row is read."""
+    """Fit the transform, and return the model. A loaded model passes what it has saved."""
     job, train, wordless = learner.job, learner.train, None
     transform = fit_transform(learner, labels)
-    features = transform.apply(train).rows
+    features = features or transform.apply(train).rows
     if isinstance(transform, TextTransform):
         wordless = learner.empty_rows("train", features, lambda: transform.depends_on)
     projector = projector_for(job, features)

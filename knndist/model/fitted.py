@@ -141,6 +141,8 @@ class Model:
 
         Without a workspace, what is computed about the queries is held in memory.
         """
+        if test and not test.rows:
+            return Queries(test, self.labels, Transformed(self.features[:0]), None, False)
         url = workspace.place("query-labels.zarr") if workspace else None
         labels = with_test_labels(self.labels, self.job, self.train, test, url)
         if self.job.search.k != "auto":

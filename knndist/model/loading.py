@@ -88,11 +88,13 @@ def _load_version(name: str, pointer: Pointer, moved_to: str | None) -> Model:
         details=columns["detail"],
     )
     job = saved.job.model_copy(update={"train": store or saved.job.train})
+    weighted = open_dataset(f"{url}/{layout.WEIGHTED}")
     model = build_model(
         Learner(job, train, statistics=_unpacked(contents[layout.STATISTICS])),
         restore_labels(job, train, saved.labels, columns["encoded"]),
         saved.choices,
         (saved.feature_dependencies, saved.search_dependencies),
+        weighted.features if weighted else None,
     )
     return replace(
         model,

@@ -6,6 +6,7 @@
         statistics.npz         what the transform was fitted from
         columns.zarr           the training rows' labels, ids, weights and groups
         train.zarr             their features as they were read, unless a store is referred to
+        weighted.zarr          for text, their weighted words, which a prediction searches
         projected-train.zarr   their projection, if there is one
 
 A fit replaces the pointer in one step, so a reader sees the old model or the new one.
@@ -34,6 +35,8 @@ MODEL_FORMAT = 1
 POINTER, VERSIONS, MANIFEST = "model.json", "versions", "manifest.json"
 STATISTICS, COLUMNS = "statistics.npz", "columns.zarr"
 FEATURES, PROJECTED, PARTITION = "train.zarr", "projected-train.zarr", "partition.zarr"
+
+WEIGHTED = "weighted.zarr"
 
 GRACE_SECONDS = 24 * 3600
 """How long a replaced version stays where readers cannot lock it, as on an object store."""

@@ -9,14 +9,16 @@ import numpy as np
 from knndist.data.datasets import Dataset
 from knndist.data.labels.targets import restore_labels
 from knndist.errors import InputError
-from knndist.features.transforms import Transformed
+from knndist.features.transforms import TextTransform
+from knndist.metrics.registry import COSINE
 from knndist.model.building import on_shared_features
 from knndist.model.fitted import Model, Queries
 from knndist.projection.projector import finished, projected_dtype, unscaled
-from knndist.rows.blocks import Array, Rows, load, spans, stack_blocks
+from knndist.rows.blocks import Array, Block, Rows, load, spans, stack_blocks
 from knndist.rows.encoded import cells_per_row, rows_within_cells
 from knndist.rows.held import HeldRows
 from knndist.rows.metadata import RowMetadata
+from knndist.search import shortlist
 from knndist.search.chunk_pair import PreparedRows, prepare, search
 from knndist.search.radius import USUAL_LENGTH, RadiusLists, TooManyPairsError
 from knndist.search.radius_store import Blocks, padded_blocks
@@ -33,6 +35,9 @@ _HELD_LABELS = 1 << 26
 
 _ONE_THREAD_WORK = 1 << 30
 """Pairs × values in a row. Up to this, a search takes less time than starting a graph does."""
+
+_UNFILTERED_PAIRS = 1024
+"""So few pairs are scored sooner than a filter is set up."""
 
 _VOTED_CELLS = 1 << 20
 _RADIUS_QUERIES, _RADIUS_PAIRS = 1 << 14, 1 << 22
@@ -75,11 +80,9 @@ class Predictor:
 
     def neighbors(self, new: Dataset) -> tuple[Queries, Blocks]:
         """Return the prepared queries, and their neighbors. No rows give one empty block."""
-        model = self.model
+        model, queries = self.model, self.model.queries(new)
         if not new.rows:
-            queries = Queries(new, model.labels, Transformed(model.features[:0]), None, False)
             return queries, self._blocks(np.empty((0, model.choices.k), CANDIDATE))
-        queries = model.queries(new)
         rows = self._projected(queries) if model.projector else queries.rows
         groups = queries.labels.test_groups
         metadata = RowMetadata(new.name, range(new.rows), groups=groups)
@@ -89,6 +92,8 @@ class Predictor:
 
     def _nearest(self, rows: Rows, metadata: RowMetadata) -> Array:
         model, count, groups = self.model, rows.shape[0], metadata.groups
+        if groups is None and count <= shortlist.MOST_QUERIES and self._shortlist:
+            return self._among_shortlist(self._shortlist, load(rows), metadata)
         width = max(cells_per_row(rows), cells_per_row(model.rows))
         fits = self.is_reused and model.train.rows * cells_per_row(model.rows) <= _HELD_CELLS
         is_small = count * model.train.rows * width <= _ONE_THREAD_WORK
@@ -148,6 +153,28 @@ class Predictor:
             model.rows, model.metadata(with_groups=False),
             params=self._params, queries=model.train.rows, block_rows=self._block_rows,
         )  # fmt: skip
+
+    def _among_shortlist(
+        self, index: shortlist.CosineShortlist, queries: Block, metadata: RowMetadata
+    ) -> Array:
+        params = self._params
+        numbers = index.candidates(queries, params.k)
+        if len(numbers) * queries.shape[0] <= _UNFILTERED_PAIRS:
+            params = replace(params, metric=replace(COSINE, filter_kind=None))
+        train = RowMetadata(self.model.train.name, numbers)
+        rows = index.rows[numbers]
+        return search(queries, metadata, rows, train, None, params=params, block_rows=len(numbers))
+
+    @cached_property
+    def _shortlist(self) -> shortlist.CosineShortlist | None:
+        """The fast path for a few texts, if the model is of that kind and fits in memory."""
+        model = self.model
+        is_text = isinstance(model.transform, TextTransform) and model.projector is None
+        cells = model.train.rows * cells_per_row(model.rows)
+        if not is_text or model.metric is not COSINE or cells > _HELD_CELLS / 16:
+            return None
+        eligible = model.metadata(with_groups=False).eligible()
+        return shortlist.CosineShortlist(model.rows.read(), eligible)
 
     def _projected(self, queries: Queries) -> Rows:
         rows, name = queries.transformed.rows, queries.dataset.name

@@ -13,8 +13,10 @@ import numpy as np
 
 from knndist.config.job import Chunks, is_local
 from knndist.data.dataset_writer import finished_metadata, new_dataset
+from knndist.data.schema import Schema
 from knndist.errors import InputError, redacted
 from knndist.features.learning import Statistics
+from knndist.features.transforms import TextTransform
 from knndist.model import manifest as layout
 from knndist.model.fitted import Model
 from knndist.model.manifest import Manifest, Pointer, StoreReference, TrainingSet, sha256
@@ -70,6 +72,10 @@ def _write_version(model: Model, folder: RunFolder, url: str) -> Manifest:
     if model.partition_url:
         for member in files.contents(model.partition_url):
             link_or_copy(f"{model.partition_url}/{member}", f"{url}/{layout.PARTITION}/{member}")
+    if isinstance(model.transform, TextTransform) and not model.projected:
+        with new_dataset(f"{url}/{layout.WEIGHTED}") as writer:
+            writer.append(model.features, {})
+            writer.finish(Schema())
     columns = {
         f"{kind}-{name}": column
         for kind, group in (

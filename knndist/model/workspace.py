@@ -14,7 +14,7 @@ from knndist.data.datasets import Dataset, open_dataset
 from knndist.data.formats.batch import Request
 from knndist.data.in_memory import content_stamp, read_in_memory
 from knndist.data.job_sources import request_for
-from knndist.errors import InputError
+from knndist.data.sources import EmptySourceError
 from knndist.features.learning import Learner
 from knndist.planning.plan import Plan
 from knndist.search.store import NeighborStore
@@ -70,7 +70,7 @@ class Workspace:
             replace(request, data=data), label_file if labels is None else labels
         )
         if not found.rows:
-            raise InputError(f"{found.name} is empty: it has no rows.")
+            raise EmptySourceError(f"{found.name} is empty: it has no rows.")
         if not self.is_kept:
             return replace(found, stamp=content_stamp(found))
         with new_dataset(url) as writer:

@@ -41,7 +41,7 @@ def run_summary(result: Result, job: Job) -> str:
         parts.append(table((name, decimal(result[key])) for key, name in names.items()))
     elif "predicted" in result:
         parts.append(_predicted(result))
-    else:
+    elif result["rows"]:
         command = shlex.join(["knndist", "export", job.out, "neighbors.parquet"])
         parts.append(f"For a table of the neighbors with their ids, run:\n  {command}")
     parts.append(_baseline_warning(result))
@@ -320,4 +320,4 @@ def _ending(result: Result, job: Job) -> str:
         work.append(f"reused the neighbors of {pluralize(reused, 'test chunk')}")
     seconds = duration(result["timings"]["total"])
     place = f" The results are in {job.out}" if job.out else ""
-    return f"Done in {seconds}: {', '.join(work)}.{place}"
+    return f"Done in {seconds}: {', '.join(work) or 'there were no rows'}.{place}"

@@ -8,10 +8,12 @@ from importlib.metadata import version
 from typing import Any
 
 from knndist.cluster.runner import Runner
-from knndist.config.job import Job
+from knndist.config.job import Job, source_name
 from knndist.data.alignment import shared_features
+from knndist.data.in_memory import empty_dataset
 from knndist.data.ingest import is_read_in_place
 from knndist.data.labels.targets import check_members
+from knndist.data.sources import EmptySourceError
 from knndist.errors import InputError, redacted
 from knndist.evaluation.extremes import store_extremes
 from knndist.evaluation.label_digests import label_digests
@@ -22,6 +24,7 @@ from knndist.model.building import on_shared_features
 from knndist.model.fitted import Model, Queries
 from knndist.model.loading import load_model
 from knndist.model.manifest import POINTER
+from knndist.model.predictor import Predictor
 from knndist.model.search import plan_for
 from knndist.model.settings import with_prediction_settings
 from knndist.model.summary import input_summary, projection_summary
@@ -37,6 +40,7 @@ from knndist.search.stage import SearchOutcome
 from knndist.storage import files
 from knndist.storage.arrays import FORMAT
 from knndist.storage.run_folder import JOB, METRICS, NEIGHBORS, PREDICTIONS, TABLES, RunFolder
+from knndist.voting.table import WRITERS
 
 
 def run_job(
@@ -63,6 +67,8 @@ def run_stages(job: Job, workspace: Workspace, before_result: Callable[[], None]
         workspace.discard_derived_data()
     with stage("read"):
         model, queries = read_job(job, workspace)
+    if not queries.dataset.rows:
+        return _publish(_without_rows(model, queries, workspace), workspace, started)
     refuse_other_kind(model, workspace)
     search = _search_nearest if model.job.search.radius is None else search_within_radius
     replace_results = partial(_replace_results, _recorded_job(model, queries), workspace)
@@ -80,9 +86,7 @@ def run_stages(job: Job, workspace: Workspace, before_result: Callable[[], None]
 
     before_result()
     metrics |= _inputs(model, queries) | _work_done(searched, folder)
-    metrics |= timings(runner, started)
-    files.write(folder.place(METRICS), json.dumps(metrics, allow_nan=False).encode() + b"\n")
-    return metrics
+    return _publish(metrics, workspace, started)
 
 
 def _search_nearest(
@@ -121,7 +125,10 @@ def read_job(job: Job, workspace: Workspace) -> tuple[Model, Queries]:
     if job.model:
         model = load_model(job.model, job.moved_store, workspace.folder.work)
         model = with_prediction_settings(model, job)
-        test = workspace.read_test(model.job, model.train)
+        try:
+            test = workspace.read_test(model.job, model.train)
+        except EmptySourceError:
+            return model, model.queries(empty_dataset(source_name(job.test), model.train.schema))
         assert test is not None
         model = on_shared_features(model, test)
         return model, model.queries(test, workspace)
@@ -142,6 +149,31 @@ def timings(runner: Runner, started: float) -> dict[str, Any]:
         "timings": {name: round(value, 3) for name, value in seconds.items()},
         "version": version("knndist"),
     }
+
+
+def _publish(metrics: dict[str, Any], workspace: Workspace, started: float) -> dict[str, Any]:
+    metrics |= timings(workspace.runner, started)
+    content = json.dumps(metrics, allow_nan=False).encode() + b"\n"
+    files.write(workspace.folder.place(METRICS), content)
+    return metrics
+
+
+def _without_rows(model: Model, queries: Queries, workspace: Workspace) -> dict[str, Any]:
+    """Write the result for an empty mailbox or table, whose predictions are just a header."""
+    folder, kind = workspace.folder, model.job.output.predictions
+    if folder.recall(MAIN_SEARCH.key) and not workspace.overwrite:
+        raise InputError(
+            f"{folder.name} holds the neighbors of another search: the test set is now empty. "
+            "Give another --out, or add --overwrite."
+        )
+    _replace_results(model.job, workspace)
+    folder.note(**{MAIN_SEARCH.key: None})
+    files.remove_store(folder.place(NEIGHBORS))
+    if kind in TABLES:
+        with files.writing(folder.place(TABLES[kind])) as file:
+            WRITERS[kind](file, Predictor(model).predict(queries.dataset)[1])
+    work = {"kernel": None, "chunks_searched": 0, "chunks_reused": 0}
+    return _heading(model, queries) | {"input": input_summary(model, queries)} | work
 
 
 def _recorded_job(model: Model, queries: Queries) -> Job:
@@ -168,7 +200,7 @@ def _replace_results(job: Job, workspace: Workspace) -> None:
     files.write(folder.place(JOB), redacted(job.to_toml(in_out=True)).encode())
 
 
-def _heading(model: Model, queries: Queries, store: StoredLists) -> dict[str, Any]:
+def _heading(model: Model, queries: Queries, store: StoredLists | None = None) -> dict[str, Any]:
     heading: dict[str, Any] = {
         "format": FORMAT,
         "rows": queries.dataset.rows,
