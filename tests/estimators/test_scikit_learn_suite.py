@@ -19,6 +19,8 @@ ALLOWED_FAILURES = {
     # These demand the wording of a message.
     "test_nearest_neighbors_validate_params": "Regex pattern did not match",
     "test_KNeighborsClassifier_raise_on_all_zero_weights": "Regex pattern did not match",
+    # Its last lines demand the second of two equal rows, where ties="first" gives the first.
+    "test_k_and_radius_neighbors_duplicates": "ACTUAL: array([[1],\n       [0],\n       [0]])",
     # This reads the private `_fit_method`, to see which tree was chosen.
     "test_auto_algorithm": "assert 'brute' ==",
 }

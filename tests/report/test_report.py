@@ -68,6 +68,12 @@ KINDS = {
     ),
     "always abstaining": (TEN, None, {"vote": {"abstain_beyond": 0}}, "", "on every row"),
     "search": (TEN, None, {"command": "search"}, "distances pairs", "its 5 nearest neighbors"),
+    "radius search": (
+        TEN, None, {"command": "search", "search": {"radius": 1}}, "pairs", "within the radius"
+    ),
+    "radius vote": (
+        disc(60), None, {"search": {"radius": 1}}, "confusion threshold cases labels", "radius 1"
+    ),
     "projection": (
         TEN, None, {"projection": {"dimensions": 2}}, "confusion k cases labels", "from 3 to 2"
     ),

@@ -122,3 +122,8 @@ def test_a_small_radius_is_filtered_on_a_few_directions_even_in_isotropic_rows()
         for r in (2, 13)
     )
     assert (small.projection is None, large.projection is None) == (False, True)
+
+
+def test_a_result_that_memory_cannot_hold_is_refused_from_a_sample():
+    with pytest.raises(InputError, match=r"about 1e\+12 pairs.*smaller radius"):
+        knndist.radius_neighbors(np.zeros((10**6, 1)), np.zeros((10**6, 1)))
