@@ -31,6 +31,8 @@ def quoted_list(names: Iterable[object], most: int = 8) -> str:
 
 def redacted(text: str) -> str:
     """Return the text without the passwords and signed queries that URLs can carry."""
+    if "@" not in text and "?" not in text:  # A listing may have a million URLs.
+        return text
     return re.sub(r"(?<=://)[^/@\s]+@", "", re.sub(r"(://[^\s?]+)\?[^\s'\"]+", r"\1", text))
 
 

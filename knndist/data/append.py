@@ -84,10 +84,11 @@ def add_new(
     if holds_documents(base.schema):
         documents = _HeldDocuments(base, held.get("former_labels", {}))
         for request in requests:
+            documents.source = request.source
             with suppress(EmptySourceError):  # A mailbox may be empty on some nights.
                 whole.read(replace(request, skip=documents.skip), choice, documents.flag_new)
         labels = documents.new_labels()
-        whole.writer.replace_texts("label", labels)
+        whole.writer.replace_texts("label", labels | documents.labels_of_added)
         whole.writer.replace_texts("content_hash", documents.learned_hashes)
         counts = Appended(whole.writer.rows - base.rows, documents.skipped, len(labels))
         return counts, {"former_labels": documents.former_labels}
@@ -132,13 +133,25 @@ class _HeldDocuments:
         self._without_hash = self._rows.pop("", [])
         self._offered: dict[str, list[str]] = defaultdict(list)
         self.learned_hashes: dict[int, str] = {}
-        self.skipped = 0
+        self.labels_of_added: dict[int, str] = {}
+        self._labels = texts_of(base, "label")
+        self._classes = set(self._labels).union(*former_labels.values())
+        self._next_row = base.rows
+        self.skipped, self.source = 0, ""
 
-    def skip(self, content: str, label: str, _id: str = "") -> bool:
+    def _class_in_path(self, name: str) -> str:
+        """Return the folder above a document that is one of the store's classes, if any.
+
+        A reader finds classes only where folders branch, but corrections may be of one class.
+        """
+        folders = [files.absolute(self.source).rpartition("/")[2], *name.split("/")[:-1]]
+        return next((folder for folder in reversed(folders) if folder in self._classes), "")
+
+    def skip(self, content: str, label: str, name: str) -> bool:
         if content not in self._rows:
             return False
         self.skipped += 1
-        if label:
+        if label := label or self._class_in_path(name):
             self._offered[content].append(label)
         return True
 
@@ -151,7 +164,13 @@ class _HeldDocuments:
                 if content and content not in self._rows and (rows := self._match(name, words)):
                     self._rows[content] = rows
                     self.learned_hashes |= dict.fromkeys(rows, content)
-        return ~np.array(list(map(self.skip, contents, texts_of(part, "label"))), bool)
+        labels, names = texts_of(part, "label"), texts_of(part, "id")
+        is_new = ~np.array(list(map(self.skip, contents, labels, names)), bool)
+        for at in np.flatnonzero(is_new).tolist():
+            if not labels[at] and (label := self._class_in_path(names[at])):
+                self.labels_of_added[self._next_row] = label
+            self._next_row += 1
+        return is_new
 
     def _match(self, name: str, words: Array) -> list[int]:
         """Return the rows from the first release that hold this document.
@@ -182,7 +201,7 @@ class _HeldDocuments:
         A mail that was copied to another folder comes under two labels. It takes the one that it
         has never had, and keeps it on later appends.
         """
-        labels = texts_of(self._base, "label") if self._offered else []
+        labels = self._labels
         changed: dict[int, str] = {}
         for content, offered in self._offered.items():
             rows = self._rows[content]

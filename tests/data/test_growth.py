@@ -154,6 +154,18 @@ def test_mail_is_known_by_its_content_and_takes_a_new_label():
     assert ingest.dataset(request("store.zarr"), "unused.zarr").stamp == before.stamp
 
 
+def test_corrections_of_one_class_take_their_folders_name():
+    mail("box/ham/1", "lunch today")
+    mail("box/spam/1", "cheap pills")
+    append("box")
+    mail("corrections/ham/a", "cheap pills")
+    mail("corrections/ham/b", "cheap flights")
+    assert append("corrections") == Appended(1, 1, 1)
+    mail("more/spam/a", "lunch today")
+    assert append("more/spam") == Appended(0, 1, 1)
+    assert held()[1]["label"] == ["spam", "ham", "ham"]
+
+
 def test_a_kill_at_any_write_leaves_the_store_as_before_or_after(monkeypatch):
     append(write("a.csv", FIRST), "first.zarr")
     states, snapshots, move = (
