@@ -1,24 +1,32 @@
 """Disturb a job, run it again, and compare its bits with those of an undisturbed run.
 
 python -m benchmarks.faults kills     kill -9 at random moments of each stage
+python -m benchmarks.faults daily     kill -9 a job that appends, fits, partitions and predicts
 python -m benchmarks.faults moments   go on from the folder as it was before each rename or removal
 python -m benchmarks.faults s3        kill and restart an S3 server at random moments (needs weed)
 """
 
 import argparse
+import multiprocessing
 import os
 import random
 import shutil
+import signal
 import tempfile
 import time
 from collections import Counter
-from contextlib import chdir
+from contextlib import chdir, closing
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
+
 import knndist
 from benchmarks import jobs
-from knndist.search import windowed
+from knndist.cluster.runner import Runner
+from knndist.data.job_sources import ingest_source
+from knndist.runs.fit import fit_job
+from knndist.search import partition, windowed
 from tests.support import s3
 from tests.support.faults import go_back, halves, moments, write_tables
 from tests.support.runs import bits, start, wait_for
@@ -81,6 +89,61 @@ def every_moment(count, chance):
     print(f"The same bits from all {len(taken)} moments of a run, and of one that overwrites it.")
 
 
+DAILY_STEPS = ("first.npz", "second.npz", "fit", "predict")
+
+
+def daily_step(step, out, started):
+    """Run one step in this process, with a partition although the training set is small."""
+    store, model = f"{out}/store.zarr", f"{out}/model"
+    with patch.object(partition, "FEWEST_ROWS", 0), closing(Runner()) as runner:
+        started.set()
+        if step == "fit":
+            fit_job(knndist.Job(train=store, out=model), runner)
+        elif step == "predict":
+            knndist.run(knndist.Job(model=model, train=model, test="new.npz", out=f"{out}/run"))
+        else:
+            ingest_source(knndist.Job(train=step, out=store), runner, append=True)
+
+
+def daily(count, chance):
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["knndist.api.jobs", "knndist.runs.fit"])
+
+    def attempt(step, out, limit=None):
+        """Return the seconds that a step took, or None if it was killed at the limit."""
+        started = processes.Event()
+        process = processes.Process(target=daily_step, args=(step, out, started))
+        process.start()
+        started.wait()
+        begun = time.perf_counter()
+        process.join(limit)
+        process.kill()
+        process.join()
+        assert process.exitcode in (0, -signal.SIGKILL), step
+        return None if process.exitcode else time.perf_counter() - begun
+
+    numbers = np.random.default_rng(0)
+    centers = 20 * numbers.standard_normal((200, 24), np.float32)
+    for name, rows in (("first", 60_000), ("second", 40_000), ("new", 2000)):
+        cluster = numbers.integers(len(centers), size=rows)
+        x = centers[cluster] + numbers.standard_normal((rows, 24), np.float32)
+        np.savez(name, X=x, y=cluster % 2)
+    seconds, landed = {step: attempt(step, "whole") for step in DAILY_STEPS}, Counter()
+    assert list(Path("whole/model").rglob("partition*")), "the rows were not partitioned"
+    while landed.total() < count:
+        for step in DAILY_STEPS:
+            for _ in range(4):
+                if took := attempt(step, "killed", chance.uniform(0, seconds[step])):
+                    seconds[step] = max(took, seconds[step] / 2)
+                    break
+                landed[step] += 1
+            else:
+                attempt(step, "killed")
+        assert bits("killed/run") == bits("whole/run")
+        shutil.rmtree("killed")
+        print(f"The same bits after {landed.total()} kills, which landed in: {dict(landed)}")
+
+
 def restarts(count, chance):
     write_tables(".", train_rows=40_000, test_rows=20_000, width=64)
     jobs.knndist(*classify("whole"))
@@ -112,7 +175,7 @@ def restarts(count, chance):
 
 
 if __name__ == "__main__":
-    faults = {"kills": kills, "moments": every_moment, "s3": restarts}
+    faults = {"kills": kills, "daily": daily, "moments": every_moment, "s3": restarts}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
