@@ -17,6 +17,7 @@ from numba.core import cgutils
 from numba.core.caching import NullCache
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.cpython.unsafe.numbers import trailing_zeros
 
@@ -47,7 +48,6 @@ class _CheckedCache(NullCache):  # type: ignore[misc]
         return self._folder() / f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
         try:
             content = self._path(signature, context.codegen()).read_bytes()
         except OSError:
@@ -55,6 +55,8 @@ class _CheckedCache(NullCache):  # type: ignore[misc]
         checksum, payload = content[:32], content[32:]
         if hashlib.sha256(payload).digest() != checksum:
             return None
+        # Numba would refresh the whole context here, which imports all of its compiler.
+        rtsys.initialize(context)
         return CompileResult._rebuild(context, *pickle.loads(payload))
 
     def save_overload(self, signature: Any, result: Any) -> None:
