@@ -29,15 +29,16 @@ class Line(NamedTuple):
 
     def __str__(self):
         ratio = f"{self.ratio:.{1 + (self.ratio < 1)}f}x"
+        target = f"{self.target:.2g}x" if self.target else ""
+        if self.target and self.ratio < self.target:
+            target += " **missed**"
         cells = (
             self.work,
             " × ".join(f"{size:,}" for size in self.sizes),
             f"{self.seconds:.3f}",
             f"{self.peer} {self.peer_seconds:.3f}",
             ratio,
-            f"{self.target:.2g}x" + " **missed**" * (self.ratio < self.target)
-            if self.target
-            else "",
+            target,
             "" if self.same is None else f"{100 * self.same:.0f} %",
         )
         return f"| {' | '.join(cells)} |"
