@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
+import numpy as np
 import platformdirs
 from numba.core import event
 
@@ -26,6 +27,9 @@ def cpu_features() -> frozenset[str]:
     flags = numba.config.CPU_FEATURES
     if flags is None:
         flags = get_host_cpu_features()
+        # LLVM does not report Arm's dot product instructions on Linux, but NumPy does.
+        if "ASIMDDP" in np.show_config("dicts")["SIMD Extensions"].get("found", ()):
+            flags += ",+dotprod"
     return frozenset(flag[1:] for flag in flags.split(",") if flag.startswith("+"))
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knndist.errors import InputError, quoted_list
-from knndist.kernels import centering, dots, quantization
+from knndist.kernels import arm_dots, centering, dots, quantization
 from knndist.kernels.dots import GROUP, PANEL
 from knndist.kernels.filtering import BASE
 from knndist.kernels.jit import cpu_features
@@ -80,10 +80,15 @@ def _packed_as(kind: type) -> Callable[[Quantized, Quantized], Slabs]:
 
 
 def _int8(
-    limits: CodeLimits, group: int, points: Points, chosen: Array, transform: CenterAndScale
+    limits: CodeLimits,
+    group: int,
+    points: Points,
+    chosen: Array,
+    transform: CenterAndScale,
+    unsigned: bool = False,
 ) -> Quantized:
     """Quantize rows in groups of `group`. The side that comes in GROUPs is the queries."""
-    tile, offset = (GROUP, limits.levels) if group == GROUP else (PANEL, 0)
+    tile, offset = GROUP if group == GROUP else PANEL, limits.levels if unsigned else 0
     width, stats = points.rows.shape[1], np.empty((3, len(chosen)))
     segments = math.ceil(width / (4 * SEGMENT_WORDS)) if limits.in_halves else 1
     words = padded(math.ceil(width / (4 * segments)), dots.UNROLL if limits.in_halves else 1)
@@ -172,7 +177,7 @@ _AVX2 = frozenset({"avx2"})
 
 VNNI = Kernel(
     "vnni",
-    partial(_int8, FOR_INT32, GROUP),
+    partial(_int8, FOR_INT32, GROUP, unsigned=True),
     partial(_int8, FOR_INT32, PANEL),
     _packed_as(dots.Int8Vnni),
     strip_values=1 << 19,
@@ -180,11 +185,19 @@ VNNI = Kernel(
 )
 AVX2 = Kernel(
     "avx2",
-    partial(_int8, FOR_INT16, GROUP),
+    partial(_int8, FOR_INT16, GROUP, unsigned=True),
     partial(_int8, FOR_INT16, dots.INT8_ROWS),
     _packed_as(dots.Int8Avx2),
     strip_values=1 << 18,
     needs=_AVX2,
+)
+DOTPROD = Kernel(
+    "dotprod",
+    partial(_int8, FOR_INT32, GROUP),
+    partial(_int8, FOR_INT32, arm_dots.ROWS),
+    _packed_as(arm_dots.Int8DotProd),
+    strip_values=1 << 18,
+    needs=frozenset({"dotprod"}),
 )
 DIFFERENCES = Kernel(
     "differences",
@@ -213,7 +226,8 @@ FLOAT = Kernel(
 
 def available() -> list[str]:
     """Return the names that KNNDIST_KERNEL can take on this CPU, fastest first."""
-    return [kernel.name for kernel in (VNNI, AVX2, FLOAT) if kernel.needs <= cpu_features()]
+    kernels = VNNI, AVX2, DOTPROD, FLOAT
+    return [kernel.name for kernel in kernels if kernel.needs <= cpu_features()]
 
 
 def forced() -> str | None:
@@ -230,7 +244,9 @@ def forced() -> str | None:
 def for_products() -> list[Kernel]:
     """Return the best int8 kernel that may run here, followed by its fallback."""
     names = [name] if (name := forced()) else available()
-    int8 = [kernel for kernel in (VNNI, AVX2) if kernel.name in names]
+    int8 = [kernel for kernel in (VNNI, AVX2, DOTPROD) if kernel.name in names]
+    if int8 == [DOTPROD] and not name and not arm_dots.is_faster_than_floats():
+        return [FLOAT]
     return int8[:1] + [FLOAT] * (FLOAT.name in names)
 
 
