@@ -10,6 +10,7 @@ import json
 import tempfile
 import time
 from contextlib import chdir, closing
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -23,8 +24,7 @@ from knndist.data.datasets import open_dataset
 from knndist.metrics.registry import EUCLIDEAN
 from knndist.planning.memory import Workers
 from knndist.planning.plan import WINDOW_SECONDS, plan_search
-from knndist.search import graph as neighbors
-from knndist.search import stage as searching
+from knndist.search import graph, windowed
 from knndist.search.scan import SearchParams
 from knndist.search.store import NeighborStore
 
@@ -55,7 +55,7 @@ def plan():
 
 def no_search(test, test_metadata, train, train_metadata, bound, *, watcher, **settings):
     watcher(test.shape[0] * train.shape[0], 0, "none")
-    return np.zeros((1, 1), neighbors.CANDIDATE)
+    return np.zeros((1, 1), graph.CANDIDATE)
 
 
 def no_saving(store, chunk, *arguments):
@@ -65,21 +65,23 @@ def no_saving(store, chunk, *arguments):
 def scheduler():
     """The graphs are the real ones, bounds included, but their tasks return at once."""
     options = {"protocol": "tls", "security": True, "host": "127.0.0.1", "threads_per_worker": 8}
-    train = neighbors.Side.whole(open_dataset(hollow("train.zarr", 10**9)).features, "train")
-    print("| Test rows | Lanes | Scheduler and client, ms a pair task | Cores that they can feed |")
+    train = graph.RowSet.whole(open_dataset(hollow("train.zarr", 10**9)).features, "train")
+    print(
+        "| Test rows | Train splits | Scheduler and client, ms a pair task | Cores that they can feed |"
+    )
     print("|---" * 4 + "|")
     with (
         LocalCluster(n_workers=1, dashboard_address="127.0.0.1:0", **options) as cluster,
         Client(cluster),
         closing(Runner()) as runner,
-        patch.object(neighbors, "search", no_search),
-        patch.object(searching, "_save", no_saving),
+        patch.object(graph, "search", no_search),
+        patch.object(windowed, "_save", no_saving),
     ):
         for rows in (10**8, 10**7, 10**4):
-            test = neighbors.Side.whole(train.rows[:rows], "test")
+            test = graph.RowSet.whole(train.rows[:rows], "test")
             made = plan_search(test.rows, train.rows, 11, CLUSTER, Chunks())
             store = NeighborStore.create(f"{rows}.zarr", "saved", rows, 10, made.test_chunk)
-            search = searching.Search(test, train, SearchParams(10, EUCLIDEAN), made, store)
+            search = windowed.WindowedSearch(test, train, SearchParams(11, EUCLIDEAN), made, store)
             seconds = _seconds_a_task(search, runner)
             cores = WINDOW_SECONDS / seconds
             print(f"| {rows:,} | {made.train_splits} | {1000 * seconds:.1f} | {cores:,.0f} |")
@@ -87,7 +89,8 @@ def scheduler():
 
 def _seconds_a_task(search, runner, tasks=2000):
     """CPU time of this process, which holds the scheduler and the client but no worker."""
-    plan, chunk = search.plan, search.store.chunks[0]
+    plan, chunk = replace(search.plan, first_chunk=0), search.store.chunks[0]
+    search = replace(search, plan=plan)
     window, windows = slice(0, plan.train_splits * plan.train_chunk), tasks // plan.train_splits
     with runner.listening(lambda *news: None) as watcher:
 

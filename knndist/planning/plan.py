@@ -120,18 +120,20 @@ class Plan:
         chunk = first if first and splits == 1 else math.ceil((rows - first) / (splits * waves))
         return replace(self, train_chunk=max(chunk, 1), first_chunk=first)
 
-    def for_cells(self, cell_rows: int) -> "Plan":
+    def for_cells(self, cells: int) -> "Plan":
         """Return a plan for a partition, which spends the same memory on more queries.
 
         Its blocks hold one cell, and most of its lists are not merged. Each test chunk reads the
         cells around it, so a few large chunks read less than many small ones.
         """
         footprint, queries = Footprint(self.test, self.train, self.k), self.test_chunk
-        block = min(self.block_rows, 2 * cell_rows)
+        block = min(self.block_rows, 2 * math.ceil(self.train.rows / cells))
         room = footprint.of_queries(queries) + footprint.of_block(self.block_rows - block, queries)
         in_cells = replace(footprint, test=replace(self.test, kept_chunk=None), lists=4)
-        most = min(room // in_cells.of_queries(1), self.test.rows // (4 * self.workers.cores))
-        height = queries if self.asked.test else max(queries, most)
+        # A task also holds float32 tables of cells × cells, and flags of queries × cells.
+        fitting = (room - 6 * 4 * cells**2) // (in_cells.of_queries(1) + 3 * cells // 8)
+        balanced = max(queries, self.test.rows // (4 * self.workers.cores))
+        height = queries if self.asked.test else max(min(fitting, balanced), queries // 4, 1)
         return replace(self, test_chunk=height, block_rows=block, speedup=_CELL_SPEEDUP)
 
     def paced(self, costs: Costs) -> "Plan":

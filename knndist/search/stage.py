@@ -75,7 +75,7 @@ class SearchStage:
     ) -> None:
         """Search through the partition, with the test rows in cell order too if that pays."""
         folder = f"{self.store.checkpoints.url}/{partition.digest}"
-        plan = self.plan.for_cells(math.ceil(len(partition) / (len(partition.starts) - 1)))
+        plan = self.plan.for_cells(len(partition.starts) - 1)
         search = replace(self.windows(), train=partition, plan=plan)
         test = self._ordered_test(partition, len(chunks), folder, runner)
         if test is None:

@@ -46,7 +46,7 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
     peak_bytes, partition_bytes, scratch_bytes = plan.peak_bytes, 0, 0
     if is_partitioned:
         partition_bytes, scratch_bytes = _partition_bytes(plan, queries)
-        plan = plan.for_cells(plan.train.rows // cell_count(plan.train.rows))
+        plan = plan.for_cells(cell_count(plan.train.rows))
     rows_read = math.ceil(plan.test_chunks * plan.train.rows * read_share)
     facts = {
         "k": model.k,
