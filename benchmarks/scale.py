@@ -67,7 +67,7 @@ def scheduler():
     options = {"protocol": "tls", "security": True, "host": "127.0.0.1", "threads_per_worker": 8}
     train = graph.RowSet.whole(open_dataset(hollow("train.zarr", 10**9)).features, "train")
     print(
-        "| Test rows | Train splits | Scheduler and client, ms a pair task | Cores that they can feed |"
+        "| Test rows | Splits | Scheduler and client, ms a pair task | Cores that they can feed |"
     )
     print("|---" * 4 + "|")
     with (
