@@ -86,6 +86,7 @@ def _load_version(name: str, pointer: Pointer, moved_to: str | None) -> Model:
         schema,
         columns["role"],
         details=columns["detail"],
+        earlier=described.earlier,
     )
     job = saved.job.model_copy(update={"train": store or saved.job.train})
     weighted = open_dataset(f"{url}/{layout.WEIGHTED}")

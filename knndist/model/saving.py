@@ -110,6 +110,7 @@ def _write_version(model: Model, folder: RunFolder, url: str) -> Manifest:
         train=TrainingSet(
             name=redacted(train.name),
             stamp=train.stamp,
+            earlier=dict(train.earlier),
             shape=(train.rows, train.width),
             dtype=rows.dtype.name,
             values_per_row=rows.values_per_row,

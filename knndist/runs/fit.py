@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from importlib.metadata import version
 from typing import Any
 
 from knndist.cluster.runner import Runner
@@ -20,8 +21,8 @@ from knndist.model.saving import claim_for_model, save_model
 from knndist.model.summary import model_summary
 from knndist.model.workspace import TUNING_SEARCH, GivenSet, Workspace
 from knndist.runs.folder import in_folder
+from knndist.runs.results import timings
 from knndist.runs.reuse import unexplained
-from knndist.runs.stages import timings
 from knndist.runs.warm_up import compile_kernels
 from knndist.storage import files
 from knndist.storage.artifacts import Dependency, changes
@@ -83,7 +84,8 @@ def _fit_stages(
     before_result()
     with stage("save"):
         save_model(model, folder)
-    return {"format": MODEL_FORMAT} | model_summary(model) | timings(workspace.runner, started)
+    work = {"timings": timings(workspace.runner, started), "version": version("knndist")}
+    return {"format": MODEL_FORMAT} | model_summary(model) | work
 
 
 def _refuse_another_model(model: Model, workspace: Workspace) -> None:

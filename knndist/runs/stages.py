@@ -1,10 +1,8 @@
 """The stages of `classify`, `search` and `predict --out`. A rerun does only what is left."""
 
-import json
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
 from knndist.cluster.runner import Runner
@@ -16,9 +14,8 @@ from knndist.data.labels.targets import check_members
 from knndist.data.sources import EmptySourceError
 from knndist.errors import InputError, redacted
 from knndist.evaluation.extremes import store_extremes
-from knndist.evaluation.label_digests import label_digests
 from knndist.evaluation.region_sample import RegionSample
-from knndist.evaluation.stage import predict_and_score
+from knndist.evaluation.stage import Evaluation, predict_and_score
 from knndist.model import fitting
 from knndist.model.building import on_shared_features
 from knndist.model.fitted import Model, Queries
@@ -27,19 +24,17 @@ from knndist.model.manifest import POINTER
 from knndist.model.predictor import Predictor
 from knndist.model.search import plan_for
 from knndist.model.settings import with_prediction_settings
-from knndist.model.summary import input_summary, projection_summary
 from knndist.model.workspace import MAIN_SEARCH, TUNING_SEARCH, GivenSet, Workspace
 from knndist.runs import searching
 from knndist.runs.folder import in_folder, sources_on_disk
 from knndist.runs.radius import refuse_other_kind, search_within_radius
+from knndist.runs.results import write_result
 from knndist.runs.reuse import record_learned, reusable_neighbors
 from knndist.runs.warm_up import compile_kernels
 from knndist.search.lists import StoredLists
-from knndist.search.radius_store import RadiusNeighbors
 from knndist.search.stage import SearchOutcome
 from knndist.storage import files
-from knndist.storage.arrays import FORMAT
-from knndist.storage.run_folder import JOB, METRICS, NEIGHBORS, PREDICTIONS, TABLES, RunFolder
+from knndist.storage.run_folder import JOB, METRICS, NEIGHBORS, PREDICTIONS, TABLES
 from knndist.voting.table import WRITERS
 
 
@@ -68,25 +63,25 @@ def run_stages(job: Job, workspace: Workspace, before_result: Callable[[], None]
     with stage("read"):
         model, queries = read_job(job, workspace)
     if not queries.dataset.rows:
-        return _publish(_without_rows(model, queries, workspace), workspace, started)
+        _write_empty_table(model, queries, workspace)
+        return write_result(model, queries, None, SearchOutcome(), None, workspace, started)
     refuse_other_kind(model, workspace)
     search = _search_nearest if model.job.search.radius is None else search_within_radius
     replace_results = partial(_replace_results, _recorded_job(model, queries), workspace)
     model, queries, store, searched = search(
         model, queries, workspace, replace_results, starts_over=starts_over
     )
-    metrics = _heading(model, queries, store)
+    evaluation = None
     if job.command == "classify":
         with stage("vote"):
-            metrics |= _vote(model, queries, store, workspace)
+            evaluation = _vote(model, queries, store, workspace)
     else:
         store_extremes(
             store, model.train, None if queries.leave_one_out else queries.dataset, folder
         )
 
     before_result()
-    metrics |= _inputs(model, queries) | _work_done(searched, folder)
-    return _publish(metrics, workspace, started)
+    return write_result(model, queries, store, searched, evaluation, workspace, started)
 
 
 def _search_nearest(
@@ -107,7 +102,7 @@ def _search_nearest(
     replace_results()
     if starts_over:
         folder.note(**{TUNING_SEARCH.key: None})
-    if not starts_over:
+    else:
         searching.set_aside(kept, dependencies, workspace)
     store = store or MAIN_SEARCH.begin(folder, dependencies, plan)
     record_learned(folder, model, queries)
@@ -143,23 +138,8 @@ def read_job(job: Job, workspace: Workspace) -> tuple[Model, Queries]:
     return model, queries
 
 
-def timings(runner: Runner, started: float) -> dict[str, Any]:
-    seconds = {**runner.observer.seconds, "total": time.perf_counter() - started}
-    return {
-        "timings": {name: round(value, 3) for name, value in seconds.items()},
-        "version": version("knndist"),
-    }
-
-
-def _publish(metrics: dict[str, Any], workspace: Workspace, started: float) -> dict[str, Any]:
-    metrics |= timings(workspace.runner, started)
-    content = json.dumps(metrics, allow_nan=False).encode() + b"\n"
-    files.write(workspace.folder.place(METRICS), content)
-    return metrics
-
-
-def _without_rows(model: Model, queries: Queries, workspace: Workspace) -> dict[str, Any]:
-    """Write the result for an empty mailbox or table, whose predictions are just a header."""
+def _write_empty_table(model: Model, queries: Queries, workspace: Workspace) -> None:
+    """Write the predictions for an empty mailbox or table, which are just a header."""
     folder, kind = workspace.folder, model.job.output.predictions
     if folder.recall(MAIN_SEARCH.key) and not workspace.overwrite:
         raise InputError(
@@ -172,8 +152,6 @@ def _without_rows(model: Model, queries: Queries, workspace: Workspace) -> dict[
     if kind in TABLES:
         with files.writing(folder.place(TABLES[kind])) as file:
             WRITERS[kind](file, Predictor(model).predict(queries.dataset)[1])
-    work = {"kernel": None, "chunks_searched": 0, "chunks_reused": 0}
-    return _heading(model, queries) | {"input": input_summary(model, queries)} | work
 
 
 def _recorded_job(model: Model, queries: Queries) -> Job:
@@ -200,51 +178,12 @@ def _replace_results(job: Job, workspace: Workspace) -> None:
     files.write(folder.place(JOB), redacted(job.to_toml(in_out=True)).encode())
 
 
-def _heading(model: Model, queries: Queries, store: StoredLists | None = None) -> dict[str, Any]:
-    heading: dict[str, Any] = {
-        "format": FORMAT,
-        "rows": queries.dataset.rows,
-        "k": model.choices.k,
-        "metric": model.job.search.metric,
-        "ties": model.job.search.ties,
-        "leave_one_out": queries.leave_one_out,
-    }
-    if isinstance(store, RadiusNeighbors):
-        heading |= {"k": store.limit, "radius": store.radius, "pairs": store.count_pairs()}
-    return heading
-
-
 def _vote(
     model: Model, queries: Queries, neighbors: StoredLists, workspace: Workspace
-) -> dict[str, Any]:
+) -> Evaluation:
     job, folder, labels = model.job, workspace.folder, queries.labels
-    metrics = predict_and_score(
+    RegionSample.of(job, model.train, labels).store(folder)
+    return predict_and_score(
         job, model.transform, model.train, queries.dataset, labels, model.voter(queries),
         neighbors, folder, workspace.runner,
-    ).to_json()  # fmt: skip
-    RegionSample.of(job, model.train, labels).store(folder)
-    if model.choices.tuning:
-        metrics["tuning"] = model.choices.tuning
-    return metrics
-
-
-def _inputs(model: Model, queries: Queries) -> dict[str, Any]:
-    test = None if queries.leave_one_out else queries.dataset
-    fields = {
-        "input": input_summary(model, queries),
-        "label_digests": label_digests(model.job, model.train, test),
-    }
-    if projection := projection_summary(model):
-        fields["projection"] = projection
-    return fields
-
-
-def _work_done(searched: SearchOutcome, folder: RunFolder) -> dict[str, Any]:
-    if searched.pairs_by_kernel:
-        folder.note(kernel=searched.pairs_by_kernel.most_common(1)[0][0])
-    return {
-        "kernel": folder.recall("kernel"),
-        "chunks_searched": searched.chunks_searched,
-        "chunks_reused": searched.chunks_reused,
-        "pairs_compared": searched.pairs_compared,
-    }
+    )  # fmt: skip

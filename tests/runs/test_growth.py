@@ -38,3 +38,17 @@ def test_new_parts_are_merged_unless_what_was_learned_has_changed(scale, is_merg
     write_part("train/c.csv", 10, 3)
     with pytest.raises(knndist.InputError, match=r"search\.metric was euclidean"):
         knndist.classify("train", "test.csv", out="run", metric="cosine", **settings)
+
+
+def test_a_run_of_predictions_follows_a_refit_on_more_rows():
+    write_part("test.csv", 30, 1)
+    job = knndist.Job(train="model", model="model", test="test.csv", out="run")
+    for name, rows in (("a", 200), ("b", 10)):
+        write_part(f"train/{name}.csv", rows, rows)
+        knndist.fit("train", out="model", scale="none", input={"keep": "n"})
+        assert knndist.run(job)["pairs_compared"] == 30 * rows
+    knndist.classify("train", "test.csv", out="fresh", scale="none", input={"keep": "n"})
+    assert bits("run") == bits("fresh")
+    Path("test.csv").write_text("mass,n\n")
+    assert knndist.run(job, overwrite=True)["rows"] == 0
+    assert Path("run/predictions.csv").read_text() == "row,predicted,confidence\n"
