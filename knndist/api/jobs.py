@@ -23,8 +23,8 @@ Folder = str | os.PathLike[str]
 
 def fit(
     train: Any,
-    *,
     y: Any = None,
+    *,
     out: Folder | None = None,
     overwrite: bool = False,
     **settings: Any,

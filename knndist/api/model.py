@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any, Self
 
 from knndist.api.arguments import overrides_from, source_of
-from knndist.config.job import Job
+from knndist.config.job import Job, is_local
 from knndist.data.datasets import Dataset
 from knndist.data.formats.batch import Request
 from knndist.data.in_memory import read_in_memory
@@ -98,7 +98,7 @@ class Model:
         predictor, rows = self._read(new, settings)
         with dask_progress():
             queries, tables = predictor.predict(rows)
-        return predictions_frame(tables, queries.labels.classes)
+        return predictions_frame(tables, predictor.model, queries)
 
     def neighbors(self, new: Any, **settings: Any) -> "pd.DataFrame":
         """Find the k nearest training rows of each row of `new`.
@@ -118,7 +118,7 @@ class Model:
             queries, blocks = predictor.neighbors(rows)
         table = NeighborTable(predictor.model.train, rows, queries.labels)
         parts = [table.of_block(found.distances, found.indices, at.start) for at, found in blocks]
-        return neighbors_frame(parts, queries.labels.classes)
+        return neighbors_frame(parts, predictor.model, queries)
 
     def _read(self, new: Any, settings: dict[str, Any]) -> tuple[Predictor, Dataset]:
         predictor = Predictor(self._with_settings(settings)) if settings else self._predictor
@@ -126,7 +126,13 @@ class Model:
         if isinstance(source, tuple):
             raise InputError("predict takes one source. Give a folder or a pattern for several.")
         request = Request(source, job, predictor.model.train.schema, data=data)
-        rows = read_in_memory(request, job.input.test_labels)
+        try:
+            rows = read_in_memory(request, job.input.test_labels)
+        except InputError as error:
+            is_text = predictor.model.train.schema.kind == "words"
+            if is_text and isinstance(new, str) and is_local(new) and not os.path.exists(new):  # noqa: PTH110
+                raise InputError(f"{error} To predict one text, put it in a list.") from None
+            raise
         return predictor.on_shared_features(rows), rows
 
     def _with_settings(self, settings: dict[str, Any]) -> fitted.Model:

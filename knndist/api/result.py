@@ -60,7 +60,7 @@ class Result(Mapping[str, Any]):
             if model.labels.train is None:
                 raise InputError(f"{self.out} is a search, which predicts nothing. Use classify.")
             tables = prediction_tables(model, queries, read_blocks(store, model.choices.k))
-            return predictions_frame(tables, queries.labels.classes)
+            return predictions_frame(tables, model, queries)
 
     @cached_property
     def neighbors(self) -> "pd.DataFrame":
@@ -69,7 +69,7 @@ class Result(Mapping[str, Any]):
 
         with self._opened() as (model, queries, store):
             table = NeighborTable(model.train, queries.dataset, queries.labels)
-            return neighbors_frame(table.parts(store, model.choices.k), queries.labels.classes)
+            return neighbors_frame(table.parts(store, model.choices.k), model, queries)
 
     def without_folder(self) -> Self:
         """Return the result with its tables in memory, so that its folder can be removed."""

@@ -19,7 +19,7 @@ from knndist.data.formats.batch import Batch, Request, WithSchema
 from knndist.data.formats.label_lines import as_labels, label_cells
 from knndist.data.labels.stored_files import label_array
 from knndist.data.reading import read_source
-from knndist.data.schema import Schema
+from knndist.data.schema import Role, Schema
 from knndist.data.sources import EmptySourceError
 from knndist.rows.blocks import Array, Block, LazyRows, is_sparse, load, spans, stack_blocks
 from knndist.storage import anndata, files, trees
@@ -68,10 +68,38 @@ def read_in_memory(request: Request, labels: Any = None) -> Dataset:
         )
     if not found.width and found.schema.kind != "words":
         raise EmptySourceError(f"{name} is empty: it has no features. Check its columns.")
-    if labels is None:
-        return found
-    column = _label_column(labels, found.rows, request.job.input.encoding)
-    return replace(found, columns=found.columns | {"label": column})
+    given_as_text = _text_roles(request.data, found.schema)
+    if labels is not None:
+        column = _label_column(labels, found.rows, request.job.input.encoding)
+        found = replace(found, columns=found.columns | {"label": column})
+        given_as_text -= {"label"}
+        if not is_path(labels) and _holds_strings(labels):
+            given_as_text.add("label")
+    text_roles = tuple(sorted(given_as_text))
+    return replace(found, schema=found.schema.model_copy(update={"text_roles": text_roles}))
+
+
+def _text_roles(data: Any, schema: Schema) -> set[Role]:
+    """Return the roles whose columns hold strings, if `data` is a data frame or an Arrow table."""
+    if data is None or not schema.heading:
+        return set()
+    names = [*map(str, getattr(data, "column_names", getattr(data, "columns", ())))]
+    return {
+        role
+        for role, name in schema.roles.items()
+        if name in names and _holds_strings(_column_at(data, names.index(name)))
+    }
+
+
+def _column_at(data: Any, place: int) -> Any:
+    if hasattr(data, "iloc"):
+        return data.iloc[:, place]
+    return data.column(place) if hasattr(data, "column_names") else data[:, place]
+
+
+def _holds_strings(column: Any) -> bool:
+    """Judge by the first values, of which some may be missing."""
+    return any(isinstance(value, str) for value in np.asarray(column[:1000], object).ravel())
 
 
 def content_stamp(dataset: Dataset) -> str:

@@ -36,7 +36,10 @@ DecimalMark = Literal[".", ","] | None
 DateOrder = Literal["dmy", "mdy", "ymd"]
 """The order of day, month and year in a date such as 01/02/03."""
 
-_OMITTED_WHEN_EMPTY = ("times", "has_vector", "has_mail", "files", "unpacked_bits", "missing_texts")
+_OMITTED_WHEN_EMPTY = (
+    *("times", "has_vector", "has_mail", "files"),
+    *("unpacked_bits", "missing_texts", "text_roles"),
+)
 """Stores of format 1 lack these fields, and the digest of their schema must not change."""
 
 
@@ -73,6 +76,9 @@ class Schema(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=T
 
     has_mail: bool = False
     """Whether the documents are mail, whose headers are shown beside the predictions."""
+
+    text_roles: tuple[Role, ...] = ()
+    """The roles that a Python caller gave as strings, which stay so even if they spell numbers."""
 
     unpacked_bits: bool = False
     """Whether the columns are the bits of packed bytes, as `input.packed_bits` asks."""

@@ -56,11 +56,19 @@ def test_frames_give_what_their_files_give_and_leave_nothing_on_disk(scratch):
     assert "&lt;train&gt;" in model._repr_html_()
 
 
-@pytest.mark.parametrize("y", [[3, 3, 10, 10], [True, True, False, False], ["01", "01", "x", "x"]])
+@pytest.mark.parametrize("y", [[3, 3, 10, 10], [True, True, False, False], ["0", "0", "1", "1"]])
 def test_labels_come_back_in_their_own_type(y):
-    model = knndist.fit(np.array([[0.0], [1], [9], [10]]), y=y, k=1, vote={"abstain_beyond": 2})
+    model = knndist.fit(np.array([[0.0], [1], [9], [10]]), y, k=1, vote={"abstain_beyond": 2})
     assert model.predict([[0.5], [9]])["predicted"].tolist() == [y[0], y[2]]
     assert model.predict([[5], [9]])["predicted"].isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_strings_that_spell_numbers_stay_strings(frame):
+    table = frame({"id": ["7", "8", "9"], "x": [0.0, 1.0, 9.0], "label": ["0", "0", "1"]})
+    knndist.fit(table, k=1).save("model")
+    found = knndist.Model.load("model").predict(table)
+    assert (found["id"].tolist(), found["predicted"].tolist()) == (["7", "8", "9"], ["0", "0", "1"])
 
 
 def test_a_model_of_text_takes_strings_and_mails():
@@ -72,13 +80,15 @@ def test_a_model_of_text_takes_strings_and_mails():
     assert model.predict(["noon lunch?"])["predicted"].tolist() == ["ham"]
     assert model.predict([mail])["predicted"].tolist() == ["spam"]
     assert model.predict([]).empty
+    with pytest.raises(knndist.InputError, match="put it in a list"):
+        model.predict("cheap pills")
 
 
 def test_a_query_that_lacks_genes_is_refused_or_uses_the_shared_ones():
     random = np.random.default_rng(0)
     cells = anndata.AnnData(
         random.random((40, 6), np.float32),
-        obs=pd.DataFrame({"kind": ["b", "t"] * 20}, index=[f"cell{at}" for at in range(40)]),
+        obs=pd.DataFrame({"kind": ["b", "t"] * 20}, index=list(map(str, range(40)))),
         var=pd.DataFrame(index=list("abcdef")),
     )
     reference, query = cells[:30].copy(), cells[30:, [4, 0, 2]].copy()
@@ -86,6 +96,7 @@ def test_a_query_that_lacks_genes_is_refused_or_uses_the_shared_ones():
     with pytest.raises(knndist.InputError, match="shared_features"):
         model.predict(query)
     expected = knndist.fit(reference[:, [0, 2, 4]].copy(), label="kind").predict(query)
+    assert expected["id"].tolist() == query.obs_names.tolist()
     shared = {"input": {"shared_features": True}}
     assert model.predict(query, **shared).equals(expected)
     assert knndist.classify(reference, query, label="kind", **shared).predictions.equals(expected)
