@@ -16,7 +16,7 @@ from knndist.data.labels.targets import Labels
 from knndist.evaluation.example_file import store_examples
 from knndist.evaluation.examples import ExampleSelector
 from knndist.evaluation.near_copies import NearCopyRule
-from knndist.evaluation.records import INLINE, to_json
+from knndist.evaluation.records import INLINE
 from knndist.evaluation.residuals import RegressionScores, Residuals
 from knndist.evaluation.scores import ClassCounts, ClassificationScores
 from knndist.evaluation.tally import store_and_tally
@@ -59,10 +59,6 @@ class Evaluation:
     tied_at_k: int
     also_in_training: int | None
     near_copies: int | None
-
-    def to_json(self) -> dict[str, Any]:
-        """Return the fields as metrics.json has them."""
-        return dict(to_json(self))
 
 
 def predict_and_score(

@@ -58,7 +58,7 @@ def fit_summary(result: Result, job: Job) -> str:
 def model_table(result: Result, job: Job) -> str:
     lines = [*_input_lines(result), *_method_lines(result, job)]
     if tuning := result.get("tuning"):
-        scores = tuning["by_k"][result["k"] - 1]
+        scores = tuning.get("chosen") or tuning["by_k"][result["k"] - 1]
         rates = [f"{_RATES[key].lower()} {percent(scores[key])}" for key in _RATES if key in scores]
         lines += [("Expected", ", ".join(rates))] if rates else []
     return table(lines, "<")

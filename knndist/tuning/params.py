@@ -103,9 +103,11 @@ def tune(
             "class. Give vote.threshold a number."
         )
     point = counts.curve.best_point(objective)
+    chosen = ScoresAtK.at_point(k, point)
     if by_k:
-        by_k[k - 1] = ScoresAtK.at_point(k, point)
-    return TunedParams(k, point.threshold, evidence(by_k or counts.each_k()))
+        by_k[k - 1] = chosen
+    found = evidence(by_k or counts.each_k()) | {"chosen": to_json(chosen)}
+    return TunedParams(k, point.threshold, found)
 
 
 def _outcomes(truth: Rows, rule: DecisionRule | None, block: VotedBlock) -> Any:

@@ -209,3 +209,11 @@ def test_sampled_rows_are_encoded_as_the_others_are(jobs, monkeypatch, settings)
 def test_no_threshold_is_chosen_from_one_class(jobs):
     with pytest.raises(InputError, match="all of one class"):
         jobs.run(jobs.store(range(9), [1] * 9), vote={"positive": 1, "threshold": "f_score"})
+
+
+def test_the_scores_at_a_chosen_threshold_meet_its_aim_with_a_fixed_k(jobs):
+    result = jobs.run(jobs.store(*blobs(200)), vote={"threshold": {"max_false_alarm": 0.05}})
+    chosen, at_half = result["tuning"]["chosen"], result["tuning"]["by_k"][-1]
+    assert chosen["threshold"] == result["threshold"]
+    assert chosen["false_alarm_rate"] == result["false_alarm_rate"] <= 0.05
+    assert at_half["false_alarm_rate"] > 0.05
