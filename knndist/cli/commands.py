@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
@@ -91,6 +92,11 @@ def predict(**flags: Any) -> None:
     With --out, it is a run like any other: distributed, resumable, and scored if NEW has labels.
     """
     flags["train"] = flags["train"] or flags["model"]
+    if any(out.lower().endswith(".csv") and not Path(out).is_dir() for out in flags["out"]):
+        raise click.UsageError(
+            "--out names a folder. For one CSV file, leave it out and redirect the output: "
+            "knndist predict MODEL NEW > FILE.csv"
+        )
     if flags["out"]:
         _run(flags)
     else:

@@ -22,6 +22,7 @@ from knndist.evaluation.label_digests import label_digests
 from knndist.features.learning import Learner
 from knndist.model.building import build_model, store_behind
 from knndist.model.fitted import Choices, Model, neighbors_needed
+from knndist.model.manifest import POINTER
 from knndist.rows.blocks import LazyRows
 from knndist.storage import files
 from knndist.storage.arrays import own_metadata, reopen
@@ -42,6 +43,11 @@ class TemporaryFolder:
 def read_run(folder: RunFolder) -> tuple[Job, dict[str, Any]]:
     """Return a finished run's job and metrics."""
     metrics, settings = (files.read(folder.place(name)) for name in (METRICS, JOB))
+    if settings is None and files.exists(folder.place(POINTER)):
+        raise InputError(
+            f"{folder.name} holds a model, and not a run. "
+            f"Make a run with: knndist predict {folder.name} NEW --out RUN"
+        )
     if metrics is None or settings is None:
         raise InputError(
             f"{folder.name} holds neither a model nor a finished run. "

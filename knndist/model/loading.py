@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
+from pydantic import ValidationError
 
 from knndist.data import ingest
 from knndist.data.datasets import ArraySelection, Dataset, open_dataset
@@ -48,7 +49,14 @@ def load_model(name: str, train: str | None = None, scratch: str | None = None) 
 
 def read_manifest(folder: str, pointer: Pointer) -> Manifest:
     url = f"{folder}/{layout.VERSIONS}/{pointer.version}/{layout.MANIFEST}"
-    return Manifest.model_validate_json(layout.read_checked(url, pointer.sha256))
+    try:
+        return Manifest.model_validate_json(layout.read_checked(url, pointer.sha256))
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise InputError(
+            f"{folder} was written by another release of knndist, and its {key} is not known to "
+            "this one. Upgrade knndist, or fit the model again."
+        ) from None
 
 
 def _load_version(name: str, pointer: Pointer, moved_to: str | None) -> Model:

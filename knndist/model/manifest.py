@@ -59,7 +59,7 @@ class StoreReference(BaseModel, frozen=True):
 class TrainingSet(BaseModel, frozen=True):
     name: str
     stamp: str
-    earlier: dict[str, int]
+    earlier: dict[str, int] = {}
     shape: tuple[int, int]
     dtype: str
     values_per_row: float | None

@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from click.testing import CliRunner
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 import knndist
+from knndist.cli import main
 from knndist.cluster.observer import before_stage
 from knndist.cluster.runner import Runner
 from knndist.config.job import Job
@@ -207,6 +209,10 @@ def test_a_prediction_may_change_the_vote_but_not_what_was_learned():
     assert printed("model", test, *keys) == Path("run/predictions.csv").read_text()
     with pytest.raises(knndist.InputError, match=r"search\.metric was fixed"):
         printed("model", test, "search.metric=gower")
+    with pytest.raises(knndist.InputError, match="holds a model, and not a run"):
+        knndist.Result.load("model")
+    refused = CliRunner().invoke(main, ["predict", "model", test, "--out", "new.csv"])
+    assert (refused.exit_code, "names a folder" in refused.stderr) == (2, True)
     with pytest.raises(knndist.InputError, match="holds a run"):
         fit(train, "run")
     with pytest.raises(knndist.InputError, match="lies within the model"):
