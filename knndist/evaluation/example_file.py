@@ -9,7 +9,7 @@ from knndist.data.datasets import Dataset
 from knndist.data.labels.classes import Classes
 from knndist.data.matching import as_text
 from knndist.evaluation.examples import AGREEMENT, MIN_NEIGHBORS, Example, Examples, Pair
-from knndist.evaluation.reasons import find_reasons
+from knndist.evaluation.reasons import find_reasons, values_read
 from knndist.features.transforms import Transform
 from knndist.rows.blocks import gather
 from knndist.storage import files
@@ -20,6 +20,9 @@ EXAMPLES_FILE = "exhibits.json"
 """It lies in the run's work folder. Its name and its keys are part of format 1."""
 
 _LISTS = ("mistakes", "unsure", "suspects", "dissenters")
+
+_MAX_VALUES = 100_000
+"""For wider rows, reading the examples again would take longer than the run did."""
 
 
 def store_examples(
@@ -36,7 +39,8 @@ def store_examples(
     of_query = describe_rows(queries, [example.row for example in everyone])
     pairs = [(example.row, row) for example in everyone for row in example.neighbors]
     of_neighbor, reasons = describe_rows(train, [row for _, row in pairs]), {}
-    if train.schema.names and not train.schema.has_vector:  # Unnamed columns tell a reader nothing.
+    # Unnamed columns tell a reader nothing.
+    if train.schema.names and not train.schema.has_vector and values_read(train) <= _MAX_VALUES:
         reasons = dict(zip(pairs, find_reasons(transform, train, queries, pairs), strict=True))
 
     def named(label: float | None) -> str | float | None:

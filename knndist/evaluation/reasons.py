@@ -1,5 +1,6 @@
 """Why two rows are neighbors: the words that they share, or the columns in which they differ."""
 
+import math
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import reduce
@@ -12,21 +13,32 @@ from knndist.evaluation.examples import least
 from knndist.features.embeddings import EncodingStep
 from knndist.features.encodings import Scaling
 from knndist.features.transforms import TableTransform, TextTransform, Transform
-from knndist.rows.blocks import Array, Block, MappedRows, load, values_per_row
+from knndist.rows.blocks import Array, Block, MappedRows, load, spans, values_per_row
 from knndist.rows.sampling import take_rows
 
 MAX_WORDS, MAX_COLUMNS = 5, 3
 
 _MAX_CELLS = 1 << 20
-"""The most columns × encoded columns for which each column's part in a distance is worked out."""
+"""The most pairs × columns in a batch, and columns × encoded columns that are tried for a pair."""
 
 
 def find_reasons(
     transform: Transform, train: Dataset, queries: Dataset, pairs: list[tuple[int, int]]
 ) -> list[list[str]]:
     """Return short phrases for each pair of a query and a training row, the weightiest first."""
-    if not pairs:
-        return []
+    step = max(1, _MAX_CELLS // math.ceil(values_read(train) + 1))
+    batches = (pairs[span] for span in spans(len(pairs), step))
+    return [reasons for batch in batches for reasons in _reasons(transform, train, queries, batch)]
+
+
+def values_read(train: Dataset) -> float:
+    """Return how many values of each row the reasons are found from."""
+    return values_per_row(train.features) or train.width
+
+
+def _reasons(
+    transform: Transform, train: Dataset, queries: Dataset, pairs: list[tuple[int, int]]
+) -> list[list[str]]:
     rows, neighbors = np.array(pairs).T
     if isinstance(transform, TextTransform):
         products = _read(transform, queries, rows) * _read(transform, train, neighbors)
