@@ -39,7 +39,7 @@ def inner_run(folder: RunFolder) -> RunFolder:
 class AnalysisFolder:
     run: RunFolder
     workspace: Workspace
-    """That of the inner run."""
+    """The workspace of the inner run."""
 
     started: float
 

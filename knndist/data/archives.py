@@ -26,7 +26,7 @@ from knndist.storage.remote import locate
 MAX_COMPRESSION_RATIO = 200
 ALWAYS_ALLOWED = 256 * 2**20
 MAX_UNPACKED_BYTES = 32 * 2**30
-"""A file may unpack to MOST_GROWTH times its size plus ALWAYS_ALLOWED, and never to more."""
+"""A file may unpack to MAX_COMPRESSION_RATIO × its size + ALWAYS_ALLOWED, but never past this."""
 
 MAX_TAR_HEADER_BYTES = 2**14
 

@@ -107,14 +107,14 @@ def _guidance(train: Schema) -> dict[str, Any]:
     )
     if train.kind == "words":
         return used
-    # A short category such as NA is read as a gap, unless the training set has it.
+    # A short category such as NA is read as missing, unless the training set has it.
     short = {
-        place: sorted(filter(_may_mean_gap, texts)) for place, texts in train.categories.items()
+        place: sorted(filter(_may_mean_missing, texts)) for place, texts in train.categories.items()
     }
     return used | {"names": train.names, "categories": short, "gaps": bool(train.missing_values)}
 
 
-def _may_mean_gap(text: str) -> bool:
+def _may_mean_missing(text: str) -> bool:
     from knndist.data.formats.table.cells import MISSING_TEXTS
 
     return text in MISSING_TEXTS

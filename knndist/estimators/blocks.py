@@ -22,7 +22,7 @@ def per_block(function: Callable[..., Any], rows: Any, *known: Any, like: Any) -
         function,
         *(delayed(value, name=unique_key("fitted"), traverse=False) for value in known),
         chunks=(rows.chunks[0], *like.shape[1:]),
-        drop_axis=[1] * (like.ndim == 1),
+        drop_axis=[1] if like.ndim == 1 else [],
         meta=like,
         name=unique_key(function.__name__.strip("_")),
     )

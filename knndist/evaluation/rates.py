@@ -1,4 +1,4 @@
-"""The rates of a detector, from its four counts."""
+"""The detection rate, false alarm rate, precision and F-score, from the four confusion counts."""
 
 import math
 from dataclasses import dataclass

@@ -17,7 +17,7 @@ from knndist.voting.voter import Voter
 def suspect_table(
     store: StoredLists, voter: Voter, queries: Dataset, labels: Labels
 ) -> Iterator[Table]:
-    """Yield the suspect rows in order, with the share of their neighbors that disagree as one."""
+    """Yield the suspect rows in order, with the share of neighbors that agree on another label."""
     assert labels.test is not None
     for block in StoredNeighbors(store, range(queries.rows), voter.k).voted(voter):
         truth = load(labels.test[block.rows])

@@ -52,7 +52,7 @@ _STYLE = {
 
 
 class Key(NamedTuple):
-    """The page puts the legend below the plot, in HTML, so that it can wrap."""
+    """One entry of a legend. The page puts it below the plot, in HTML, so that it can wrap."""
 
     name: str
     color: str

@@ -97,7 +97,8 @@ class _Bar(_Lines):
     def draw(self) -> None:
         progress = self.progress()
         is_measured = "total" in progress
-        self.bar.tasks[0].total = 1.001 if is_measured else None  # It is never shown as finished.
+        # A total above 1 keeps the bar from being shown as finished.
+        self.bar.tasks[0].total = 1.001 if is_measured else None
         self.bar.update(
             self._task,
             description=progress["stage"],

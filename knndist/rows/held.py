@@ -12,7 +12,7 @@ _CHUNK_CELLS = 1 << 20
 
 @dataclass(frozen=True)
 class HeldRows(LazyRows):
-    """Reading copies nothing, so a caller must not change what it reads."""
+    """Rows in memory. Reading copies nothing, so a caller must not change what it reads."""
 
     values: Block
 

@@ -40,6 +40,7 @@ def _task_total(
 
 
 def _combined(combine: Callable[[T, T], T], totals: Iterable[T | None]) -> T | None:
+    """Combine the totals in order, skipping None. Return None if there is no other."""
     present = (total for total in totals if total is not None)
     first = next(present, None)
     return None if first is None else reduce(combine, present, first)

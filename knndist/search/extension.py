@@ -82,7 +82,10 @@ class _Merge:
         self.stage.store.write(chunk, Neighbors(*map(np.concatenate, zip(*parts, strict=True))))
 
     def _merged(self, test: RowSet, parts: list[Neighbors]) -> Neighbors:
-        """Merge lists. The rows at their `next_distance` are not known, and are not needed."""
+        """Return each query's k nearest among the parts, and the distance to the next row.
+
+        A part does not record which row lies at its `next_distance`, so only that distance is used.
+        """
         params = self.stage.params
         salts = tie_salts(params.ties, params.seed, test.metadata.listed())
 

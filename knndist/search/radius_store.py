@@ -39,6 +39,7 @@ class Pieces:
     token: files.FencingToken | None
 
     def save(self, rows: slice, lists: RadiusLists) -> None:
+        """Write the lists of these queries as one piece."""
         write_arrays(self._place(rows), lists._asdict(), self.token)
 
     def load(self, rows: slice) -> RadiusLists:

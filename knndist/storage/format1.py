@@ -53,12 +53,12 @@ _SCHEMA_KEYS = {
     *("text", "heading", "blank_columns", "decimal", "notes"),
 }
 _WORK = "knndist-work"
-_STUDIES = ("compare.json", "diagnose.json")
+_ANALYSES = ("compare.json", "diagnose.json")
 _ALIASES = f"{_WORK}/format1-stamps.json"
 
 
 def dependencies(recorded: Mapping[str, Any]) -> Dependencies:
-    """Return the dependencies in a ledger, compare.json or diagnose.json of any format."""
+    """Return the dependencies in a run.json, compare.json or diagnose.json of any format."""
     found = {
         _PHRASES.get(key) or Dependency(key): value
         for key, value in recorded.items()
@@ -69,20 +69,20 @@ def dependencies(recorded: Mapping[str, Any]) -> Dependencies:
     return found
 
 
-def upgraded_ledger(ledger: dict[str, Any], folder: str) -> dict[str, Any]:
-    """Translate a ledger of format 1. If the folder is held, its projections are updated too."""
-    old = ledger.get("search")
+def upgraded_record(run_record: dict[str, Any], folder: str) -> dict[str, Any]:
+    """Translate a run.json of format 1. If the folder is held, its projections are updated too."""
+    old = run_record.get("search")
     if not old:
-        return ledger | {"tuning": None}
+        return run_record | {"tuning": None}
     search, tuning = dependencies(old), None
-    if ledger.get("tuning"):
+    if run_record.get("tuning"):
         job = tomllib.loads((files.read(f"{folder}/job.toml") or b"").decode())
         seed = job.get("search", {}).get("seed", 0)
-        if ledger["tuning"] == files.digest([old, seed]):
+        if run_record["tuning"] == files.digest([old, seed]):
             tuning = training_side(search) | {Dependency.TUNING_SEED: seed}
     if old["[projection]"] and files.fencing_token_for(folder):
         _upgrade_projections({key: old[key] for key in old.keys() - _SEARCH_KEYS}, folder)
-    return ledger | {"search": search, "tuning": tuning}
+    return run_record | {"search": search, "tuning": tuning}
 
 
 def _upgrade_projections(old: dict[str, Any], folder: str) -> None:
@@ -128,20 +128,20 @@ def copy_digest(
 
 
 def digest_aliases(features: LazyRows, digest: str, source: str, scratch: str) -> dict[str, str]:
-    """Return a run folder's table from today's digests of Zarr stores to those of format 1.
+    """Return a map from each Zarr store's digest to the one that this run recorded in format 1.
 
-    Searches, projections and studies all record the old digests, and are not rewritten. If the
-    folder knows these features under an old digest, they are first added to the table.
+    Searches, projections and analyses all record the old digests, and are not rewritten. If the
+    folder knows these features under an old digest, they are first added to the map.
     """
     if f"/{_WORK}/" not in scratch:
         return {}
-    folder = files.absolute(scratch).partition(f"/{_WORK}/")[0]  # A study lies within its run.
+    folder = files.absolute(scratch).partition(f"/{_WORK}/")[0]  # An analysis lies in its run.
     aliases: dict[str, str] = json.loads(files.read(f"{folder}/{_ALIASES}") or "{}")
     if digest in aliases or _is_unpacked(features) or versions.is_http(source):
         return aliases
-    ledger = files.read(f"{folder}/{_WORK}/run.json") or b""
-    studies = (name for name in _STUDIES if name.encode() in ledger)
-    recorded = ledger + b"".join(files.read(f"{folder}/{name}") or b"" for name in studies)
+    run_record = files.read(f"{folder}/{_WORK}/run.json") or b""
+    analyses = (name for name in _ANALYSES if name.encode() in run_record)
+    recorded = run_record + b"".join(files.read(f"{folder}/{name}") or b"" for name in analyses)
     if digest.encode() in recorded or not re.search(rb'"(the training set|train)": "', recorded):
         return aliases
     old = features_digest(features)
@@ -153,7 +153,10 @@ def digest_aliases(features: LazyRows, digest: str, source: str, scratch: str) -
 
 
 def _is_unpacked(features: LazyRows) -> bool:
-    """Format 1 searched packed values as they were stored, so those distances do not hold."""
+    """Return whether unpacking changes the stored values.
+
+    Format 1 searched packed values as they were stored, so those distances do not hold.
+    """
     rows = getattr(features, "whole", features)
     return isinstance(rows, Unpacked) and (rows.is_scaled or rows.number_type != rows.stored.dtype)
 

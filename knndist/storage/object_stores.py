@@ -145,7 +145,8 @@ def put_before(url: str, content: bytes | memoryview, deadline: float) -> bool:
     from urllib.request import Request, urlopen
 
     (filesystem, bucket, key), started = _s3(url), time.time()
-    needs_headers = filesystem.s3_additional_kwargs or filesystem.req_kw  # Such as for encryption.
+    # Options such as encryption need headers that the presigned request would lack.
+    needs_headers = filesystem.s3_additional_kwargs or filesystem.req_kw
     if needs_headers or bucket in _without_direct_writes or deadline - started < 5:
         return False
     signed = filesystem.url(f"{bucket}/{key}", int(deadline - started) - 2, "put_object")

@@ -18,18 +18,18 @@ _RESULTS = (METRICS, REPORT, PREDICTIONS, *TABLES.values())
 OUTPUTS = (JOB, NEIGHBORS, *_RESULTS)
 WORK = "knndist-work"
 
-LEDGER_FORMAT = 2
+RECORD_FORMAT = 2
 """The version of run.json, which is counted apart from that of the stores."""
 
 
 class RunFolder:
-    """A folder with a ledger, run.json, of the names that knndist wrote. No others are touched."""
+    """A folder whose run.json lists the names that knndist wrote. No others are touched."""
 
     def __init__(self, name: str) -> None:
         self.name, self.url = name, files.absolute(name)
         self.work = f"{self.url}/{WORK}"
         self.leases = f"{self.work}/leases"
-        self._ledger = self._read_ledger()
+        self._record = self._read_record()
         self._absent: set[str] = set()
         """The names that the last claim found unused, which need no removal."""
 
@@ -46,21 +46,21 @@ class RunFolder:
             lease(self.leases, self.name) as holder,
             files.fenced(self.url, self.work, holder.nonce),
         ):
-            self._ledger = self._read_ledger()
+            self._record = self._read_record()
             yield self
 
     def recall(self, key: str) -> Any:
-        """Return an entry of the ledger, or None."""
-        return self._ledger.get(key)
+        """Return an entry of run.json, or None."""
+        return self._record.get(key)
 
     def note(self, **values: Any) -> None:
-        """Store entries in the ledger."""
-        self._ledger |= values
-        files.write(f"{self.work}/run.json", json.dumps(self._ledger, indent=1).encode())
+        """Store entries in run.json."""
+        self._record |= values
+        files.write(f"{self.work}/run.json", json.dumps(self._record, indent=1).encode())
 
     def claim(self, *names: str) -> None:
         """Record that knndist writes these names. A file of the user's under one is refused."""
-        new = [name for name in names if name not in self._ledger["owned"]]
+        new = [name for name in names if name not in self._record["owned"]]
         present = set(entries(self.url)) if new else set()
         self._absent = set(new) - present
         for name in present.intersection(new):
@@ -70,7 +70,7 @@ class RunFolder:
                     "Move it, or give another --out."
                 )
         if new:
-            self.note(owned=self._ledger["owned"] + new)
+            self.note(owned=self._record["owned"] + new)
 
     def place(self, name: str) -> str:
         return f"{self.url}/{name}"
@@ -79,21 +79,21 @@ class RunFolder:
         """Remove an earlier result, metrics.json first, and give up its names except `claims`."""
         absent, self._absent = self._absent, set()
         for name in _RESULTS:
-            if name in self._ledger["owned"] and name not in absent:
+            if name in self._record["owned"] and name not in absent:
                 files.remove_store(self.place(name))
-        self.note(owned=[n for n in self._ledger["owned"] if n in claims or n not in _RESULTS])
+        self.note(owned=[n for n in self._record["owned"] if n in claims or n not in _RESULTS])
 
-    def _read_ledger(self) -> dict[str, Any]:
+    def _read_record(self) -> dict[str, Any]:
         url = f"{self.work}/run.json"
         content = files.read(url)
         try:
-            ledger: dict[str, Any] = json.loads("{}" if content is None else content)
+            record: dict[str, Any] = json.loads("{}" if content is None else content)
         except ValueError:
             raise InputError(
                 f"{url} is damaged. Remove {self.name}, or give another --out."
             ) from None
-        if ledger.get("format") == 1:
-            ledger = format1.upgraded_ledger(ledger, self.url)
-        if ledger.get("format", LEDGER_FORMAT) > LEDGER_FORMAT:
+        if record.get("format") == 1:
+            record = format1.upgraded_record(record, self.url)
+        if record.get("format", RECORD_FORMAT) > RECORD_FORMAT:
             raise InputError(f"{self.name} was written by a later knndist. Upgrade knndist.")
-        return {"owned": []} | ledger | {"format": LEDGER_FORMAT}
+        return {"owned": []} | record | {"format": RECORD_FORMAT}

@@ -69,7 +69,10 @@ def open_zarr(url: str, name: str) -> "Node | None":
         return None if is_absent(path) else open_node(path, zarr_format=3)
 
     def is_absent(path: str) -> bool:
-        """On S3, one listing of the store saves six requests for each member that it lacks."""
+        """Return whether a listing of the store shows that it lacks this member.
+
+        On S3, one listing saves six requests for each member that is absent.
+        """
         member = path.removeprefix(url).lstrip("/").partition("/")[0]
         return is_s3(url) and path.startswith(f"{url}/") and member not in listed(url)
 

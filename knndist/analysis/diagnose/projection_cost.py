@@ -50,7 +50,10 @@ def measure_projections(sample: SampleSearch) -> ProjectionCost:
 def _try_projection(
     sample: SampleSearch, rows: RowSet, settings: Projection, exact: Array, k: int, factor: float
 ) -> ProjectionTrial:
-    """`factor` is dimensions × ε² in the Johnson–Lindenstrauss bound."""
+    """Project the sample to one size, and measure what that does to its neighbors.
+
+    `factor` is dimensions × ε² in the Johnson–Lindenstrauss bound.
+    """
     search, workers = sample.model.job.search, sample.folder.workspace.runner.workers
     projector = Projector.of(settings, *rows.rows.shape, rows.rows.dtype)
     memory, source = workers.task_memory, rows.metadata.source

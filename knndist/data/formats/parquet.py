@@ -26,7 +26,8 @@ def _open_table(url: str, request: Request) -> Iterator[TableFile | None]:
     def batches(max_rows: int) -> Iterator[tuple[pa.RecordBatch, Where]]:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         row_bytes = max(group.total_byte_size // max(group.num_rows, 1) for group in groups)
-        rows = min(max_rows, max(64, BATCH_BYTES // max(row_bytes, 1)))  # Long texts limit them.
+        # Rows with long texts come in shorter batches.
+        rows = min(max_rows, max(64, BATCH_BYTES // max(row_bytes, 1)))
         return numbered(url, file.iter_batches(rows))
 
     with opened(url) as stream:

@@ -247,7 +247,7 @@ def for_products() -> list[Kernel]:
     int8 = [kernel for kernel in (VNNI, AVX2, DOTPROD) if kernel.name in names]
     if int8 == [DOTPROD] and not name and not arm_dots.is_faster_than_floats():
         return [FLOAT]
-    return int8[:1] + [FLOAT] * (FLOAT.name in names)
+    return [*int8[:1], FLOAT] if FLOAT.name in names else int8[:1]
 
 
 def for_differences() -> list[Kernel]:

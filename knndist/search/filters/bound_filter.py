@@ -141,7 +141,10 @@ class BoundFilter:
         return rows // PANEL * PANEL or rows
 
     def _keeps_too_many(self, share_kept: float) -> bool:
-        """Scoring one pair in 20 costs what int8 saves. Early on, wide radii excuse more."""
+        """Return whether the int8 kernel leaves so many candidates that floats would be faster.
+
+        Scoring one pair in 20 costs what int8 saves. More may pass while the radii are still wide.
+        """
         return share_kept > 0.05 + (4 * self._k + 500) / self._seen
 
     def _query_coefficients(self, transform: CenterAndScale) -> Array:

@@ -28,14 +28,20 @@ class TreeFilter:
 
     @staticmethod
     def suits(queries: int, rows: int, width: int, k: int) -> bool:
-        """A query visits about 2^width leaves, and building costs as much as 256 queries' scans."""
+        """Return whether a tree is faster than filtering every pair.
+
+        A query visits about 2^width leaves, and building costs as much as 256 queries' scans.
+        """
         return (
             width <= _MOST_WIDTH and queries >= _FEWEST_QUERIES and rows >= (64 + 4 * k) * 2**width
         )
 
     @staticmethod
     def beats_index(queries: int, rows: int, width: int) -> bool:
-        """The tree is quicker to build than an index, and above 5 columns slower to search."""
+        """Return whether a tree is faster than an index of cells.
+
+        The tree is quicker to build than an index, and above 5 columns slower to search.
+        """
         return width <= _MOST_WIDTH and queries * (2**width - 40) < rows
 
     def candidates(self, block: Points, eligible: Array) -> Iterator[Pairs]:
@@ -74,7 +80,10 @@ class TreeFilter:
 
 
 def _scaled(points: Points, scale: float) -> Array:
-    """A power of two scales exactly, and clipping moves no two values further apart."""
+    """Return the points, scaled and clipped so that their squares cannot overflow.
+
+    A power of two scales exactly, and clipping moves no two values further apart.
+    """
     with np.errstate(over="ignore"):
         scaled: Array = points.rows * points.weights[:, None] * scale
     return np.clip(scaled, -(2.0**500), 2.0**500, out=scaled)

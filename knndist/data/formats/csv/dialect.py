@@ -44,7 +44,7 @@ def sample_of(block: LineBlock) -> LineBlock:
 
 
 def refuse_too_wide(block: LineBlock, separator: str | None, url: str) -> None:
-    """Refuse rows of more than MOST_COLUMNS cells, before any memory is spent on splitting them."""
+    """Refuse rows of more than MAX_COLUMNS cells, before any memory is spent on splitting them."""
     for line, text in block.numbered():
         if len(text) < MAX_COLUMNS:
             continue

@@ -201,7 +201,7 @@ class FeatureConverter:
         """Return the columns that count the rows, or that are named as ids and all differ."""
         if self._first_row is None:
             self._first_row = values[0].astype(np.float64)
-        for rows in (values[:3], values):  # Nearly all columns are out after three rows.
+        for rows in (values[:3], values):  # Three rows rule out nearly all columns.
             counts = (
                 self._first_row[self._counter_candidates]
                 + np.arange(len(rows))[:, None]
