@@ -18,7 +18,10 @@ _SECTIONS = ("input", "text", "features", "projection", "search", "vote", "outpu
 def job_and_data(
     sets: Mapping[str, tuple[Any, Any]], out: str, settings: Mapping[str, Any]
 ) -> tuple[Job, dict[str, GivenSet]]:
-    """`sets` has the rows and the labels that were given as "train", and perhaps as "test"."""
+    """Return the job that a call describes, and the sets that it gave in memory.
+
+    `sets` has the rows and the labels that were given as "train", and perhaps as "test".
+    """
     sources: dict[str, Any] = {"out": out}
     given = {}
     for name, (rows, labels) in sets.items():

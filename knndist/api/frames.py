@@ -53,7 +53,7 @@ def _typed(name: str, column: Array, model: Model, queries: Queries) -> Any:
     distinct = [lookup.get(text) for text in texts]
     if None not in distinct or not values or isinstance(values[0], str):
         return pd.Series(distinct, dtype=None if distinct else object).array.take(codes)
-    return pd.array(distinct, pd.array(values).dtype).take(codes)  # Its type can hold a gap.
+    return pd.array(distinct, pd.array(values).dtype).take(codes)  # Its type is nullable.
 
 
 def _values(texts: Sequence[str]) -> list[Any]:

@@ -6,10 +6,10 @@ from knndist.runs.explain import ExplainedRow, Explanation, VoteOutcome
 
 def explanation_summary(found: Explanation) -> str:
     """Return the row, the outcome of its vote, and a table of its neighbors."""
-    facts = {"Row": str(found.row), "Id": found.id, "Subject": found.subject}
-    facts["Label"] = _label(found.label)
+    fields = {"Row": str(found.row), "Id": found.id, "Subject": found.subject}
+    fields["Label"] = _label(found.label)
     if found.vote:
-        facts.update(_outcome(found.vote))
+        fields.update(_outcome(found.vote))
     neighbors = found.neighbors
     columns = {
         "rank": [str(rank) for rank in range(1, len(neighbors) + 1)],
@@ -20,7 +20,7 @@ def explanation_summary(found: Explanation) -> str:
         "id": [neighbor.id or "" for neighbor in neighbors],
     }
     shown = {name: cells for name, cells in columns.items() if any(cells)}
-    parts = [table([fact for fact in facts.items() if fact[1]], "<")]
+    parts = [table([field for field in fields.items() if field[1]], "<")]
     if shown:
         align = "".join("<" if name in ("label", "id") else ">" for name in shown)
         lines = table([list(shown), *zip(*shown.values(), strict=True)], align)

@@ -33,7 +33,7 @@ def print_predictions(flags: dict[str, Any]) -> None:
             request = Request(new, model.job, model.train.schema)
             rows = read_in_memory(request, model.job.input.test_labels)
             _, tables = Predictor(model).on_shared_features(rows).predict(rows)
-            with suppress(BrokenPipeError):  # The reader, such as `head`, has seen enough.
+            with suppress(BrokenPipeError):  # A reader such as `head` may stop early.
                 write_csv(sys.stdout.buffer, tables)
                 sys.stdout.flush()
             return

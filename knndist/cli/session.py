@@ -63,7 +63,8 @@ def session(
                 outputs.append(wrapped(summary(result, job)))
 
         share_one_heap()
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # It would repeat our message.
+        # Dask would log the errors that this command reports itself.
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
         resources = Resources(**{field.name: flags.get(field.name) for field in fields(Resources)})
         # Without resources, the runner uses this process's threads and starts no cluster.
         with closing(Runner(None if is_small_prediction(job, flags) else resources)) as runner:

@@ -95,7 +95,10 @@ def _merge(
 
 
 def _collects(key: str, *values: Any) -> bool:
-    """Two single paths for `train` or `test` are more likely a slip than a list."""
+    """Return whether repeated values of this key are collected into one list.
+
+    Two single paths for `train` or `test` are more likely a mistake than a list.
+    """
     return "." in key or all(isinstance(value, list) for value in values)
 
 

@@ -47,24 +47,24 @@ def _unit(low: Array, high: Array) -> Array:
 
 def _of_dense(block: Array) -> Moments:
     values = np.array(block, np.float64, order="C")
-    gaps = np.isnan(values)
-    present = len(values) - np.count_nonzero(gaps, axis=0)
+    missing = np.isnan(values)
+    present = len(values) - np.count_nonzero(missing, axis=0)
     low, high = (np.nan_to_num(pick.reduce(values, axis=0)) for pick in (np.fmin, np.fmax))
     unit, count = _unit(low, high), np.maximum(present, 1)
     values /= unit
     values -= low / unit
-    values[gaps] = 0
+    values[missing] = 0
     rise = values.sum(axis=0) / count
     values -= rise
-    values[gaps] = 0
+    values[missing] = 0
     variance = np.square(values, out=values).sum(axis=0) / count
     return Moments(present, low, high, (low / unit + rise) * unit, np.sqrt(variance) * unit)
 
 
 def _of_sparse(block: csr_array) -> Moments:
-    (rows, width), gaps = block.shape, np.isnan(block.data)
-    values, columns = block.data[~gaps].astype(np.float64), block.indices[~gaps]
-    present = rows - np.bincount(block.indices[gaps], minlength=width)
+    (rows, width), missing = block.shape, np.isnan(block.data)
+    values, columns = block.data[~missing].astype(np.float64), block.indices[~missing]
+    present = rows - np.bincount(block.indices[missing], minlength=width)
     zeros = present - np.bincount(columns, minlength=width)
     low = np.where((zeros > 0) | (present == 0), 0, np.inf)
     high = 0 - low

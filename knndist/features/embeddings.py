@@ -88,8 +88,8 @@ class TrainingTable:
     @cached_property
     def levels(self) -> Levels:
         rows = self.learner.train.rows
-        has_gaps = self.moments.present < rows if self.categories else np.empty(0, bool)
-        return Levels.of(self.categories, has_gaps)
+        has_missing = self.moments.present < rows if self.categories else np.empty(0, bool)
+        return Levels.of(self.categories, has_missing)
 
     def scaling(self, scale: str, *, times: float = 1, constant: float = 1) -> Scaling:
         """Return a scaling that divides by `times` a column's spread, or else by `constant`."""
@@ -238,7 +238,7 @@ ENCODINGS = {embed.__name__: embed for embed in (hamming, gower, mahalanobis, hv
 """The embeddings that an entry of the metric registry can name as its `encoding`."""
 
 
-def refuse_gaps(probabilities: Dataset) -> None:
+def refuse_missing_values(probabilities: Dataset) -> None:
     if probabilities.schema.missing_values:
         raise _not_probabilities("empty cells")
 

@@ -51,10 +51,10 @@ class Levels:
     sizes: Array
 
     @classmethod
-    def of(cls, categories: dict[int, tuple[str, ...]], has_gaps: Array) -> Self:
+    def of(cls, categories: dict[int, tuple[str, ...]], has_missing: Array) -> Self:
         columns = np.array(sorted(categories), np.intp)
         counts = np.array([len(categories[at]) for at in columns.tolist()], np.intp)
-        return cls(columns, counts, counts + has_gaps[columns] + 1)
+        return cls(columns, counts, counts + has_missing[columns] + 1)
 
     @property
     def total(self) -> int:

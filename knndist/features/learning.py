@@ -146,7 +146,10 @@ class Learner:
         learn: Callable[[], dict[str, Array]],
         inputs: Callable[[], Dependencies] = dict,
     ) -> dict[str, Array]:
-        """`inputs` returns what else the result depends on. It is called only to ask the cache."""
+        """Return the named statistic from memory or from the cache, or else learn it.
+
+        `inputs` returns what else the result depends on. It is called only to ask the cache.
+        """
         if name not in self.statistics:
             if self.url is None:
                 self.statistics[name] = learn()

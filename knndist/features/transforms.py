@@ -11,7 +11,7 @@ from knndist.data.formats.table.cells import number
 from knndist.data.schema import DateOrder
 from knndist.errors import InputError, pluralize, quoted_list
 from knndist.features.class_rates import refuse_improbable
-from knndist.features.embeddings import Embedding, EncodingStep, apply_steps, refuse_gaps
+from knndist.features.embeddings import Embedding, EncodingStep, apply_steps, refuse_missing_values
 from knndist.features.folds import FoldedRows
 from knndist.features.learning import checked
 from knndist.features.vocabulary import Vocabulary
@@ -66,7 +66,7 @@ class TableTransform:
     date_order: DateOrder | None
     takes_probabilities: bool
     depends_on: Dependencies
-    gap_filling: str
+    fill_description: str
     """What takes the place of an empty cell, in the summary's words."""
 
     fill: EncodingStep | None = None
@@ -91,7 +91,7 @@ class TableTransform:
         alignment = Alignment.of(own, self.columns, _parse_number, self.date_order)
         stored, steps = checked(dataset), self.embedding.steps
         if self.takes_probabilities:
-            refuse_gaps(dataset)
+            refuse_missing_values(dataset)
             stored = checked(dataset, refuse_improbable)
         if dataset.schema.missing_values and not steps:
             assert self.fill is not None, "call `with_fill` first"

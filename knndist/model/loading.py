@@ -15,7 +15,7 @@ from knndist.data.datasets import ArraySelection, Dataset, open_dataset
 from knndist.data.labels.targets import restore_labels
 from knndist.errors import InputError
 from knndist.features.learning import Learner, Statistics
-from knndist.model import manifest as layout
+from knndist.model import manifest
 from knndist.model.building import build_model
 from knndist.model.fitted import Model
 from knndist.model.from_run import model_of_run
@@ -33,7 +33,7 @@ def load_model(name: str, train: str | None = None, scratch: str | None = None) 
     is a folder that workers can read, for what has to be computed again for a run's model.
     """
     folder = files.absolute(name)
-    pointer = layout.read_pointer(folder)
+    pointer = manifest.read_pointer(folder)
     if pointer is None:
         return model_of_run(name, train, scratch)
     while True:
@@ -41,16 +41,16 @@ def load_model(name: str, train: str | None = None, scratch: str | None = None) 
             return _load_version(name, pointer, train)
         except (InputError, OSError):
             # Two fits may have finished, and removed this version, before it was locked.
-            current = layout.read_pointer(folder)
+            current = manifest.read_pointer(folder)
             if current is None or current == pointer:
                 raise
             pointer = current
 
 
 def read_manifest(folder: str, pointer: Pointer) -> Manifest:
-    url = f"{folder}/{layout.VERSIONS}/{pointer.version}/{layout.MANIFEST}"
+    url = f"{folder}/{manifest.VERSIONS}/{pointer.version}/{manifest.MANIFEST}"
     try:
-        return Manifest.model_validate_json(layout.read_checked(url, pointer.sha256))
+        return Manifest.model_validate_json(manifest.read_checked(url, pointer.sha256))
     except ValidationError as error:
         key = ".".join(map(str, error.errors()[0]["loc"]))
         raise InputError(
@@ -61,22 +61,22 @@ def read_manifest(folder: str, pointer: Pointer) -> Manifest:
 
 def _load_version(name: str, pointer: Pointer, moved_to: str | None) -> Model:
     folder = files.absolute(name)
-    url = f"{folder}/{layout.VERSIONS}/{pointer.version}"
+    url = f"{folder}/{manifest.VERSIONS}/{pointer.version}"
     lock = VersionLock(url)
     saved = read_manifest(folder, pointer)
     contents = {
-        member: layout.read_checked(f"{url}/{member}", checksum)
+        member: manifest.read_checked(f"{url}/{member}", checksum)
         for member, checksum in saved.checksums.items()
     }
     columns: dict[str, dict[Any, LazyRows]] = {"role": {}, "detail": {}, "encoded": {}}
     for member in saved.columns:
         kind, _, key = member.partition("-")
-        columns[kind][key] = open_rows(f"{url}/{layout.COLUMNS}/{member}")
+        columns[kind][key] = open_rows(f"{url}/{manifest.COLUMNS}/{member}")
 
     described, store = saved.train, None
     schema = described.description
     if schema is None:
-        copy = open_dataset(f"{url}/{layout.FEATURES}")
+        copy = open_dataset(f"{url}/{manifest.FEATURES}")
         assert copy is not None
         features, schema = copy.features, copy.schema.model_copy(update={"roles": described.roles})
     elif described.reference:
@@ -97,9 +97,9 @@ def _load_version(name: str, pointer: Pointer, moved_to: str | None) -> Model:
         earlier=described.earlier,
     )
     job = saved.job.model_copy(update={"train": store or saved.job.train})
-    weighted = open_dataset(f"{url}/{layout.WEIGHTED}")
+    weighted = open_dataset(f"{url}/{manifest.WEIGHTED}")
     model = build_model(
-        Learner(job, train, statistics=_unpacked(contents[layout.STATISTICS])),
+        Learner(job, train, statistics=_unpacked(contents[manifest.STATISTICS])),
         restore_labels(job, train, saved.labels, columns["encoded"]),
         saved.choices,
         (saved.feature_dependencies, saved.search_dependencies),
@@ -107,8 +107,8 @@ def _load_version(name: str, pointer: Pointer, moved_to: str | None) -> Model:
     )
     return replace(
         model,
-        projected=open_rows(f"{url}/{layout.PROJECTED}/X") if model.projector else None,
-        partition_url=f"{url}/{layout.PARTITION}",
+        projected=open_rows(f"{url}/{manifest.PROJECTED}/X") if model.projector else None,
+        partition_url=f"{url}/{manifest.PARTITION}",
         store=store,
         has_raw_rows=not isinstance(features, MappedRows),
         resource=lock,
@@ -140,7 +140,7 @@ def _open_reference(
         )
     choice = ArraySelection(settings.feature_array, fill_missing=settings.missing_chunks == "fill")
     for store in stores:
-        found = ingest.open_in_place(store, choice, f"{version}/{layout.FEATURES}")
+        found = ingest.open_in_place(store, choice, f"{version}/{manifest.FEATURES}")
         has_rows = described.stamp == found.stamp or described.stamp in found.earlier
         names = described.description.names or ()
         if has_rows and (found.schema.names or ())[: len(names)] == names:

@@ -17,7 +17,7 @@ from knndist.data.schema import Schema
 from knndist.errors import InputError, redacted
 from knndist.features.learning import Statistics
 from knndist.features.transforms import TextTransform
-from knndist.model import manifest as layout
+from knndist.model import manifest
 from knndist.model.fitted import Model
 from knndist.model.manifest import Manifest, Pointer, StoreReference, TrainingSet, sha256
 from knndist.rows.blocks import LazyRows
@@ -33,17 +33,17 @@ def claim_for_model(folder: RunFolder) -> None:
     """Refuse a folder that a model cannot be saved in."""
     if JOB in folder.recall("owned"):
         raise InputError(f"{folder.name} holds a run. Give the model a folder of its own.")
-    folder.claim(layout.POINTER, layout.VERSIONS)
+    folder.claim(manifest.POINTER, manifest.VERSIONS)
 
 
 def save_model(model: Model, folder: RunFolder) -> None:
     """Make this the model of a folder that is held. The model must be projected and tuned."""
     claim_for_model(folder)
     name = f"{int(time.time())}-{uuid.uuid4().hex[:8]}"
-    url = f"{folder.url}/{layout.VERSIONS}/{name}"
+    url = f"{folder.url}/{manifest.VERSIONS}/{name}"
     try:
         content = _write_version(model, folder, url).model_dump_json().encode()
-        files.write(f"{url}/{layout.MANIFEST}", content)
+        files.write(f"{url}/{manifest.MANIFEST}", content)
         _flush(url)
     except BaseException:
         with suppress(Exception):
@@ -51,11 +51,11 @@ def save_model(model: Model, folder: RunFolder) -> None:
         raise
     kept = {name}
     with suppress(InputError):  # A damaged pointer is replaced like any other.
-        if previous := layout.read_pointer(folder.url):
+        if previous := manifest.read_pointer(folder.url):
             kept.add(previous.version)
-    pointer = Pointer(format=layout.MODEL_FORMAT, version=name, sha256=sha256(content))
-    files.write(folder.place(layout.POINTER), pointer.model_dump_json().encode() + b"\n")
-    layout.remove_old_versions(folder.url, kept)
+    pointer = Pointer(format=manifest.MODEL_FORMAT, version=name, sha256=sha256(content))
+    files.write(folder.place(manifest.POINTER), pointer.model_dump_json().encode() + b"\n")
+    manifest.remove_old_versions(folder.url, kept)
 
 
 def _write_version(model: Model, folder: RunFolder, url: str) -> Manifest:
@@ -63,17 +63,17 @@ def _write_version(model: Model, folder: RunFolder, url: str) -> Manifest:
     is_referred = model.store is not None and model.rows is rows
     # A projection is for rows that are too wide to copy, and a prediction does not need them.
     is_copied = not is_referred and not (model.store and model.projected) and model.has_raw_rows
-    if is_copied and not _link_store(rows, folder, layout.FEATURES, url, train.stamp):
-        with new_dataset(f"{url}/{layout.FEATURES}") as writer:
+    if is_copied and not _link_store(rows, folder, manifest.FEATURES, url, train.stamp):
+        with new_dataset(f"{url}/{manifest.FEATURES}") as writer:
             writer.append(rows, {})
             writer.finish(train.schema)
-    if model.projected and not _link_store(model.projected, folder, layout.PROJECTED, url):
-        _write_arrays(f"{url}/{layout.PROJECTED}", {"X": model.projected})
+    if model.projected and not _link_store(model.projected, folder, manifest.PROJECTED, url):
+        _write_arrays(f"{url}/{manifest.PROJECTED}", {"X": model.projected})
     if model.partition_url:
         for member in files.contents(model.partition_url):
-            link_or_copy(f"{model.partition_url}/{member}", f"{url}/{layout.PARTITION}/{member}")
+            link_or_copy(f"{model.partition_url}/{member}", f"{url}/{manifest.PARTITION}/{member}")
     if isinstance(model.transform, TextTransform) and not model.projected:
-        with new_dataset(f"{url}/{layout.WEIGHTED}") as writer:
+        with new_dataset(f"{url}/{manifest.WEIGHTED}") as writer:
             writer.append(model.features, {})
             writer.finish(Schema())
     columns = {
@@ -85,8 +85,8 @@ def _write_version(model: Model, folder: RunFolder, url: str) -> Manifest:
         )
         for name, column in group.items()
     }
-    _write_arrays(f"{url}/{layout.COLUMNS}", columns)
-    files.write(f"{url}/{layout.STATISTICS}", _packed(model.statistics))
+    _write_arrays(f"{url}/{manifest.COLUMNS}", columns)
+    files.write(f"{url}/{manifest.STATISTICS}", _packed(model.statistics))
 
     reference = None
     if model.store and is_referred:

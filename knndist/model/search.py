@@ -36,7 +36,7 @@ class SearchProblem(NamedTuple):
 def assemble_search(
     train: RowSet, test: RowSet | None, settings: Search, metric: Metric, k: int
 ) -> SearchProblem:
-    """Without `test`, each training row's neighbors are found among the other rows."""
+    """Return the search of `train` for `test` or, without one, for its own rows."""
     params = SearchParams(k, metric, settings.ties or "first", settings.seed, test is None)
     return SearchProblem(train if test is None else test, train, params)
 

@@ -26,11 +26,13 @@ def input_summary(model: Model, queries: Queries | None = None) -> dict[str, Any
         if uses_folds(model.transform) and is_scored_in_folds:
             folds = len(model.transform.embedding.without_fold)
             lines.append(f"training rows are scored in {folds} folds, blind to their labels")
-        gaps = _by_set(
+        missing = _by_set(
             model.train.schema.missing_values, test.dataset.schema.missing_values if test else None
         )
-        if any(gaps.values()):
-            lines.append(f"{counts_by_set(gaps, 'cell')} filled with {model.transform.gap_filling}")
+        if any(missing.values()):
+            lines.append(
+                f"{counts_by_set(missing, 'cell')} filled with {model.transform.fill_description}"
+            )
         if test:
             lines += test.transformed.notes
             summary["unseen_categories"] = test.transformed.unseen_categories

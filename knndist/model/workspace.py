@@ -103,7 +103,7 @@ def temporary_workspace(runner: Runner) -> Iterator[Workspace]:
 
 
 class StoredSearch(NamedTuple):
-    """Where in a run's folder a search is kept, and the ledger's key for its dependencies."""
+    """Where in a run's folder a search is kept, and the key in run.json for its dependencies."""
 
     key: str
     store: str

@@ -1,7 +1,8 @@
 """Random projection of a block of rows, with the same bits however the work is cut up.
 
 The order of the additions depends on the width alone: column by column within a segment, then
-pairwise across segments. R holds integers, and its scale is applied last.
+pairwise across segments. R holds integers, and its scale is applied last. R is never stored:
+`kernels/projection.py` draws each of its rows from the seed when that row is needed.
 """
 
 import math

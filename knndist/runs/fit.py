@@ -97,7 +97,7 @@ def _refuse_another_model(model: Model, workspace: Workspace) -> None:
         return
     changed = changes(saved.feature_dependencies, model.feature_dependencies)
     for change in unexplained(changed, model):
-        if change.dependency == Dependency.METRIC_LABELS:  # Corrected labels are welcome.
+        if change.dependency == Dependency.METRIC_LABELS:  # A refit may correct labels.
             continue
         raise InputError(
             f"{folder.name} holds another model: {change}. "

@@ -26,7 +26,7 @@ _FOLLOW_FROM_TEST_ROWS = {Dependency.TEST, Dependency.TEST_GROUPS}
 """What can change merely because that set has gained rows."""
 
 _LEARNED = "learned"
-"""The ledger's key for the training set's stamp, and a digest of what was learned from it."""
+"""The key in run.json for the training set's digest, and a digest of what was learned from it."""
 
 
 class Growth(NamedTuple):

@@ -18,7 +18,7 @@ from knndist.storage.arrays import own_metadata
 from knndist.storage.artifacts import Dependencies, is_current
 
 _EARLIER, _EARLIER_STORE = "earlier", "earlier-neighbors.zarr"
-"""The ledger's key for, and the place of, the neighbors from before the sets grew."""
+"""The key in run.json, and the place, of the neighbors from before the sets grew."""
 
 
 class _Earlier(NamedTuple):

@@ -63,7 +63,10 @@ class Classes:
         job: Job,
         decimals: tuple[DecimalMark, DecimalMark] = (None, None),
     ) -> Self:
-        """`train` counts the rows of each label. `decimals` holds the two sets' decimal marks."""
+        """Return the classes that these labels form under the job's settings.
+
+        `train` counts the rows of each label. `decimals` holds the two sets' decimal marks.
+        """
         renamed = _renaming(job, train, decimals[0])
         sizes: Counter[str] = Counter()
         for label, count in train.items():

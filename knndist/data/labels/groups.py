@@ -63,7 +63,10 @@ class _Spelling:
                 self.only_numbers = is_number(text)
 
     def refuse_rounded(self, source: str) -> None:
-        """A rounded id no longer matches its exact spelling, so its own rows would vote."""
+        """Refuse groups in which long integers are mixed with floats that may have rounded them.
+
+        A rounded id no longer matches its exact spelling, so a query's own group would vote.
+        """
         if self.largest_exact >= self.least_rounded * (1 - 1e-6):
             raise InputError(
                 f"{source}: search.exclude cannot match the groups, because some are long integers "
@@ -139,7 +142,7 @@ def _keys(values: Iterable[object], decimal: DecimalMark = None) -> Array:
 
 
 def _missing_keys(spelling: _Spelling) -> Array:
-    """Among numbers, NA means no group. Among names, it may be North America."""
+    """Return the keys that mean no group. NA is one among numbers, but may be a real name."""
     return _keys(MISSING_TEXTS if spelling.only_numbers else [""])
 
 

@@ -279,7 +279,10 @@ def _not_classes(dataset: Dataset, count: str, labels: Iterable[str], cause: str
 
 
 def _are_quantities(sizes: dict[str, int], decimal: DecimalMark, *, leave_one_out: bool) -> bool:
-    """Whole numbers with one row each can be classes, but only with a test set to classify."""
+    """Return whether most labels are numbers that occur once, like the targets of a regression.
+
+    Whole numbers with one row each can be classes, but only with a test set to classify.
+    """
     numbers = [as_number(label, decimal) for label, size in sizes.items() if size == 1]
     once = [number for number in numbers if number is not None]
     mostly = len(once) >= 20 and 2 * len(once) > len(sizes)
