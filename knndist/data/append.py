@@ -31,6 +31,8 @@ class Appended:
     rows: int
     skipped: int
     relabeled: int
+    unlabeled: int = 0
+    """The documents that came without a label to a store that has labels."""
 
 
 class Part(NamedTuple):
@@ -90,7 +92,8 @@ def add_new(
         labels = documents.new_labels()
         whole.writer.replace_texts("label", labels | documents.labels_of_added)
         whole.writer.replace_texts("content_hash", documents.learned_hashes)
-        counts = Appended(whole.writer.rows - base.rows, documents.skipped, len(labels))
+        added = whole.writer.rows - base.rows
+        counts = Appended(added, documents.skipped, len(labels), documents.unlabeled)
         return counts, {"former_labels": documents.former_labels}
     parts = [Part(*part) for part in held.get("parts", ())]
     unlisted = _UnlistedRows(base, held.get("unlisted_rows", 0 if parts else base.rows))
@@ -137,7 +140,7 @@ class _HeldDocuments:
         self._labels = texts_of(base, "label")
         self._classes = set(self._labels).union(*former_labels.values())
         self._next_row = base.rows
-        self.skipped, self.source = 0, ""
+        self.skipped, self.unlabeled, self.source = 0, 0, ""
 
     def _class_in_path(self, name: str) -> str:
         """Return the folder above a document that is one of the store's classes, if any.
@@ -169,6 +172,8 @@ class _HeldDocuments:
         for at in np.flatnonzero(is_new).tolist():
             if not labels[at] and (label := self._class_in_path(names[at])):
                 self.labels_of_added[self._next_row] = label
+            elif not labels[at] and any(self._classes):
+                self.unlabeled += 1
             self._next_row += 1
         return is_new
 

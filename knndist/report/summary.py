@@ -71,6 +71,11 @@ def ingest_summary(result: Result, job: Job) -> str:
         f"{pluralize(appended['rows'], 'row')}; {appended['skipped']:,} skipped as already there, "
         f"{appended['relabeled']:,} relabeled"
     )
+    if unlabeled := appended["unlabeled"]:
+        added += (
+            f". No label was found for {pluralize(unlabeled, 'row')}, which will not vote. "
+            "Append them again from folders that are named after their classes"
+        )
     return table([("Added", added), *_set_lines("Store", result | {"source": job.out})], "<")
 
 

@@ -166,6 +166,17 @@ def test_corrections_of_one_class_take_their_folders_name():
     assert held()[1]["label"] == ["spam", "ham", "ham"]
 
 
+def test_mail_without_a_label_is_counted_and_takes_one_later():
+    mail("box/ham/1", "lunch today")
+    mail("box/spam/1", "cheap pills")
+    append("box")
+    mail("inbox/1", "cheap flights")
+    assert append("inbox") == Appended(1, 0, 0, unlabeled=1)
+    shutil.copytree("inbox", "corrections/spam")
+    assert append("corrections") == Appended(0, 1, 1)
+    assert held()[1]["label"] == ["ham", "spam", "spam"]
+
+
 def test_a_kill_at_any_write_leaves_the_store_as_before_or_after(monkeypatch):
     append(write("a.csv", FIRST), "first.zarr")
     states, snapshots, move = (
