@@ -159,7 +159,8 @@ def _by_name(test: Columns, train: Columns) -> Sequence[int]:
         if len(missing) == len(in_train):
             raise InputError(message)
         raise FlagsNeededError.of(
-            f"{message}\nTo use only the columns that they share, add:",
+            f"{message}\nTo use only the columns that they share, give "
+            'input={"shared_features": True} in Python, or add:',
             ["--set", "input.shared_features=true"],
         )
     return places

@@ -11,7 +11,6 @@ from knndist.data.schema import (
     Role,
     Schema,
     find_column,
-    normalize_name,
     usual_column,
 )
 from knndist.errors import InputError, quoted_list
@@ -171,9 +170,25 @@ def _schema(root: Tree, path: str, width: int) -> Schema:
     if (var := anndata.frame(root, "var")) and path.partition("/")[0] in ("X", "layers"):
         names = tuple(map(str, anndata.member(var, anndata.index_name(var)).read().tolist()))
         numbered = names == tuple(map(str, range(width)))  # AnnData writes these for no names.
-        if len(set(map(normalize_name, names))) == len(names) == width and not numbered:
-            return Schema(names=names, headed=True)
+        if len(names) == width and not numbered:
+            return Schema(names=_made_unique(names), headed=True)
     return Schema()
+
+
+def _made_unique(names: Sequence[str]) -> tuple[str, ...]:
+    """Add -1, -2 and so on to repeated names, as AnnData's `var_names_make_unique` does."""
+    taken, unique = set(names), []
+    suffixes: dict[str, int] = {}
+    for name in names:
+        new = name
+        if name in suffixes:
+            while new in taken:
+                suffixes[name] += 1
+                new = f"{name}-{suffixes[name]}"
+            taken.add(new)
+        suffixes.setdefault(name, 0)
+        unique.append(new)
+    return tuple(unique)
 
 
 def _roles(

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from email.message import Message
 from typing import Any
@@ -52,6 +52,8 @@ def _read_data(request: Request, choice: ArraySelection) -> Parts:
         from knndist.data.formats import frames
 
         return frames.read(request)
+    if isinstance(data, Mapping):  # Otherwise its keys would be read as texts.
+        raise InputError(f"{request.source} is a dictionary. Make a data frame of it.")
     if isinstance(data, bytes | Message):
         data = [data]
     elif hasattr(data, "to_pylist"):

@@ -34,6 +34,9 @@ def _from_pandas(frame: Any, name: str) -> pa.Table:
     frame = frame.set_axis([str(column) for column in frame.columns], axis=1)
     for column in frame.columns[frame.columns.duplicated()][:1]:
         raise InputError(f"{name} has two columns named {column!r}. Rename one.")
+    if getattr(frame.index, "start", 0) or getattr(frame.index, "step", 1) != 1:
+        # Arrow stores no column for a RangeIndex, but this one is not the row numbers.
+        frame.index = frame.index.astype("Int64")
     try:
         return pa.Table.from_pandas(frame, nthreads=1)
     except (pa.ArrowException, TypeError, OverflowError):

@@ -152,6 +152,26 @@ def test_the_rows_of_several_files_know_their_file(tmp_path):
     assert from_path(tmp_path, files=sources.parts(str(tmp_path))[1:]).cells == [[5, 0]]
 
 
+@pytest.mark.filterwarnings("ignore:.*names are not unique", "ignore:Suffix used")
+@pytest.mark.parametrize("genes", [["A", "B", "A"], ["A", "A", "A-1"], ["b", "B", "C"]])
+def test_genes_are_matched_by_name_even_if_names_repeat(genes):
+    reference = anndata.AnnData(np.eye(3), var=pd.DataFrame(index=genes))
+    query = reference.copy()
+    query.var_names_make_unique()
+    distances, indices = knndist.kneighbors(reference, query[:, ::-1].copy(), k=1)
+    assert (indices.compute().ravel().tolist(), distances.compute().max()) == ([0, 1, 2], 0)
+
+
+@pytest.mark.parametrize(("rows", "ids"), [(slice(1, 3), ["1", "2"]), (slice(0, 3, 2), ["0", "2"])])
+def test_a_slice_of_a_data_frame_keeps_its_index_as_the_id(rows, ids):
+    assert from_data(FRAME[rows]).column("id") == ids
+
+
+def test_the_keys_of_a_dictionary_are_not_read_as_texts():
+    with pytest.raises(InputError, match="is a dictionary"):
+        from_data({"subject": "Cheap pills"})
+
+
 def test_a_query_that_lacks_genes_is_refused_or_shares_the_rest(tmp_path):
     def write(name, x, genes, **obs):
         matrix, var = sparse.csr_matrix(x, dtype="f4"), pd.DataFrame(index=list(genes))
