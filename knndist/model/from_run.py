@@ -37,7 +37,7 @@ class TemporaryFolder:
 
     def __init__(self) -> None:
         self.path = tempfile.mkdtemp(prefix="knndist-")
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+        self.remove = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 def read_run(folder: RunFolder) -> tuple[Job, dict[str, Any]]:

@@ -56,7 +56,9 @@ def fit_without_folder(job: Job, runner: Runner, given: Mapping[str, GivenSet]) 
     model = fitting.tune(fitting.project(model, workspace), workspace)
     if sum(file["size"] for file in files.contents(temporary.path).values()) > _MOST_HELD_BYTES:
         return replace(model, resource=temporary)
-    return held_in_memory(model)
+    model = held_in_memory(model)
+    temporary.remove()
+    return model
 
 
 def _learn(job: Job, workspace: Workspace) -> Model:
