@@ -162,7 +162,7 @@ def _assign_like_training(
         raise InputError(
             f"{file.url} lacks the training set's {'columns' if missing[1:] else 'column'} "
             f"{quoted_list(missing)}. Its own are {quoted_list(names)}. Add or rename them, "
-            "or put them in input.ignore."
+            "or leave them out of the training set with input.ignore."
         )
     roles: dict[Role, str] = {role: name for role, name in like.roles.items() if name in present}
     known = set(like.heading)
