@@ -5,7 +5,7 @@ from pathlib import Path
 import knndist
 from tests.support.voting import Jobs, blobs
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs/reference"
 
 
 def test_the_examples_give_what_the_page_shows(tmp_path, monkeypatch):
@@ -26,4 +26,4 @@ def test_every_field_of_the_metrics_is_documented(tmp_path):
     jobs = Jobs(tmp_path)
     for task in ("classification", "regression"):
         result = jobs.run(jobs.store(*blobs(30)), k="auto", vote={"task": task})
-        assert set(result) <= named_in("voting.md")
+        assert set(result) <= named_in("results.md")

@@ -1,4 +1,4 @@
-"""The records that compare.json and diagnose.json hold. docs/understanding.md explains them."""
+"""The records of compare.json and diagnose.json. docs/reference/analysis.md explains them."""
 
 from typing import Any, ClassVar
 

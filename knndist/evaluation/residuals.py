@@ -23,7 +23,7 @@ class ErrorsAtK:
 
 @dataclass(frozen=True)
 class RegressionScores:
-    """The scores of a regression. docs/voting.md defines each one."""
+    """The scores of a regression. docs/reference/results.md defines each one."""
 
     scored: int
     rmse: float | None

@@ -67,7 +67,7 @@ class ConfusedPair:
 
 @dataclass(frozen=True)
 class ClassificationScores:
-    """The scores of a classification. docs/voting.md defines each one."""
+    """The scores of a classification. docs/reference/results.md defines each one."""
 
     scored: int
     errors: int

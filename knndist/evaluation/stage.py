@@ -49,7 +49,7 @@ class PredictedClasses:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The vote's part of metrics.json. docs/voting.md defines each field."""
+    """The vote's part of metrics.json. docs/reference/results.md defines each field."""
 
     task: str
     weights: str

@@ -1,7 +1,8 @@
 """Assigns rows to their nearest centers, and bounds the distance from a query to each cell.
 
 Both loops start from `products`, which holds −2 z·c for each row z and center c. Adding ‖c‖² gives
-the score h(z, c) = ‖z − c‖² − ‖z‖². docs/methods.md derives the bound and its allowance.
+the score h(z, c) = ‖z − c‖² − ‖z‖².
+docs/explanation/methods.md derives the bound and its allowance.
 """
 
 import numpy as np

@@ -1,4 +1,6 @@
-"""Each lower bound, as the terms of the filter's linear test. docs/methods.md derives them.
+"""Each lower bound, as the terms of the filter's linear test.
+
+docs/explanation/methods.md derives them.
 
 A row x is approximated by x̃, with an error of at most e. `slack` moves each term to the safe side
 by more than float32's rounding can move it back.

@@ -23,7 +23,7 @@ from knndist.storage.run_folder import METRICS
 
 @dataclass(frozen=True)
 class RunResult:
-    """The fields of metrics.json, which docs/voting.md defines."""
+    """The fields of metrics.json, which docs/reference/results.md defines."""
 
     format: int
     rows: int

@@ -5,8 +5,8 @@ rows x of cell j. That difference is linear in x, so for any query q and any cen
 
     ‖q − x‖ ≥ (margins[j, i] + h(q, j) − h(q, i)) / (2 ‖c_i − c_j‖)
 
-It holds for any centers and any grouping, so those affect only the speed. docs/methods.md derives
-the allowance for rounding.
+It holds for any centers and any grouping, so those affect only the speed.
+docs/explanation/methods.md derives the allowance for rounding.
 """
 
 from collections.abc import Iterator

@@ -6,7 +6,7 @@ import pytest
 from knndist import estimators
 from knndist.estimators import supervised, unsupervised
 
-PAGE = Path(__file__).parents[2] / "docs/estimators.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/estimators.md"
 
 
 def test_the_examples_give_what_the_page_shows():

@@ -1,4 +1,4 @@
-"""Follows docs/spam.md from a corpus to a nightly job, with the page's own commands."""
+"""Follows docs/guides/spam.md from a corpus to a nightly job, with the page's own commands."""
 
 import csv
 import io
@@ -28,7 +28,7 @@ def write_mail(path, kind, seed):
 
 
 def commands_under(heading):
-    page = (ROOT / "docs/spam.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/guides/spam.md").read_text(encoding="utf-8")
     section = page.partition(f"## {heading}\n")[2].partition("\n## ")[0]
     lines = re.findall(r"^knndist (.*?)(?: +[>#].*)?$", section, re.MULTILINE)
     return [shlex.split(line.replace("~/", "")) for line in lines]

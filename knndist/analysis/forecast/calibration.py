@@ -40,7 +40,7 @@ _INDEX_GROWTH = 0.25
 
 _VISIT_SHARE, _READ_SHARE = 2, 0.4
 """Through a partition, a query costs about so many searches of one cell, and a test chunk reads
-about this share of the training rows. docs/partitioning.md has the measurements."""
+about this share of the training rows. docs/explanation/partitioning.md has the measurements."""
 
 
 class Calibration(NamedTuple):
