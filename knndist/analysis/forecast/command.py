@@ -37,8 +37,8 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
         closing(Runner(observer=runner.observer)) as here,
     ):
         train, test = open_sets(job, work, here)
-        ingested = sum(facts["size"] for facts in files.contents(work).values())
-        labels, label_facts = check_labels(job, train, test, f"{work}/checked-labels.zarr")
+        ingested = sum(file["size"] for file in files.contents(work).values())
+        labels, label_summary = check_labels(job, train, test, f"{work}/checked-labels.zarr")
         scale = choose_scale(job, train, labels, None).name
         model, queries = preview(job, train, test, scale, here)
         plan = plan_for(model, queries.rows, workers)
@@ -48,7 +48,7 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
         partition_bytes, scratch_bytes = _partition_bytes(plan, queries)
         plan = plan.for_cells(cell_count(plan.train.rows))
     rows_read = math.ceil(plan.test_chunks * plan.train.rows * read_share)
-    facts = {
+    forecast = {
         "k": model.k,
         "metric": model.job.search.metric,
         "scale": scale,
@@ -62,14 +62,14 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
         "search_seconds": _START_SECONDS + plan.seconds(costs),
     }
     if is_partitioned:
-        facts["partition"] = {"cells": cell_count(plan.train.rows), "bytes": partition_bytes}
+        forecast["partition"] = {"cells": cell_count(plan.train.rows), "bytes": partition_bytes}
     if job.command == "classify":
-        facts["labels"] = label_facts
+        forecast["labels"] = label_summary
     if job.is_tuned and job.test:
         tuning = plan_for(model, model.rows[:MOST_QUERIES], workers)
-        facts["tuning_seconds"] = tuning.seconds(costs)
+        forecast["tuning_seconds"] = tuning.seconds(costs)
     if projector := model.projector:
-        facts["projection"] = {
+        forecast["projection"] = {
             "from": projector.width,
             "dimensions": projector.dimensions,
             "tasks": sum(
@@ -77,7 +77,7 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
             ),
             "seconds": projection_seconds,
         }
-    return _chunks(plan.paced(costs), costs) | facts
+    return _chunks(plan.paced(costs), costs) | forecast
 
 
 def _chunks(plan: Plan, costs: Costs) -> dict[str, Any]:

@@ -27,25 +27,25 @@ def check_labels(
     rows, unread = sum(dataset.rows for dataset in sets), Labels(train.rows)
     is_short = all(dataset.rows <= MOST_ROWS for dataset in sets)
     if job.command == "search" and not is_short:
-        return unread, _facts(rows, 0, unread)
+        return unread, _summary(rows, 0, unread)
     if is_short or "label" not in train.columns:
         labels = read_labels(job, train, test, url)
         if labels.classes:
             check_members(job, labels.classes)
         neighbors_needed(job, train, labels, among_themselves=test is None or job.is_tuned)
-        return labels, _facts(rows, rows, labels)
+        return labels, _summary(rows, rows, labels)
     columns = (column for dataset in sets for column in dataset.columns.values())
     if any(min(column.stored_chunk[0], column.shape[0]) > 8 * MOST_ROWS for column in columns):
-        return unread, _facts(rows, 0, unread)
+        return unread, _summary(rows, 0, unread)
     samples = [_sampled(dataset) for dataset in sets]
     try:
         labels = read_labels(without_class_names(job), samples[0], test and samples[1], url)
     except InputError as error:
         raise InputError(f"in a sample of the rows, {error}") from None
-    return unread, _facts(rows, sum(sample.rows for sample in samples), labels)
+    return unread, _summary(rows, sum(sample.rows for sample in samples), labels)
 
 
-def _facts(rows: int, checked: int, labels: Labels) -> dict[str, Any]:
+def _summary(rows: int, checked: int, labels: Labels) -> dict[str, Any]:
     classes = len(labels.classes.names) if labels.classes else None
     return {"rows": rows, "checked": checked, "classes": classes}
 
