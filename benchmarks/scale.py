@@ -92,7 +92,7 @@ def _seconds_a_task(search, runner, tasks=2000):
     plan, chunk = replace(search.plan, first_chunk=0), search.store.chunks[0]
     search = replace(search, plan=plan)
     window, windows = slice(0, plan.train_splits * plan.train_chunk), tasks // plan.train_splits
-    with runner.listening(lambda *news: None) as watcher:
+    with runner.progress_channel(lambda *news: None) as watcher:
 
         def chain():
             yield search.window(chunk, window, np.zeros(plan.test_chunk), watcher)

@@ -96,7 +96,7 @@ def open_analysis(
     check_paths(job)
     with (
         RunFolder(job.out).held() as folder,
-        runner.working_in(folder, *as_sources(job.train), *as_sources(job.test)),
+        runner.run_context(folder, *as_sources(job.train), *as_sources(job.test)),
     ):
         folder.claim(kind.file)
         workspace = Workspace(inner_run(folder), runner, overwrite)

@@ -69,7 +69,7 @@ def session(
         # Without resources, the runner uses this process's threads and starts no cluster.
         with closing(Runner(None if is_small_prediction(job, flags) else resources)) as runner:
             parsed = job.model_copy(update={"train": job.test}) if job.model else job
-            runner.stand_by(many_processes=may_be_text(parsed))
+            runner.prefork(many_processes=may_be_text(parsed))
             with display() as runner.observer:
                 check_job_keys(job)
                 yield job, runner, show

@@ -17,7 +17,7 @@ from dask.utils import key_split, parse_timedelta
 from distributed import CancelledError, Client, KilledWorker
 
 from knndist.cluster import dask_internals, preflight
-from knndist.cluster.resources import allowance, pooled
+from knndist.cluster.resources import machine_limits, pooled
 from knndist.errors import KnndistError
 from knndist.planning.memory import Workers
 
@@ -96,7 +96,7 @@ class Connection:
             time.sleep(0.05)
             self.check()
         return pooled(
-            [Workers(1, w["nthreads"], w["memory_limit"] or allowance().memory) for w in found]
+            [Workers(1, w["nthreads"], w["memory_limit"] or machine_limits().memory) for w in found]
         )
 
     def check(self) -> None:

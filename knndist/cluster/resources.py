@@ -23,7 +23,7 @@ MOST_THREADS = 8
 """The limit for one process. More threads would queue for the GIL between compiled calls."""
 
 
-class Allowance(NamedTuple):
+class MachineLimits(NamedTuple):
     """The cores and the bytes of memory that a job may use on one machine."""
 
     cores: int
@@ -83,9 +83,9 @@ class Resources:
 
     def local_workers(self, *, many_processes: bool = False) -> Workers:
         """Return the workers for this machine."""
-        return self.workers_on(allowance(), many_processes=many_processes)
+        return self.workers_on(machine_limits(), many_processes=many_processes)
 
-    def workers_on(self, machine: Allowance, *, many_processes: bool = False) -> Workers:
+    def workers_on(self, machine: MachineLimits, *, many_processes: bool = False) -> Workers:
         """Divide a machine among workers, as far as the flags leave that open."""
         most_threads = 1 if many_processes and not self.memory else MOST_THREADS
         count = self.workers or (1 if self.threads else math.ceil(machine.cores / most_threads))
@@ -103,13 +103,13 @@ def pooled(groups: Sequence[Workers]) -> Workers:
 
 
 @cache
-def allowance() -> Allowance:
+def machine_limits() -> MachineLimits:
     """Return the lowest of the limits of the machine, its control groups and a Slurm job."""
     group = cgroup_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
     granted = int(os.environ.get("SLURM_CPUS_ON_NODE", CPU_COUNT))
     cores = min(CPU_COUNT, granted, *group["cpu"])
     memory = min(MEMORY_LIMIT, slurm_memory(granted) or MEMORY_LIMIT, *group["memory"])
-    return Allowance(cores, memory)
+    return MachineLimits(cores, memory)
 
 
 def slurm_memory(cores: int) -> int:

@@ -22,7 +22,7 @@ from knndist.cluster.connection import CHECK_SECONDS, Connection
 from knndist.cluster.launcher import Launcher
 from knndist.cluster.observer import Observer
 from knndist.cluster.preflight import Requirements
-from knndist.cluster.resources import Resources, allowance
+from knndist.cluster.resources import Resources, machine_limits
 from knndist.planning.memory import Workers
 from knndist.rows.dask_arrays import task
 from knndist.storage.run_folder import RunFolder
@@ -82,13 +82,13 @@ class Runner:
         """Stop the cluster or the threads that this runner started."""
         self._cleanup.close()
 
-    def stand_by(self, *, many_processes: bool) -> None:
+    def prefork(self, *, many_processes: bool) -> None:
         """Prepare to fork local workers quickly. Call this before any thread has started."""
         if self._launcher and self._launcher.resources.is_local:
             self._launcher.prefork(many_processes=many_processes)
 
     @contextmanager
-    def working_in(self, folder: RunFolder, *sources: str | None) -> Iterator[None]:
+    def run_context(self, folder: RunFolder, *sources: str | None) -> Iterator[None]:
         """Keep the run's status in `folder`, and check that workers reach it and `sources`."""
         with status.StatusWriter(folder, self._progress) as self._status, ExitStack() as stack:
             asked = self._launcher and self._launcher.resources
@@ -111,7 +111,7 @@ class Runner:
         expected = self._launcher and self._launcher.resources.workers
         return replace(found, count=max(found.count, expected or 0))
 
-    def present(self, planned: Workers) -> Workers:
+    def current_workers(self, planned: Workers) -> Workers:
         """Return `planned` with the current count, on a cluster whose workers come and go."""
         if self._connection and self._connection.is_remote and self._connection.cores:
             return replace(planned, count=math.ceil(self._connection.cores / planned.threads))
@@ -146,7 +146,7 @@ class Runner:
 
     @cached_property
     def _submit_to_threads(self) -> Callable[[Delayed], Future[Any]]:
-        count = allowance().cores
+        count = machine_limits().cores
         cores, drivers = ThreadPoolExecutor(count), ThreadPoolExecutor(2 * count)
         for pool in (drivers, cores):
             self._cleanup.callback(pool.shutdown, cancel_futures=True)
@@ -173,7 +173,7 @@ class Runner:
         waiting, running = iter(graphs), deque[Future[Any]]()
 
         def top_up() -> None:
-            room = (at_once or 2 * self.present(self.workers).cores) - len(running)
+            room = (at_once or 2 * self.current_workers(self.workers).cores) - len(running)
             running.extend(map(self.submit, islice(waiting, max(room, 0))))
 
         top_up()
@@ -230,7 +230,7 @@ class Runner:
                 advance(ready, running.pop(ready).result())
 
     @contextmanager
-    def listening(self, listener: Callable[..., None]) -> Iterator[Callable[..., None]]:
+    def progress_channel(self, listener: Callable[..., None]) -> Iterator[Callable[..., None]]:
         """Yield a function with which a task, wherever it runs, can call `listener` here."""
         if self._connection is None:
             yield listener

@@ -23,9 +23,9 @@ from distributed.utils import get_ip, get_ip_interface
 from knndist.cluster.connection import WorkerPool
 from knndist.cluster.resources import (
     ANY_LOOPBACK_PORT,
-    Allowance,
+    MachineLimits,
     Resources,
-    allowance,
+    machine_limits,
     pooled,
     slurm_memory,
 )
@@ -93,7 +93,9 @@ def cores_by_node(listed: str) -> list[int]:
 def _node_workers(resources: Resources, cores: int) -> Workers:
     if resources.threads and not resources.workers:
         resources = replace(resources, workers=max(1, cores // resources.threads))
-    return resources.workers_on(Allowance(cores, slurm_memory(cores) or allowance().memory))
+    return resources.workers_on(
+        MachineLimits(cores, slurm_memory(cores) or machine_limits().memory)
+    )
 
 
 class Jobs:

@@ -93,7 +93,7 @@ def status_of(run: str) -> dict[str, Any]:
     if record["state"] == "running":
         with suppress(OSError):  # Only the user who started the run has this file.
             record["dashboard"] = _dashboard_file(holder).read_text(encoding="utf-8")
-    has_result = METRICS in folder.recall("owned") and files.exists(folder.place(METRICS))
+    has_result = METRICS in folder.recorded("owned") and files.exists(folder.place(METRICS))
     return record | {"host": holder.host, "pid": int(holder.pid), "has_result": has_result}
 
 

@@ -13,7 +13,7 @@ from dask.array.core import Array as DaskArray
 from scipy.sparse import issparse
 
 from knndist.cluster.clients import current_client
-from knndist.cluster.resources import allowance
+from knndist.cluster.resources import machine_limits
 from knndist.cluster.runner import Runner
 from knndist.config.job import Chunks
 from knndist.planning.costs import Costs
@@ -79,7 +79,7 @@ class NeighborIndex:
         if (parts := self._search_directly(test, params, n_jobs, radii)) is not None:
             if radii is None:
                 return merge(*parts)
-            salts = tie_salts(params.ties, params.seed, test.metadata.listed())
+            salts = tie_salts(params.ties, params.seed, test.metadata.row_numbers())
             return RadiusLists.of(merge_pairs(*parts), salts)
         runner, options = Runner(), dict[str, Any]()
         workers = runner.workers
@@ -123,7 +123,7 @@ def _is_in_memory(rows: Source) -> bool:
 
 def _threads(n_jobs: int | None) -> int:
     """Read −1 as every core and −2 as all but one. None is every core, as in brute force."""
-    cores = allowance().cores
+    cores = machine_limits().cores
     return min(n_jobs, cores) if n_jobs and n_jobs > 0 else max(1, cores + 1 + (n_jobs or -1))
 
 

@@ -16,7 +16,7 @@ FOLDS = 5
 
 def folds_of(metadata: RowMetadata, seed: int) -> Array:
     """Return each row's fold, from a seeded hash of its group or, if it has none, of its number."""
-    keys = metadata.listed()
+    keys = metadata.row_numbers()
     if metadata.groups is not None:
         groups = load(metadata.groups)
         keys = np.where(groups < 0, keys, ~groups)
@@ -25,7 +25,7 @@ def folds_of(metadata: RowMetadata, seed: int) -> Array:
 
 def sample_flags(metadata: RowMetadata, share: float, seed: int) -> Array:
     """Flag about that share of the rows. The choice does not depend on how they are chunked."""
-    flags: Array = salts(seed, metadata.listed()) <= share * 2.0**64
+    flags: Array = salts(seed, metadata.row_numbers()) <= share * 2.0**64
     return flags
 
 

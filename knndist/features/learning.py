@@ -176,7 +176,7 @@ class Learner:
 
 
 def _empty_rows(block: Any, metadata: RowMetadata) -> list[Array]:
-    return [metadata.listed()[np.diff(block.indptr) == 0]]
+    return [metadata.row_numbers()[np.diff(block.indptr) == 0]]
 
 
 def _sample(

@@ -50,7 +50,7 @@ def learn(job: Job, train: Dataset, workspace: Workspace, *, leave_one_out: bool
     """
     labels = fit_labels(job, train, workspace.cache("labels.zarr"), leave_one_out=leave_one_out)
     k = neighbors_needed(job, train, labels, among_themselves=leave_one_out or job.is_tuned)
-    recorded = None if workspace.overwrite else workspace.folder.recall(MAIN_SEARCH.key)
+    recorded = None if workspace.overwrite else workspace.folder.recorded(MAIN_SEARCH.key)
     scale = choose_scale(job, train, labels, recorded)
     choices = replace(
         untuned(job, k),
@@ -173,7 +173,7 @@ def _search_training_rows(
         train, model.labels, seed, dependencies, workspace.place("sample.zarr"), runner
     )
     store = TUNING_SEARCH.open(folder)
-    if store and (store.k < model.k or changes(folder.recall(TUNING_SEARCH.key), dependencies)):
+    if store and (store.k < model.k or changes(folder.recorded(TUNING_SEARCH.key), dependencies)):
         store = None
     plan = plan_for(model, queries.rows, runner.workers, store)
     store = store or TUNING_SEARCH.begin(folder, dependencies, plan)

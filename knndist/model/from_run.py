@@ -89,7 +89,7 @@ def model_of_run(name: str, moved_to: str | None = None, scratch: str | None = N
     current = model.feature_dependencies | model.search_dependencies
     changed = [
         str(change)
-        for change in changes(folder.recall("search"), current)
+        for change in changes(folder.recorded("search"), current)
         if change.dependency in current and change.dependency != Dependency.TRAIN_GROUPS
     ]
     recorded = metrics.get("label_digests", {}).get("train")
@@ -119,7 +119,7 @@ def reopen_set(job: Job, folder: RunFolder, scratch: str, train: Dataset | None 
     stamp = finished_metadata(url).get("stamp")
     # The stamp of a training set that was cut to shared features is checked by the caller.
     is_cut = bool(stamp) and job.input.shared_features and not train
-    is_current = is_cut or stamp == folder.recall("search").get(Dependency(name))
+    is_current = is_cut or stamp == folder.recorded("search").get(Dependency(name))
     if is_current and (copy := open_dataset(url)):
         found = replace(copy, name=source_name(source), stamp=str(stamp))
     elif isinstance(source, str) and files.exists(source) and ingest.is_read_in_place(source):

@@ -13,7 +13,7 @@ from knndist.features.transforms import TextTransform
 from knndist.metrics.registry import COSINE
 from knndist.model.building import on_shared_features
 from knndist.model.fitted import Model, Queries
-from knndist.projection.projector import finished, projected_dtype, unscaled
+from knndist.projection.projector import partial_product, projected_dtype, sum_and_scale
 from knndist.rows.blocks import Array, Block, Rows, load, spans, stack_blocks
 from knndist.rows.encoded import cells_per_row, rows_within_cells
 from knndist.rows.held import HeldRows
@@ -134,7 +134,9 @@ class Predictor:
             except TooManyPairsError:
                 yield from self._within_radius(part, known, max(1, height // 4))
             else:
-                lists = RadiusLists.of(pairs, tie_salts(params.ties, params.seed, known.listed()))
+                lists = RadiusLists.of(
+                    pairs, tie_salts(params.ties, params.seed, known.row_numbers())
+                )
                 yield from padded_blocks(lists, known.first, _VOTED_CELLS, radius)
 
     @property
@@ -182,8 +184,8 @@ class Predictor:
         projector = replace(self.model.projector, dtype=projected_dtype(rows.dtype))
         blocks = []
         for span in spans(rows.shape[0], rows_within_cells(_BLOCK_CELLS, rows)):
-            sums = unscaled([load(rows[span])], projector, name, span.start, 0)
-            blocks.append(finished([sums], projector, name, span.start))
+            sums = partial_product([load(rows[span])], projector, name, span.start, 0)
+            blocks.append(sum_and_scale([sums], projector, name, span.start))
         return stack_blocks(blocks)
 
 

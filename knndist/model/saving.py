@@ -31,7 +31,7 @@ from knndist.storage.run_folder import JOB, RunFolder
 
 def claim_for_model(folder: RunFolder) -> None:
     """Refuse a folder that a model cannot be saved in."""
-    if JOB in folder.recall("owned"):
+    if JOB in folder.recorded("owned"):
         raise InputError(f"{folder.name} holds a run. Give the model a folder of its own.")
     folder.claim(manifest.POINTER, manifest.VERSIONS)
 

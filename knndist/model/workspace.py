@@ -110,16 +110,16 @@ class StoredSearch(NamedTuple):
     checkpoints: str
 
     def open(self, folder: RunFolder) -> NeighborStore | None:
-        if not folder.recall(self.key):
+        if not folder.recorded(self.key):
             return None
         return NeighborStore.open(folder.place(self.store), folder.place(self.checkpoints))
 
     def begin(self, folder: RunFolder, dependencies: Dependencies, plan: Plan) -> NeighborStore:
         # Clear the dependencies first, so that a crash cannot pair them with the wrong store.
-        folder.note(**{self.key: None})
+        folder.record(**{self.key: None})
         places = folder.place(self.store), folder.place(self.checkpoints)
         store = NeighborStore.create(*places, plan.test.rows, plan.k - 1, plan.test_chunk)
-        folder.note(**{self.key: dependencies})
+        folder.record(**{self.key: dependencies})
         return store
 
 

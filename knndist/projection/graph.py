@@ -11,7 +11,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 
 from knndist.errors import InputError
 from knndist.projection.layout import Layout, layout
-from knndist.projection.projector import Projector, finished, unscaled
+from knndist.projection.projector import Projector, partial_product, sum_and_scale
 from knndist.rows.blocks import Block, Rows, aligned_spans, load, spans
 from knndist.rows.dask_arrays import Source, as_blocks, token_of
 
@@ -63,7 +63,7 @@ def _tasks(
         parts = [
             Task(
                 (f"columns-to-{name}", i, j),
-                unscaled,
+                partial_product,
                 Task(
                     None,
                     _blocks,
@@ -79,7 +79,9 @@ def _tasks(
         if len(parts) > 1:
             yield from parts
             sums = [part.ref() for part in parts]
-        yield Task((name, i, 0), finished, List(*sums), projector, source, first_row + height.start)
+        yield Task(
+            (name, i, 0), sum_and_scale, List(*sums), projector, source, first_row + height.start
+        )
 
 
 def _chunk_argument(rows: Source, place: tuple[int, int], height: slice, width: slice) -> Any:

@@ -103,7 +103,7 @@ def levels(kind: ProjectionKind) -> Array:
     return np.asarray(np.rint(normal), np.int16)
 
 
-def unscaled(
+def partial_product(
     blocks: Iterable[Block], projector: Projector, source: str, first_row: int, first_column: int
 ) -> Array:
     """Multiply by R's integers over the columns of `blocks`, which lie side by side.
@@ -115,8 +115,10 @@ def unscaled(
     return pairwise_sum(_segment_sum(segment, projector) for _, segment in segments)
 
 
-def finished(parts: Iterable[Array], projector: Projector, source: str, first_row: int) -> Array:
-    """Return the projected rows, from what `unscaled` gave for equal runs of segments."""
+def sum_and_scale(
+    parts: Iterable[Array], projector: Projector, source: str, first_row: int
+) -> Array:
+    """Return the projected rows, from what `partial_product` gave for equal runs of segments."""
     with np.errstate(over="ignore"):
         projected = (pairwise_sum(parts) * projector.scale).astype(projector.dtype, order="C")
     if not (fits := np.isfinite(projected).all(axis=1)).all():

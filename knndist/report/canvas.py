@@ -108,7 +108,7 @@ def ring(axes: Axes, x: float | None, y: float | None) -> None:
     axes.plot(*np.array([x, y], float), "o", clip_on=False, zorder=5, **look)
 
 
-def finished(axes: Axes, title: str, *keys: Key) -> Plot:
+def finish_plot(axes: Axes, title: str, *keys: Key) -> Plot:
     """Return the plot as inline SVG, without the group ids that would repeat within a page."""
     file = io.StringIO()
     axes.figure.savefig(  # type: ignore[union-attr]

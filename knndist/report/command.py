@@ -48,7 +48,7 @@ def write_report(folder: str, features: tuple[str, str] | None) -> str:
 def _refuse_empty(run: RunFolder) -> None:
     if _results(run):
         return
-    if JOB in run.recall("owned"):
+    if JOB in run.recorded("owned"):
         raise InputError(
             f"the run in {run.name} has not finished. Wait for it, or resume it with: "
             f"knndist run {run.name.rstrip('/')}/{JOB}"
@@ -59,7 +59,7 @@ def _refuse_empty(run: RunFolder) -> None:
 
 def _results(run: RunFolder) -> list[str]:
     ours = (
-        name for name in (METRICS, Comparison.file, Diagnosis.file) if name in run.recall("owned")
+        name for name in (METRICS, Comparison.file, Diagnosis.file) if name in run.recorded("owned")
     )
     return [name for name in ours if files.exists(run.place(name))]
 
@@ -67,7 +67,7 @@ def _results(run: RunFolder) -> list[str]:
 def _content(run: RunFolder, features: tuple[str, str] | None) -> Content:
     results = {name: _read(run.place(name)) for name in _results(run)}
     notices = []
-    if METRICS not in results and JOB in run.recall("owned"):
+    if METRICS not in results and JOB in run.recorded("owned"):
         notices.append("The run in this folder has not finished, so it is left out.")
     metrics = results.get(METRICS)
     comparison = _current_analysis(Comparison, run, results, notices)
@@ -127,7 +127,7 @@ def _current_analysis(
 
 
 def _sources(run: RunFolder, result: Json) -> Dependencies:
-    return format1.dependencies(result.get("sources") or run.recall("search"))
+    return format1.dependencies(result.get("sources") or run.recorded("search"))
 
 
 def _settings(run: RunFolder, result: Json) -> Json:

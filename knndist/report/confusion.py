@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
 from knndist.errors import pluralize
-from knndist.report.canvas import ORANGE, Key, Plot, chart, finished, in_whole_numbers
+from knndist.report.canvas import ORANGE, Key, Plot, chart, finish_plot, in_whole_numbers
 from knndist.rows.blocks import Array
 
 MAX_TABULATED, MAX_PAIRS, EXCERPT_CLASSES, MAX_BLOCKS = 20, 8, 10, 50
@@ -86,7 +86,7 @@ class Confusion:
         if most > 1:
             keys.append(Key(pluralize(most, "mistake"), _MANY, "square"))
         blocks = f", in blocks of {step} × {step} classes" if step > 1 else ""
-        return finished(axes, f"All mistakes{blocks}", *keys)
+        return finish_plot(axes, f"All mistakes{blocks}", *keys)
 
     def _cell(self, true: int, predicted: int, worst: int) -> Cell:
         rows = int(self.counts[true, predicted])

@@ -13,7 +13,7 @@ from knndist.report.canvas import (
     Key,
     Plot,
     chart,
-    finished,
+    finish_plot,
     from_zero,
     in_percent,
 )
@@ -48,7 +48,7 @@ def model_errors(comparison: Comparison) -> Plot:
     from_zero(axes)
     in_percent(axes.yaxis)
     keys = (Key(f"{name} rows", color, "square") for _, name, color in series)
-    return finished(axes, "Errors of each model", *keys)
+    return finish_plot(axes, "Errors of each model", *keys)
 
 
 def curse(measured: DataContrast) -> Plot:
@@ -60,7 +60,7 @@ def curse(measured: DataContrast) -> Plot:
         axes.axhline(measured.ratio, color=BLUE, clip_on=False)
         keys.append(Key("this data", BLUE))
     axes.set_ylim(min(0, measured.ratio or 0), max(1, measured.ratio or 0))
-    return finished(axes, "This data beside random points", *keys)
+    return finish_plot(axes, "This data beside random points", *keys)
 
 
 def distance_spreads(measured: DataContrast) -> Plot:
@@ -74,7 +74,7 @@ def distance_spreads(measured: DataContrast) -> Plot:
     axes.set(xlim=(-0.5, 1.5), ylim=(min(0, axes.dataLim.y0), None))
     axes.grid(False, axis="x")
     keys = Key("median", ORANGE), Key("middle half", "#9cc8e1", "square"), Key("middle 90 %", BLUE)
-    return finished(axes, "Nearest and typical distances", *keys)
+    return finish_plot(axes, "Nearest and typical distances", *keys)
 
 
 def projection_distortion(measured: ProjectionCost) -> Plot:
@@ -89,7 +89,7 @@ def projection_distortion(measured: ProjectionCost) -> Plot:
         axes.plot(_values(sizes, "dimensions"), _values(sizes, name), look, color=key.color)
     from_zero(axes)
     in_percent(axes.yaxis)
-    return finished(axes, "Distortion", *(key for *_, key in lines))
+    return finish_plot(axes, "Distortion", *(key for *_, key in lines))
 
 
 def projection_errors(measured: ProjectionCost) -> Plot:
@@ -100,7 +100,7 @@ def projection_errors(measured: ProjectionCost) -> Plot:
     from_zero(axes)
     in_percent(axes.yaxis)
     keys = Key("projected", BLUE), Key("with every column", GREY, "dash")
-    return finished(axes, "Error within the sample", *keys)
+    return finish_plot(axes, "Error within the sample", *keys)
 
 
 def _against_dimensions(table: Sequence[object], x: str, y: str) -> Axes:
@@ -123,7 +123,7 @@ def class_rate(predictor: Predictor) -> Plot:
     in_percent(axes.yaxis)
     finding = "not monotonic" if predictor.flagged else "no clear turn"
     keys = Key("share of rows", color), Key("best monotonic fit", GREY, "dash")
-    return finished(axes, f"{short(name)}: {finding}", *keys)
+    return finish_plot(axes, f"{short(name)}: {finding}", *keys)
 
 
 def column_title(name: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, Normalize, to_hex
 
-from knndist.report.canvas import BLUE, GREEN, INK, ORANGE, Key, Plot, chart, finished
+from knndist.report.canvas import BLUE, GREEN, INK, ORANGE, Key, Plot, chart, finish_plot
 from knndist.report.model_plots import title_of
 from knndist.report.text import number
 from knndist.rows.blocks import Array
@@ -42,7 +42,7 @@ class Regions:
             axes = chart(self.features[0], self.features[1], height=300)
             axes.grid(False)
             keys = self._classes(axes, scores) if self.classes else self._targets(axes, scores)
-            yield finished(axes, title_of(name, self.k), *keys)
+            yield finish_plot(axes, title_of(name, self.k), *keys)
 
     def _classes(self, axes: Axes, scores: Array) -> list[Key]:
         keys = []

@@ -14,7 +14,7 @@ from knndist.report.canvas import (
     Plot,
     chart,
     column,
-    finished,
+    finish_plot,
     from_zero,
     in_percent,
     in_whole_numbers,
@@ -52,7 +52,7 @@ def error_against_k(metrics: Json) -> Plot:
     from_zero(axes)
     if score == "error_rate":
         in_percent(axes.yaxis)
-    return finished(
+    return finish_plot(
         axes, "The error with each k", *keys, Key(f"k = {metrics['k']}", ORANGE, "ring")
     )
 
@@ -92,8 +92,8 @@ def _zoomed(axes: Axes, title: str, chosen: Point, ideal: Point, threshold: floa
     in_percent(axes.xaxis, axes.yaxis)
     keys = [Key("k-NN", BLUE), Key(f"threshold {threshold:.4g}", ORANGE, "ring")]
     if extent < 1:
-        return finished(axes, f"{title}, zoomed in", *keys)
-    return finished(axes, title, *keys, Key("guessing", GREY, "dash"))
+        return finish_plot(axes, f"{title}, zoomed in", *keys)
+    return finish_plot(axes, title, *keys, Key("guessing", GREY, "dash"))
 
 
 def predicted_against_true(points: Sequence[Sequence[float]]) -> Plot:
@@ -102,7 +102,7 @@ def predicted_against_true(points: Sequence[Sequence[float]]) -> Plot:
     axes.plot(*values.T, "o", color=BLUE, alpha=0.45, ms=4, mew=0, rasterized=True)
     axes.plot(ends, ends, "--", color=GREY, linewidth=1)
     keys = Key("a row", BLUE, "circle"), Key("no error", GREY, "dash")
-    return finished(axes, "Prediction against the true value", *keys)
+    return finish_plot(axes, "Prediction against the true value", *keys)
 
 
 def errors(points: Sequence[Sequence[float]]) -> Plot:
@@ -111,7 +111,7 @@ def errors(points: Sequence[Sequence[float]]) -> Plot:
     extent = np.abs(misses).max() or 1
     axes.hist(misses, 25, range=(-extent, extent), color=BLUE, rwidth=0.85)
     in_whole_numbers(axes.yaxis)
-    return finished(axes, "The errors")
+    return finish_plot(axes, "The errors")
 
 
 def distance_against_rank(distances: Array) -> Plot:
@@ -124,4 +124,4 @@ def distance_against_rank(distances: Array) -> Plot:
     axes.set_xlim(0.5, len(ranks) + 0.5)
     in_whole_numbers(axes.xaxis)
     keys = Key("median", BLUE), Key("the middle 80 % of rows", "#c5deed", "square")
-    return finished(axes, "How far the neighbors are", *keys)
+    return finish_plot(axes, "How far the neighbors are", *keys)

@@ -30,7 +30,7 @@ class RowMetadata:
     def first(self) -> int:
         return int(self.numbers[0])
 
-    def listed(self) -> Array:
+    def row_numbers(self) -> Array:
         """Return the rows' numbers as an array."""
         numbers = self.numbers
         return np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers

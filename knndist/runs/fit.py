@@ -75,7 +75,7 @@ def _fit_stages(
     claim_for_model(folder)
     if workspace.overwrite and files.exists(folder.place(POINTER)):
         workspace.discard_derived_data()
-        folder.note(**{TUNING_SEARCH.key: None})
+        folder.record(**{TUNING_SEARCH.key: None})
     with stage("read"):
         model = _learn(job, workspace)
     if not workspace.overwrite:

@@ -52,7 +52,7 @@ def in_folder(
 
     on_disk = sources_on_disk(job, given).values()
     sources = [job.model, *(source for each in on_disk for source in as_sources(each))]
-    with RunFolder(job.out).held() as folder, runner.working_in(folder, *sources):
+    with RunFolder(job.out).held() as folder, runner.run_context(folder, *sources):
         while True:
             try:
                 return stages(

@@ -23,7 +23,7 @@ _PAIR_BYTES = 32
 
 def open_radius_store(folder: RunFolder) -> RadiusStore | None:
     """Return the store of the radius search that the folder holds, if it holds one."""
-    if not folder.recall(MAIN_SEARCH.key):
+    if not folder.recorded(MAIN_SEARCH.key):
         return None
     return RadiusStore.open(folder.place(MAIN_SEARCH.store), folder.place(MAIN_SEARCH.checkpoints))
 
@@ -73,10 +73,10 @@ def search_within_radius(
     replace_results()
     if store is None:
         # Clear the dependencies first, so that a crash cannot pair them with the wrong store.
-        folder.note(**{MAIN_SEARCH.key: None})
+        folder.record(**{MAIN_SEARCH.key: None})
         places = folder.place(MAIN_SEARCH.store), folder.place(MAIN_SEARCH.checkpoints)
         store = RadiusStore.create(*places, radius, limit)
-        folder.note(**{MAIN_SEARCH.key: model.dependencies(queries)})
+        folder.record(**{MAIN_SEARCH.key: model.dependencies(queries)})
     model = fitting.project(model, workspace)
     queries = fitting.project_queries(model, queries, workspace)
     with stage("search"):
@@ -93,7 +93,7 @@ def _reusable(model: Model, queries: Queries, workspace: Workspace) -> RadiusSto
     store = open_radius_store(folder)
     if store is None or settings.radius is None or not store.has_work():
         return None
-    changed = list(map(str, changes(folder.recall(MAIN_SEARCH.key), model.dependencies(queries))))
+    changed = list(map(str, changes(folder.recorded(MAIN_SEARCH.key), model.dependencies(queries))))
     is_same = (store.radius, store.limit) == (settings.radius, settings.limit)
     if not (is_same if workspace.overwrite else store.serves(settings.radius, settings.limit)):
         limit = f", and at most {store.limit} for each row" if store.limit else ""

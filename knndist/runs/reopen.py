@@ -43,7 +43,7 @@ def open_run(name: str) -> Iterator[FinishedRun]:
         queries = model.queries(test, workspace)
         if model.projector and test:
             queries = replace(queries, projected=reopen_projected(folder, "test"))
-        for change in changes(folder.recall(MAIN_SEARCH.key), model.dependencies(queries)):
+        for change in changes(folder.recorded(MAIN_SEARCH.key), model.dependencies(queries)):
             raise InputError(f"{name} no longer matches its inputs: {change}. Run its job again.")
         neighbors = open_neighbors(folder, model.job.search)
         if neighbors is None:

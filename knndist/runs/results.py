@@ -58,7 +58,7 @@ def write_result(
     """Write metrics.json, which marks the run as finished, and return its content."""
     folder, search = workspace.folder, model.job.search
     if searched.pairs_by_kernel:
-        folder.note(kernel=searched.pairs_by_kernel.most_common(1)[0][0])
+        folder.record(kernel=searched.pairs_by_kernel.most_common(1)[0][0])
     within = store if isinstance(store, RadiusNeighbors) else None
     test = None if queries.leave_one_out else queries.dataset
     result = RunResult(
@@ -75,7 +75,7 @@ def write_result(
         input=input_summary(model, queries),
         label_digests=label_digests(model.job, model.train, test),
         projection=projection_summary(model),
-        kernel=folder.recall("kernel"),
+        kernel=folder.recorded("kernel"),
         chunks_searched=searched.chunks_searched,
         chunks_reused=searched.chunks_reused,
         pairs_compared=searched.pairs_compared,

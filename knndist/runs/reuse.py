@@ -52,7 +52,7 @@ def reusable_neighbors(
     overwrite: bool,
 ) -> Reuse:
     """Return what of the folder's neighbors answers this job. Losing others needs `overwrite`."""
-    store, recorded = MAIN_SEARCH.open(folder), folder.recall(MAIN_SEARCH.key)
+    store, recorded = MAIN_SEARCH.open(folder), folder.recorded(MAIN_SEARCH.key)
     if store is None or not store.has_work():
         return Reuse()
     changed = changes(recorded, dependencies)
@@ -98,20 +98,20 @@ def unexplained(
 def record_learned(folder: RunFolder, model: Model, queries: Queries) -> None:
     """Note what the folder's search was transformed with, for a later run on more rows."""
     learned = [model.train.stamp, _learned_digest(model, queries)]
-    if folder.recall(_LEARNED) != learned:
-        folder.note(**{_LEARNED: learned})
+    if folder.recorded(_LEARNED) != learned:
+        folder.record(**{_LEARNED: learned})
 
 
 def _obstacle_to_merging(
     folder: RunFolder, model: Model, queries: Queries, store: NeighborStore, growth: Growth
 ) -> str | None:
     """Return why the distances and exclusions among the earlier rows no longer hold, if so."""
-    recorded, labels = folder.recall(MAIN_SEARCH.key), queries.labels
+    recorded, labels = folder.recorded(MAIN_SEARCH.key), queries.labels
     if model.k > store.k:
         return "more neighbors are needed"
     learned = [recorded[Dependency.TRAIN], _learned_digest(model, queries)]
     has_new_training_rows = growth.train_rows < model.train.rows
-    if has_new_training_rows and folder.recall(_LEARNED) != learned:
+    if has_new_training_rows and folder.recorded(_LEARNED) != learned:
         if isinstance(model.transform, TableTransform):
             return "the scales or encodings of the columns have changed"
         return "the words or their weights have changed"

@@ -31,11 +31,11 @@ def set_aside(kept: Reuse, dependencies: Dependencies, workspace: Workspace) -> 
     if not (kept.store and kept.growth and own_metadata(kept.store.group).get("complete")):
         return
     folder, url = workspace.folder, workspace.place(_EARLIER_STORE)
-    folder.note(**{_EARLIER: None})
+    folder.record(**{_EARLIER: None})
     files.remove_store(url)
     files.move_store(kept.store.url, url)
     earlier = {"train_rows": kept.growth.train_rows, "dependencies": dependencies}
-    folder.note(**{MAIN_SEARCH.key: None, _EARLIER: earlier})
+    folder.record(**{MAIN_SEARCH.key: None, _EARLIER: earlier})
 
 
 def search(
@@ -54,17 +54,17 @@ def search(
     with runner.observer.stage("search"):
         stage = SearchStage(*search_for(model, queries), plan, store, partition_of(model))
         outcome = extend_search(stage, *earlier, runner) if earlier else stage.run(runner)
-    if workspace.folder.recall(_EARLIER):
+    if workspace.folder.recorded(_EARLIER):
         files.remove_store(workspace.place(_EARLIER_STORE))
-        workspace.folder.note(**{_EARLIER: None})
+        workspace.folder.record(**{_EARLIER: None})
     return model, outcome
 
 
 def _earlier_search(k: int, workspace: Workspace) -> _Earlier | None:
     """Return the search that was set aside for the folder's present one, if there is any."""
     folder, url = workspace.folder, workspace.place(_EARLIER_STORE)
-    noted = folder.recall(_EARLIER)
-    if not noted or not is_current(noted["dependencies"], folder.recall(MAIN_SEARCH.key)):
+    noted = folder.recorded(_EARLIER)
+    if not noted or not is_current(noted["dependencies"], folder.recorded(MAIN_SEARCH.key)):
         return None
     store = NeighborStore.open(url, f"{url}/checkpoints")
     return _Earlier(store, noted["train_rows"]) if store and store.k >= k else None

@@ -52,7 +52,7 @@ def run_job(
 def run_stages(job: Job, workspace: Workspace, before_result: Callable[[], None]) -> dict[str, Any]:
     started, folder, runner = time.perf_counter(), workspace.folder, workspace.runner
     stage = runner.observer.stage
-    if POINTER in folder.recall("owned"):
+    if POINTER in folder.recorded("owned"):
         raise InputError(f"{folder.name} holds a model. Give the run a folder of its own.")
     # A large Zarr store is known by its files' metadata alone, so --overwrite redoes a finished
     # run on one. An unfinished run goes on, or a requeued batch script would never end.
@@ -101,7 +101,7 @@ def _search_nearest(
 
     replace_results()
     if starts_over:
-        folder.note(**{TUNING_SEARCH.key: None})
+        folder.record(**{TUNING_SEARCH.key: None})
     else:
         searching.set_aside(kept, dependencies, workspace)
     store = store or MAIN_SEARCH.begin(folder, dependencies, plan)
@@ -141,13 +141,13 @@ def read_job(job: Job, workspace: Workspace) -> tuple[Model, Queries]:
 def _write_empty_table(model: Model, queries: Queries, workspace: Workspace) -> None:
     """Write the predictions for an empty mailbox or table, which are just a header."""
     folder, kind = workspace.folder, model.job.output.predictions
-    if folder.recall(MAIN_SEARCH.key) and not workspace.overwrite:
+    if folder.recorded(MAIN_SEARCH.key) and not workspace.overwrite:
         raise InputError(
             f"{folder.name} holds the neighbors of another search: the test set is now empty. "
             "Give another --out, or add --overwrite."
         )
     _replace_results(model.job, workspace)
-    folder.note(**{MAIN_SEARCH.key: None})
+    folder.record(**{MAIN_SEARCH.key: None})
     files.remove_store(folder.place(NEIGHBORS))
     if kind in TABLES:
         with files.writing(folder.place(TABLES[kind])) as file:
@@ -168,7 +168,7 @@ def _replace_results(job: Job, workspace: Workspace) -> None:
     folder, outputs = workspace.folder, [JOB, NEIGHBORS, METRICS]
     if job.command == "classify":
         outputs += filter(None, [PREDICTIONS, TABLES.get(job.output.predictions)])
-    elif PREDICTIONS in folder.recall("owned") and not workspace.overwrite:
+    elif PREDICTIONS in folder.recorded("owned") and not workspace.overwrite:
         raise InputError(
             f"{job.out} holds predictions, which a search would remove. "
             "Give another --out, or add --overwrite."

@@ -32,7 +32,10 @@ def search_by_fold(
     found, pairs = np.empty((len(folds), params.k), CANDIDATE), []
     for fold in np.unique(folds).tolist():
         own = folds == fold
-        numbers, own_groups = test_metadata.listed()[own], None if groups is None else groups[own]
+        numbers, own_groups = (
+            test_metadata.row_numbers()[own],
+            None if groups is None else groups[own],
+        )
         part = search(
             test.for_fold(fold).read()[own],
             RowMetadata(test_metadata.source, numbers, groups=own_groups),

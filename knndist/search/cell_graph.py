@@ -169,7 +169,7 @@ class CellSearch:
         found, params = merge_found(*parts), self.params
         lists = found.lists
         if len(found.queries) < len(queries):
-            salts = tie_salts(params.ties, params.seed, queries.metadata.listed())
+            salts = tie_salts(params.ties, params.seed, queries.metadata.row_numbers())
             shape = len(queries), params.k
             lists = candidates(np.full(shape, np.inf), np.full(shape, NO_ROW), salts)
             _as_words(lists)[found.queries] = _as_words(found.lists)
@@ -225,12 +225,14 @@ def _read(test: RowSet | OrderedRows) -> RowSet:
         return test.read()
     metadata = test.metadata
     groups = metadata.loaded_groups()
-    return RowSet(load(test.rows), RowMetadata(metadata.source, metadata.listed(), groups=groups))
+    return RowSet(
+        load(test.rows), RowMetadata(metadata.source, metadata.row_numbers(), groups=groups)
+    )
 
 
 def _taken(queries: RowSet, chosen: Array) -> RowSet:
     metadata, groups = queries.metadata, queries.metadata.loaded_groups()
-    numbers, groups = metadata.listed()[chosen], None if groups is None else groups[chosen]
+    numbers, groups = metadata.row_numbers()[chosen], None if groups is None else groups[chosen]
     rows = np.asarray(queries.rows).take(chosen, axis=0)
     return RowSet(rows, RowMetadata(metadata.source, numbers, groups=groups))
 

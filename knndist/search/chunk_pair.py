@@ -84,7 +84,7 @@ def search(
     With a radius in `params`, return an array of radius.PAIR instead.
     """
     rows = train.rows if isinstance(train, PreparedRows) else train
-    count, salts = rows.shape[0], tie_salts(params.ties, params.seed, test_metadata.listed())
+    count, salts = rows.shape[0], tie_salts(params.ties, params.seed, test_metadata.row_numbers())
     if not len(salts) or not count:
         return new_collector(params, np.inf, salts).finish()
     sparse = is_sparse(test) or is_sparse(rows)
@@ -154,7 +154,7 @@ def _loaded(
     points = metric.prepare(csr_array(block, dtype=dtype) if sparse else block)
     as_keys = partial(np.require, dtype=np.int64, requirements=["C", "A", "W", "E"])
     groups = None if metadata.groups is None else as_keys(metadata.loaded_groups())
-    return LoadedRows(points, as_keys(metadata.listed()), groups)
+    return LoadedRows(points, as_keys(metadata.row_numbers()), groups)
 
 
 def _refuse_non_finite(block: Block, metadata: RowMetadata) -> None:

@@ -87,7 +87,7 @@ class _Merge:
         A part does not record which row lies at its `next_distance`, so only that distance is used.
         """
         params = self.stage.params
-        salts = tie_salts(params.ties, params.seed, test.metadata.listed())
+        salts = tie_salts(params.ties, params.seed, test.metadata.row_numbers())
 
         def padded(values: Array, filler: float) -> Array:
             return np.pad(values, ((0, 0), (0, 1)), constant_values=filler)

@@ -45,7 +45,7 @@ class OrderedStore:
 
     def finish(self, chunk: slice, distances: Array, indices: Array) -> None:
         """Write a chunk from lists of k + 1 neighbors, and remove its checkpoint."""
-        positions = self.test[chunk].metadata.listed() - self.first_number
+        positions = self.test[chunk].metadata.row_numbers() - self.first_number
         order, records = np.argsort(positions), np.empty(len(positions), self._record)
         records["position"] = positions[order]
         records["distances"], records["indices"] = distances[order], indices[order]

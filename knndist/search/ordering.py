@@ -221,7 +221,7 @@ class _Ordering:
             labels, margins = cells.assign(points_of(metric, rows, metadata))
         order, records = np.argsort(labels, kind="stable"), np.empty(len(labels), self.record)
         columns = {"row": rows, "group": metadata.groups, "labeled": metadata.labeled}
-        for name, column in (columns | {"number": metadata.listed()}).items():
+        for name, column in (columns | {"number": metadata.row_numbers()}).items():
             if column is not None:
                 records[name] = load(column).take(order, axis=0)
         sizes = np.bincount(labels, minlength=len(margins))

@@ -61,4 +61,4 @@ def _refuse_too_many_pairs(
 
 
 def _sorted(pairs: Array, queries: RowMetadata, params: SearchParams) -> RadiusLists:
-    return RadiusLists.of(pairs, tie_salts(params.ties, params.seed, queries.listed()))
+    return RadiusLists.of(pairs, tie_salts(params.ties, params.seed, queries.row_numbers()))

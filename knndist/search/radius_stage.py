@@ -69,7 +69,7 @@ def _sample(side: RowSet, length: int, seed: int) -> RowSet:
 
     metadata = RowMetadata(
         side.metadata.source,
-        joined([run.metadata.listed() for run in runs]),
+        joined([run.metadata.row_numbers() for run in runs]),
         labeled=joined([run.metadata.labeled for run in runs]),
         groups=joined([run.metadata.groups for run in runs]),
     )
@@ -110,7 +110,7 @@ class RadiusStage:
             token = token_of(
                 self.test.rows, self.train.rows, self.params, self.plan, self.store.pieces
             )
-            with runner.listening(hear) as watcher:
+            with runner.progress_channel(hear) as watcher:
                 observer.expect(rows * size, "pairs", done * size, rows=rows, rows_done=done)
                 chains = (self._searches(span, token, watcher, runner) for span in lacking)
                 runner.run_chains(chains, self.plan.workers.cores + 1)

@@ -59,7 +59,7 @@ class _WorkerPool:
     @property
     def cores(self) -> int:
         """The cores that there are now, since workers may join and leave."""
-        return self.runner.present(self.planned).cores
+        return self.runner.current_workers(self.planned).cores
 
     @property
     def train_splits(self) -> int:
@@ -94,7 +94,7 @@ class WindowedSearch:
         pool = _WorkerPool(runner, self.plan.workers, len(lacking))
         left = sum(_length(chunk) * (rows - done) for chunk, done in lacking)
         finished = queries - sum(_length(chunk) for chunk, _ in lacking)
-        with runner.listening(count) as watcher:
+        with runner.progress_channel(count) as watcher:
             pairs = queries * rows
             observer.expect(pairs, "pairs", pairs - left, rows=queries, rows_done=finished)
             chains = (self._windows(chunk, done, pool, watcher) for chunk, done in lacking)

@@ -49,11 +49,11 @@ class RunFolder:
             self._record = self._read_record()
             yield self
 
-    def recall(self, key: str) -> Any:
+    def recorded(self, key: str) -> Any:
         """Return an entry of run.json, or None."""
         return self._record.get(key)
 
-    def note(self, **values: Any) -> None:
+    def record(self, **values: Any) -> None:
         """Store entries in run.json."""
         self._record |= values
         files.write(f"{self.work}/run.json", json.dumps(self._record, indent=1).encode())
@@ -70,7 +70,7 @@ class RunFolder:
                     "Move it, or give another --out."
                 )
         if new:
-            self.note(owned=self._record["owned"] + new)
+            self.record(owned=self._record["owned"] + new)
 
     def place(self, name: str) -> str:
         return f"{self.url}/{name}"
@@ -81,7 +81,7 @@ class RunFolder:
         for name in _RESULTS:
             if name in self._record["owned"] and name not in absent:
                 files.remove_store(self.place(name))
-        self.note(owned=[n for n in self._record["owned"] if n in claims or n not in _RESULTS])
+        self.record(owned=[n for n in self._record["owned"] if n in claims or n not in _RESULTS])
 
     def _read_record(self) -> dict[str, Any]:
         url = f"{self.work}/run.json"

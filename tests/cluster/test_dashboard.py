@@ -47,7 +47,7 @@ def home(tmp_path, monkeypatch):
 def running(folder):
     """Yield what the run announced, and the URL that `status` gives its owner."""
     runner = Runner(Resources(workers=1, dashboard="0"), Recorder())
-    with closing(runner), RunFolder(folder).held() as held, runner.working_in(held):
+    with closing(runner), RunFolder(folder).held() as held, runner.run_context(held):
         assert runner.client
         yield runner.observer.announced, urlsplit(status_of(folder)["dashboard"].split()[0])
 

@@ -37,7 +37,10 @@ def test_a_late_worker_with_another_knndist_gives_no_result(client, monkeypatch)
     with closing(Runner()) as runner:
         assert runner.compute(task("check", int)) == 0
         monkeypatch.setattr(preflight, "build_id", lambda: "0.0.1 (other)")
-        with runner.listening(print) as tell, pytest.raises(knndist.InputError, match=r"0\.0\.1"):
+        with (
+            runner.progress_channel(print) as tell,
+            pytest.raises(knndist.InputError, match=r"0\.0\.1"),
+        ):
             runner.compute(task("search", partial(tell, 1, "float")))
 
 

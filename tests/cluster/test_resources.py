@@ -7,7 +7,13 @@ from click.testing import CliRunner
 from knndist.cli import main
 from knndist.cluster import slurm
 from knndist.cluster.clients import given_client
-from knndist.cluster.resources import Allowance, Resources, allowance, cgroup_limits, pooled
+from knndist.cluster.resources import (
+    MachineLimits,
+    Resources,
+    cgroup_limits,
+    machine_limits,
+    pooled,
+)
 from knndist.errors import InputError
 from knndist.planning.memory import MIB, Workers
 
@@ -17,10 +23,10 @@ def slurm_job(monkeypatch):
     def grant(**variables):
         for name, value in variables.items():
             monkeypatch.setenv(f"SLURM_{name}", str(value))
-        allowance.cache_clear()
+        machine_limits.cache_clear()
 
     yield grant
-    allowance.cache_clear()
+    machine_limits.cache_clear()
 
 
 @pytest.mark.parametrize("memory", [{"MEM_PER_NODE": 700}, {"MEM_PER_CPU": 700}])
@@ -30,9 +36,9 @@ def test_an_allocation_is_kept_to_though_slurm_does_not_enforce_it(slurm_job, me
 
 
 def test_a_job_that_has_all_of_a_nodes_memory(slurm_job):
-    whole = allowance()
+    whole = machine_limits()
     slurm_job(MEM_PER_NODE=0)
-    assert allowance() == whole
+    assert machine_limits() == whole
 
 
 def test_unlike_nodes_are_all_used_and_planned_for_as_the_tightest(slurm_job):
@@ -84,7 +90,7 @@ def test_the_limits_of_the_control_groups_above_count(tmp_path, membership, file
     ],
 )
 def test_a_machine_is_shared_out(flags, expected):
-    assert Resources(**flags).workers_on(Allowance(32, 64)) == expected
+    assert Resources(**flags).workers_on(MachineLimits(32, 64)) == expected
 
 
 def test_a_pool_has_all_the_cores_and_the_least_memory_for_each():

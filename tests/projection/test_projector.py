@@ -8,7 +8,13 @@ from scipy import sparse, special
 
 from knndist.config.job import Projection
 from knndist.errors import InputError
-from knndist.projection.projector import Projector, finished, levels, pairwise_sum, unscaled
+from knndist.projection.projector import (
+    Projector,
+    levels,
+    pairwise_sum,
+    partial_product,
+    sum_and_scale,
+)
 
 KINDS = ["sparse", "gaussian"]
 
@@ -18,7 +24,7 @@ def projector(width, dimensions, kind="sparse", dtype=np.float64, seed=0):
 
 
 def project(rows, by):
-    return finished([unscaled([rows], by, "rows", 0, 0)], by, "rows", 0)
+    return sum_and_scale([partial_product([rows], by, "rows", 0, 0)], by, "rows", 0)
 
 
 def splitmix(key, counter):

@@ -24,7 +24,7 @@ def searched(train, test, params, block_rows=10**6):
     )
     if params.radius is None:
         return found
-    return RadiusLists.of(found, tie_salts(params.ties, params.seed, metadata[0].listed()))
+    return RadiusLists.of(found, tie_salts(params.ties, params.seed, metadata[0].row_numbers()))
 
 
 def assert_lists_are_those_of(table, radius, lists):

@@ -10,14 +10,14 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from knndist.analysis.forecast.preview import picked, spread
-from knndist.cluster.resources import MOST_THREADS, allowance
+from knndist.cluster.resources import MOST_THREADS, machine_limits
 from knndist.features.folds import FoldedRows
 from knndist.model.fitted import Model, Queries
 from knndist.model.search import search_for
 from knndist.planning.costs import Costs, insertions
 from knndist.planning.memory import INDEXED_QUERIES
 from knndist.planning.plan import Plan
-from knndist.projection.projector import LEAST_SEGMENT, Projector, finished, unscaled
+from knndist.projection.projector import LEAST_SEGMENT, Projector, partial_product, sum_and_scale
 from knndist.rows.blocks import Array, Block, LazyRows, is_sparse
 from knndist.rows.checks import refuse_non_finite
 from knndist.rows.encoded import rows_within_cells
@@ -57,7 +57,7 @@ class Calibration(NamedTuple):
 
 def calibrate(model: Model, asked: Queries, plan: Plan) -> Calibration:
     """Time the job's search on samples of both sets."""
-    timed = Stopwatch(min(plan.workers.cores, allowance().cores, MOST_THREADS))
+    timed = Stopwatch(min(plan.workers.cores, machine_limits().cores, MOST_THREADS))
     sample, (_, train, params) = partial(_sample, model.projector, timed), search_for(model, asked)
     count = min(2 * plan.block_rows, max(2, _MOST_SAMPLE_VALUES // plan.train.width))
     rows = sample(model.rows, model.train.name, count)
@@ -129,7 +129,9 @@ def _sample(
     if projector is None:
         return Sample(block, seconds / sum(sizes))
     narrow = replace(projector, width=rows.shape[1])
-    small, more = timed(lambda: finished([unscaled([block], narrow, name, 0, 0)], narrow, name, 0))
+    small, more = timed(
+        lambda: sum_and_scale([partial_product([block], narrow, name, 0, 0)], narrow, name, 0)
+    )
     return Sample(small, None, (seconds + more) * rows.shape[0] / len(small) * width / narrow.width)
 
 
