@@ -13,7 +13,7 @@ from knndist.cluster.runner import Runner
 from knndist.config.job import Job
 from knndist.data.job_sources import check_paths
 from knndist.data.sample_store import stored_sample
-from knndist.data.stamps import as_sources
+from knndist.data.source_versions import as_sources
 from knndist.evaluation.label_digests import label_digests
 from knndist.metrics.registry import REGISTRY
 from knndist.model.fitted import Model, Queries
@@ -61,7 +61,7 @@ class AnalysisFolder:
         if len(numbers) == rows.shape[0]:
             return rows
         # Transforms are applied as the sample is read, but projected rows are stored.
-        stored = {Dependency.TRAIN: model.train.stamp}
+        stored = {Dependency.TRAIN: model.train.digest}
         dependencies = model.feature_dependencies if model.projected else stored
         url = self.workspace.place(f"{name}-sample.zarr")
         return stored_sample(rows, numbers, dependencies, url, self.workspace.runner)

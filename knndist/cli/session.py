@@ -80,7 +80,7 @@ def session(
 
 def is_small_prediction(job: Job, flags: dict[str, Any]) -> bool:
     """Return whether the job predicts a small source, and no flag asks for a cluster."""
-    from knndist.data.stamps import as_sources, list_source
+    from knndist.data.source_versions import as_sources, list_source
 
     if job.model is None or any(flags.get(name) for name in _CLUSTER_FLAGS):
         return False

@@ -136,8 +136,8 @@ def shared_features(train: Dataset, test: Dataset) -> Dataset:
         train,
         features=MappedRows(rows, select, rows.dtype, (len(kept),), rows.values_per_row),
         schema=schema.model_copy(update=changes),
-        stamp=digest([train.stamp, kept]),
-        earlier={digest([stamp, kept]): count for stamp, count in train.earlier.items()},
+        digest=digest([train.digest, kept]),
+        earlier={digest([old, kept]): count for old, count in train.earlier.items()},
     )
 
 

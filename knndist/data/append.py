@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from knndist.data import stamps
+from knndist.data import source_versions
 from knndist.data.concatenation import Concatenation, Recode, blocks_of, holds_documents
 from knndist.data.dataset_writer import StoreMetadata
 from knndist.data.datasets import ArraySelection, Dataset
@@ -51,7 +51,7 @@ def describe_parts(request: Request, known: Sequence[Part] = ()) -> Iterator[tup
     """Yield the URL of each file of a source, and what identifies it."""
     by_version = {part.version: part for part in known}
     within = _within_file(request)
-    for url in stamps.part_urls(request.source):
+    for url in source_versions.part_urls(request.source):
         listing = versions.list_files(url)
         version = files.digest([versions.version(listing), within])
         size, path = sum(file.size or 0 for file in listing.values()), files.absolute(url)
@@ -65,7 +65,7 @@ def describe_parts(request: Request, known: Sequence[Part] = ()) -> Iterator[tup
 
 def _within_file(request: Request) -> str:
     """Return which member or sheet of each file is read."""
-    return f"{stamps.part_within_archive(request.source)}:{request.job.input.sheet or ''}"
+    return f"{source_versions.part_within_archive(request.source)}:{request.job.input.sheet or ''}"
 
 
 def _content(url: str, listing: versions.Listing, within: str, size: int | None = None) -> str:

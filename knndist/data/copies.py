@@ -66,7 +66,7 @@ def open_copy(given: SourceSet, url: str) -> Dataset:
     earlier = held.get("earlier", {})
     # The same rows keep their first digest, even if they are now stored in other chunks.
     same = [digest for digest, rows in earlier.items() if rows == found.rows]
-    return replace(found, name=given.name, stamp=[*same, held["stamp"]][0], earlier=earlier)
+    return replace(found, name=given.name, digest=[*same, held["stamp"]][0], earlier=earlier)
 
 
 def _migrated(given: SourceSet, url: str) -> StoreMetadata:
@@ -108,7 +108,7 @@ def _add_parts(given: SourceSet, url: str, old: Dataset, held: StoreMetadata) ->
             request = replace(given.requests[number], files=[file for _, file, _ in new])
             whole.read(request, given.choice)
         given.check(whole)
-        earlier = {**old.earlier, old.stamp: old.rows}
+        earlier = {**old.earlier, old.digest: old.rows}
         writer.finish(whole.schema, dependencies=given.dependencies, parts=listed, earlier=earlier)
         return True
     return False
@@ -125,9 +125,9 @@ def _rewrite(given: SourceSet, url: str, old: Dataset | None, hashes: list[str] 
         writer.finish(whole.schema, **metadata)
         if old is None:
             return
-        is_same = finished_metadata(writer.url)["stamp"] == old.stamp
+        is_same = finished_metadata(writer.url)["stamp"] == old.digest
         if is_same or _begins_with(open_copy(given, writer.url), old):
-            earlier = dict(old.earlier) if is_same else {**old.earlier, old.stamp: old.rows}
+            earlier = dict(old.earlier) if is_same else {**old.earlier, old.digest: old.rows}
             update_metadata(writer.url, earlier=earlier)
 
 

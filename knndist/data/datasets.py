@@ -38,7 +38,7 @@ class Dataset:
     """What messages call it: the source as the user gave it."""
 
     features: LazyRows
-    stamp: str = ""
+    digest: str = ""
     """A digest of the features and the choice of columns. Only a job's inputs have one."""
 
     schema: Schema = field(default_factory=Schema)
@@ -49,7 +49,7 @@ class Dataset:
     """Texts that describe each row of mail, such as its sender. They are not features."""
 
     earlier: Mapping[str, int] = field(default_factory=dict)
-    """Each stamp that the set had before it gained rows at its end, with its rows at that time."""
+    """Each digest that the set had before it gained rows at its end, with its rows at that time."""
 
     def __post_init__(self) -> None:
         for role, column in self.columns.items():

@@ -43,7 +43,7 @@ def read_in_memory(request: Request, labels: Any = None) -> Dataset:
     """Read any source, `request.data`, or `-` for standard input, without writing to the disk.
 
     `labels` has one label for each row, as a list, an array, a series or the path of a file. An
-    empty test set gives a data set with no rows. The result has no stamp; see `content_stamp`.
+    empty test set gives a data set with no rows. The result has no digest; see `content_digest`.
     """
     name, choice = request.source, choice_for(request, labeled=labels is not None)
     try:
@@ -102,7 +102,7 @@ def _holds_strings(column: Any) -> bool:
     return any(isinstance(value, str) for value in np.asarray(column[:1000], object).ravel())
 
 
-def content_stamp(dataset: Dataset) -> str:
+def content_digest(dataset: Dataset) -> str:
     """Return a digest of a data set's features and of what they mean."""
     digest = hashlib.sha256()
     for span in spans(dataset.rows, max(1, 2**20 // max(dataset.width, 1))):

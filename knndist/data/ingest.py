@@ -3,7 +3,7 @@
 from dataclasses import replace
 from tempfile import TemporaryDirectory
 
-from knndist.data import sources, stamps
+from knndist.data import source_versions, sources
 from knndist.data.append import Appended, add_new, describe_parts
 from knndist.data.array_sources import refuse_column_settings
 from knndist.data.concatenation import Concatenation, holds_documents
@@ -48,7 +48,7 @@ def append(request: Request, store: str, labels: str | None = None) -> tuple[Dat
         base = open_in_place(store, ArraySelection(fill_missing=True), None)
         if not has_same_files(url, held) and features_checksum(url, base) != held["stamp"]:
             raise InputError(f"{store} is damaged, or was edited. Ingest its sources again.")
-        earlier = {**base.earlier, base.stamp: base.rows}
+        earlier = {**base.earlier, base.digest: base.rows}
         if "recipe" in held and not held.get("earlier"):
             earlier[format1.features_digest(base.features)] = base.rows
         roles = {
@@ -96,7 +96,7 @@ def dataset(
 
 def is_read_in_place(source: str | tuple[str, ...]) -> bool:
     """Return whether a job's input is one Zarr store, of which a run makes no copy."""
-    first, *others = stamps.as_sources(source)
+    first, *others = source_versions.as_sources(source)
     return not others and trees.is_zarr(sources.resolved(first))
 
 
@@ -109,23 +109,23 @@ def open_in_place(
     def read() -> Dataset:
         if (found := open_dataset(source, choice)) is None:
             raise InputError(f"{source} is no longer a Zarr store. Restore it.")
-        return stamps.checked_and_stamped(found, choice, cache, refresh=overwrite)
+        return source_versions.checked_with_digest(found, choice, cache, refresh=overwrite)
 
     found = updates.between_updates(files.absolute(source), read)
     return found if scratch is None else _with_format1_digests(found, source, scratch)
 
 
 def _with_format1_digests(found: Dataset, source: str, scratch: str) -> Dataset:
-    aliases = format1.digest_aliases(found.features, found.stamp, source, scratch)
+    aliases = format1.digest_aliases(found.features, found.digest, source, scratch)
     renamed = {aliases[digest]: rows for digest, rows in found.earlier.items() if digest in aliases}
-    stamp = aliases.get(found.stamp, found.stamp)
-    return replace(found, stamp=stamp, earlier={**found.earlier, **renamed})
+    digest = aliases.get(found.digest, found.digest)
+    return replace(found, digest=digest, earlier={**found.earlier, **renamed})
 
 
 def _checked_sources(request: Request, store: str, labels: str | None) -> SourceSet:
     given = SourceSet(request, labels)
     for source in filter(None, (*given.sources, labels)):
-        if stamps.would_read(source, store):
+        if source_versions.would_read(source, store):
             raise InputError(f"{store} lies within its source, {source}. Give another place.")
     return given
 
@@ -134,7 +134,7 @@ def _write_store(given: SourceSet, store: str, *, overwrite: bool) -> Dataset:
     url, path = files.absolute(store), files.digest(list(map(files.absolute, given.sources)))
     dependencies = given.dependencies | {
         Dependency.SOURCE: path,
-        Dependency.LABEL_FILE: given.labels and stamps.source_stamp(given.labels),
+        Dependency.LABEL_FILE: given.labels and source_versions.source_version(given.labels),
     }
     recorded = finished_metadata(url).get("dependencies")
     if not overwrite and recorded is not None and recorded.get(Dependency.SOURCE) != path:

@@ -11,7 +11,7 @@ from knndist.data.archives import is_archive
 from knndist.data.datasets import Dataset
 from knndist.data.formats.batch import Request
 from knndist.data.source_set import ListRequest
-from knndist.data.stamps import as_sources, would_read
+from knndist.data.source_versions import as_sources, would_read
 from knndist.errors import InputError, redacted
 from knndist.storage import files
 from knndist.storage.run_folder import OUTPUTS

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from knndist.data import sources, stamps
+from knndist.data import source_versions, sources
 from knndist.data.array_sources import choice_for
 from knndist.data.concatenation import Concatenation, holds_documents
 from knndist.data.dataset_writer import DatasetWriter, StoreMetadata
@@ -39,7 +39,7 @@ class SourceSet:
 
     @cached_property
     def listing(self) -> versions.Listing:
-        return stamps.list_source(*self.sources)
+        return source_versions.list_source(*self.sources)
 
     @cached_property
     def dependencies(self) -> Dependencies:
@@ -49,7 +49,7 @@ class SourceSet:
             request.job.input.model_dump(exclude_defaults=True, exclude=_KEYS_BESIDE_READING),
             self.choice.roles,
             request.like and _guidance(request.like),
-            list(filter(None, map(stamps.part_within_archive, self.sources))),
+            list(filter(None, map(source_versions.part_within_archive, self.sources))),
         ]
         return {
             Dependency.READ_SETTINGS: files.digest(settings),
@@ -70,7 +70,7 @@ class SourceSet:
         by_url = {file.url: file for file in self.listing.values()}
         found = []
         for number, source in enumerate(self.sources):
-            for url in stamps.part_urls(source):
+            for url in source_versions.part_urls(source):
                 file = by_url.get(files.absolute(url))
                 listing = {"": file} if file else versions.list_files(url)
                 found.append((number, url, versions.version(listing)))
@@ -91,7 +91,7 @@ class SourceSet:
             lacking = "features" if whole.writer.rows else "rows"
             error = InputError if whole.writer.rows else sources.EmptySourceError
             raise error(f"{self.name} is empty: it has no {lacking}. Check the file.")
-        now = versions.version(stamps.list_source(*self.sources))
+        now = versions.version(source_versions.list_source(*self.sources))
         if now != self.dependencies[Dependency.SOURCE_FILES]:
             raise InputError(f"{self.name} changed while it was read. Run this again.")
 

@@ -63,7 +63,7 @@ class RegionSample:
         return cls(
             source=redacted(files.absolute(train.name)),
             array=job.input.feature_array,
-            stamp=train.stamp,
+            stamp=train.digest,
             total=train.rows,
             seed=job.search.seed,
             rows=numbers[kept].tolist(),
@@ -84,7 +84,7 @@ class RegionSample:
             return found
         if is_zarr(self.source):
             found = open_in_place(self.source, ArraySelection(self.array, fill_missing=True), copy)
-            if found.stamp == self.stamp:
+            if found.digest == self.stamp:
                 return found
         raise InputError(f"{self.source} has moved or changed since the run. Run the job again.")
 

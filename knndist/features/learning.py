@@ -11,7 +11,7 @@ import numpy as np
 from knndist.config.job import Job
 from knndist.data.datasets import Dataset
 from knndist.data.labels.targets import digest
-from knndist.data.stamps import source_stamp
+from knndist.data.source_versions import source_version
 from knndist.features import class_rates, whitening
 from knndist.features.column_statistics import Moments, combine_moments, moments_of
 from knndist.features.folds import folds_of, sample_flags
@@ -81,7 +81,7 @@ class Learner:
             return {"words": np.array(found.words, TEXT), "weights": found.weights}
 
         def inputs() -> Dependencies:
-            listed = settings.vocabulary and source_stamp(settings.vocabulary) + (encoding or "")
+            listed = settings.vocabulary and source_version(settings.vocabulary) + (encoding or "")
             return {Dependency.WORD_LIST: listed, Dependency.MIN_COUNT: settings.min_count}
 
         learned = self._once("vocabulary", learn, inputs)
@@ -154,7 +154,7 @@ class Learner:
             if self.url is None:
                 self.statistics[name] = learn()
             else:
-                dependencies = {Dependency.TRAIN: self.train.stamp, **inputs()}
+                dependencies = {Dependency.TRAIN: self.train.digest, **inputs()}
                 self.statistics[name] = cached_arrays(
                     self.url, name, dependencies, learn, may_write=self.may_write
                 )

@@ -98,7 +98,7 @@ class TableTransform:
             steps = (self.fill,)
         rows = apply_steps(steps, _aligned(stored, alignment))
         depends_on = {}
-        if alignment.places is not None:  # A store's stamp does not cover its columns' names.
+        if alignment.places is not None:  # A store's digest does not cover its columns' names.
             depends_on[Dependency.TEST_COLUMN_ORDER] = files.digest(alignment.places.tolist())
         return Transformed(
             dataset.features if rows is stored else rows,

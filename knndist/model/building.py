@@ -110,7 +110,7 @@ def _feature_dependencies(
         Dependency.FEATURE_COLUMNS: files.digest(
             schema.heading and schema.kind == "table" and schema.names
         ),
-        Dependency.TRAIN: train.stamp,
+        Dependency.TRAIN: train.digest,
         **transform.depends_on,
         Dependency.PROJECTION: job.projection and job.projection.model_dump(exclude_none=True),
     }

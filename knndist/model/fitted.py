@@ -158,7 +158,7 @@ class Model:
             wordless = self._learner({}, workspace).empty_rows(
                 "test",
                 transformed.rows,
-                lambda: transform.depends_on | {Dependency.TEST: test.stamp},
+                lambda: transform.depends_on | {Dependency.TEST: test.digest},
             )
         return Queries(test, labels, transformed, wordless, False)
 
@@ -166,7 +166,7 @@ class Model:
         """Return what the neighbors of these queries depend on, or just their prepared rows."""
         found = self.feature_dependencies | queries.transformed.depends_on
         if not queries.leave_one_out:
-            found[Dependency.TEST] = queries.dataset.stamp
+            found[Dependency.TEST] = queries.dataset.digest
         elif uses_folds(self.transform):
             found[Dependency.FOLD_SEED] = self.job.search.seed
         if not of_search:

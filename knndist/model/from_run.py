@@ -116,12 +116,12 @@ def reopen_set(job: Job, folder: RunFolder, scratch: str, train: Dataset | None 
         assert job.test is not None
         source, labels, name = job.test, job.input.test_labels, "test"
     url = f"{folder.work}/{name}.zarr"
-    stamp = finished_metadata(url).get("stamp")
-    # The stamp of a training set that was cut to shared features is checked by the caller.
-    is_cut = bool(stamp) and job.input.shared_features and not train
-    is_current = is_cut or stamp == folder.recorded("search").get(Dependency(name))
+    digest = finished_metadata(url).get("stamp")
+    # The digest of a training set that was cut to shared features is checked by the caller.
+    is_cut = bool(digest) and job.input.shared_features and not train
+    is_current = is_cut or digest == folder.recorded("search").get(Dependency(name))
     if is_current and (copy := open_dataset(url)):
-        found = replace(copy, name=source_name(source), stamp=str(stamp))
+        found = replace(copy, name=source_name(source), digest=str(digest))
     elif isinstance(source, str) and files.exists(source) and ingest.is_read_in_place(source):
         request = Request(source, job, train.schema if train else None)
         found = ingest.open_in_place(source, choice_for(request, labeled=bool(labels)), url)

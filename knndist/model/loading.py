@@ -141,7 +141,7 @@ def _open_reference(
     choice = ArraySelection(settings.feature_array, fill_missing=settings.missing_chunks == "fill")
     for store in stores:
         found = ingest.open_in_place(store, choice, f"{version}/{manifest.FEATURES}")
-        has_rows = described.stamp == found.stamp or described.stamp in found.earlier
+        has_rows = described.stamp == found.digest or described.stamp in found.earlier
         names = described.description.names or ()
         if has_rows and (found.schema.names or ())[: len(names)] == names:
             rows, width = described.shape

@@ -63,7 +63,7 @@ def _write_version(model: Model, folder: RunFolder, url: str) -> Manifest:
     is_referred = model.store is not None and model.rows is rows
     # A projection is for rows that are too wide to copy, and a prediction does not need them.
     is_copied = not is_referred and not (model.store and model.projected) and model.has_raw_rows
-    if is_copied and not _link_store(rows, folder, manifest.FEATURES, url, train.stamp):
+    if is_copied and not _link_store(rows, folder, manifest.FEATURES, url, train.digest):
         with new_dataset(f"{url}/{manifest.FEATURES}") as writer:
             writer.append(rows, {})
             writer.finish(train.schema)
@@ -109,7 +109,7 @@ def _write_version(model: Model, folder: RunFolder, url: str) -> Manifest:
         job=job.model_validate_json(redacted(job.model_dump_json(indent=1))),
         train=TrainingSet(
             name=redacted(train.name),
-            stamp=train.stamp,
+            stamp=train.digest,
             earlier=dict(train.earlier),
             shape=(train.rows, train.width),
             dtype=rows.dtype.name,
@@ -132,13 +132,13 @@ def _write_version(model: Model, folder: RunFolder, url: str) -> Manifest:
 
 
 def _link_store(
-    rows: LazyRows, folder: RunFolder, name: str, version: str, stamp: str | None = None
+    rows: LazyRows, folder: RunFolder, name: str, version: str, digest: str | None = None
 ) -> bool:
     """Give the version the work folder's store of this name, if that is where the rows lie."""
     store, arrays = f"{folder.work}/{name}", list(stored_arrays(rows))
     if not arrays or not all(files.is_within(array.url, store) for array in arrays):
         return False
-    if stamp is not None and finished_metadata(store).get("stamp") != stamp:
+    if digest is not None and finished_metadata(store).get("stamp") != digest:
         return False
     link_store(store, f"{version}/{name}")
     return True

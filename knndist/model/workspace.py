@@ -12,7 +12,7 @@ from knndist.data import ingest
 from knndist.data.dataset_writer import finished_metadata, new_dataset
 from knndist.data.datasets import Dataset, open_dataset
 from knndist.data.formats.batch import Request
-from knndist.data.in_memory import content_stamp, read_in_memory
+from knndist.data.in_memory import content_digest, read_in_memory
 from knndist.data.job_sources import request_for
 from knndist.data.sources import EmptySourceError
 from knndist.features.learning import Learner
@@ -72,13 +72,13 @@ class Workspace:
         if not found.rows:
             raise EmptySourceError(f"{found.name} is empty: it has no rows.")
         if not self.is_kept:
-            return replace(found, stamp=content_stamp(found))
+            return replace(found, digest=content_digest(found))
         with new_dataset(url) as writer:
             writer.append(found.features, found.all_columns)
             writer.finish(found.schema)
         stored = open_dataset(url)
         assert stored is not None
-        return replace(stored, name=found.name, stamp=finished_metadata(url)["stamp"])
+        return replace(stored, name=found.name, digest=finished_metadata(url)["stamp"])
 
     def cache(self, name: str) -> str | None:
         """Return where to store something small for a rerun, or None if there will be none."""

@@ -7,7 +7,7 @@ from typing import TypeVar
 from knndist.cluster.runner import Runner
 from knndist.config.job import Job, Sources
 from knndist.data.job_sources import check_paths
-from knndist.data.stamps import as_sources, input_versions
+from knndist.data.source_versions import as_sources, input_versions
 from knndist.errors import DamageError, InputError
 from knndist.model.workspace import GivenSet, Workspace
 from knndist.search.filters import backends
@@ -39,13 +39,13 @@ def in_folder(
         raise InputError(f"{job.out} lies within the model {job.model}. Give another --out.")
 
     def versions() -> dict[str, str]:
-        return {name: stamp for part in reading for name, stamp in input_versions(part).items()}
+        return {name: version for part in reading for name, version in input_versions(part).items()}
 
     before, mended = versions(), set[str]()
 
     def refuse_changed_inputs() -> None:
-        for source, stamp in versions().items():
-            if stamp != before.get(source):
+        for source, version in versions().items():
+            if version != before.get(source):
                 raise InputError(
                     f"the input changed during the run ({source}). Run it again, with --overwrite."
                 )

@@ -97,7 +97,7 @@ def unexplained(
 
 def record_learned(folder: RunFolder, model: Model, queries: Queries) -> None:
     """Note what the folder's search was transformed with, for a later run on more rows."""
-    learned = [model.train.stamp, _learned_digest(model, queries)]
+    learned = [model.train.digest, _learned_digest(model, queries)]
     if folder.recorded(_LEARNED) != learned:
         folder.record(**{_LEARNED: learned})
 

@@ -74,7 +74,7 @@ def choose_scale(
         f"{form.format(trial.standard)} with scaling and {form.format(trial.unscaled)} without"
     )
     earlier = recorded or {}
-    kept = earlier.get(Dependency.SCALE) if earlier.get(Dependency.TRAIN) == train.stamp else None
+    kept = earlier.get(Dependency.SCALE) if earlier.get(Dependency.TRAIN) == train.digest else None
     if kept not in ("none", "standard") or kept == trial.choice:
         return ScaleChoice(trial.choice, [f"--scale {trial.choice} was chosen: {errors}"], trial)
     line = (

@@ -69,7 +69,7 @@ def test_another_array_as_the_label(read, tmp_path):
     store = group(tmp_path / "g", X=X, y=X[:, 0], kind=X[:, 1])
     other = read(store, label="kind")
     assert other.column() == X[:, 1].tolist()
-    assert other.dataset.stamp == read(store).dataset.stamp
+    assert other.dataset.digest == read(store).dataset.digest
     with pytest.raises(InputError, match=r"no label 'sort'.*'X', 'kind', 'y'"):
         read(store, label="sort")
     with pytest.raises(InputError, match=r"input\.ignore names 'first'"):
@@ -186,7 +186,7 @@ def test_anndata(read, tmp_path, cells, name):
     assert seen.dataset.features.values_per_row is not None
     other = read(path, features="X_pca", label="age")
     assert (other.cells, other.column()) == ((X[:3, :2] / 2).tolist(), ["1", "", "3"])
-    assert other.dataset.stamp != seen.dataset.stamp
+    assert other.dataset.digest != seen.dataset.digest
     assert "label" not in read(path, label="absent", like=seen).dataset.columns
     cells.X = None
     cells.X = sparse.csc_matrix(X[:3])

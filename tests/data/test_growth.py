@@ -76,7 +76,7 @@ def test_a_table_gains_categories_gaps_and_a_wider_type():
     assert append(write("b.csv", SECOND)) == Appended(3, 0, 0)
     assert held() == fresh(write("both.csv", BOTH))
     after = ingest.dataset(request("store.zarr"), "unused.zarr")
-    assert after.earlier == {before.stamp: 3}
+    assert after.earlier == {before.digest: 3}
     assert after.schema.files == (("a.csv", 3), ("b.csv", 3))
     np.testing.assert_array_equal(before.features.read(), old_rows)
     assert append(write("renamed.csv", FIRST)) == Appended(0, 1, 0)
@@ -151,7 +151,7 @@ def test_mail_is_known_by_its_content_and_takes_a_new_label():
     Path("box/spam/3").unlink()
     assert append("box") == Appended(0, 4, 1)
     assert held()[1]["label"] == ["ham", "ham", "spam", "spam"]
-    assert ingest.dataset(request("store.zarr"), "unused.zarr").stamp == before.stamp
+    assert ingest.dataset(request("store.zarr"), "unused.zarr").digest == before.digest
 
 
 def test_corrections_of_one_class_take_their_folders_name():
@@ -217,15 +217,15 @@ def test_a_copy_reads_only_the_new_parts_and_keeps_its_test_set(monkeypatch):
     after = in_run("parts")
     in_run("test.csv", after.schema, "test")
     assert read == [["parts/2.csv"]]
-    assert (content(after), after.earlier) == (expected, {before.stamp: 3})
+    assert (content(after), after.earlier) == (expected, {before.digest: 3})
     os.utime("parts/1.csv")
-    assert in_run("parts").stamp == after.stamp
+    assert in_run("parts").digest == after.digest
 
 
 @pytest.mark.parametrize(("text", "has_grown"), [(BOTH, True), (BOTH.replace("4,", "5,"), False)])
 def test_a_file_that_gained_lines_is_known_to_have_grown(text, has_grown):
     before = in_run(write("a.csv", FIRST))
-    assert in_run(write("a.csv", text)).earlier == ({before.stamp: 3} if has_grown else {})
+    assert in_run(write("a.csv", text)).earlier == ({before.digest: 3} if has_grown else {})
 
 
 @pytest.mark.parametrize(("new", "has_grown"), [("spam/2", True), ("ham/2", False)])
@@ -239,7 +239,7 @@ def test_a_copy_of_mail_parses_only_new_mail(monkeypatch, new, has_grown):
     monkeypatch.setattr(messages, "parse", lambda *given: parsed.append(given) or parse(*given))
     after = in_run("box")
     assert (len(parsed), content(after)) == (1, expected)
-    assert after.earlier == ({before.stamp: 2} if has_grown else {})
+    assert after.earlier == ({before.digest: 2} if has_grown else {})
 
 
 @pytest.mark.parametrize("small_bytes", [0, 1000])
@@ -252,4 +252,4 @@ def test_a_users_store_is_known_to_have_only_grown(monkeypatch, small_bytes, edi
     if edited_row is not None:
         array[edited_row] = -1
     for _ in range(2):
-        assert in_run("user.zarr").earlier == ({before.stamp: 5} if edited_row is None else {})
+        assert in_run("user.zarr").earlier == ({before.digest: 5} if edited_row is None else {})

@@ -8,7 +8,7 @@ import zarr
 
 from knndist.data.dataset_writer import DatasetWriter
 from knndist.data.ingest import dataset, ingest
-from knndist.data.stamps import source_stamp
+from knndist.data.source_versions import source_version
 from knndist.errors import DamageError, InputError
 from tests.support.ingesting import Seen, request
 
@@ -56,7 +56,7 @@ def test_scratch_is_used_again_until_files_or_settings_change(table, store):
     first = dataset(request(table, label="kind"), str(store))
     written = snapshot(store)
     again = dataset(request(table, label="kind", classes={"z": "x"}), str(store))
-    assert (snapshot(store), again.stamp, again.name) == (written, first.stamp, str(table))
+    assert (snapshot(store), again.digest, again.name) == (written, first.digest, str(table))
     assert Seen(dataset(request(table, label="other"), str(store))).column() == ["p", "q"]
     table.write_text(TABLE + "3,red,x,p\n")
     assert dataset(request(table, label="other"), str(store)).rows == 3
@@ -76,29 +76,29 @@ def test_scratch_that_lost_a_chunk_is_made_again(table, store):
     assert Seen(dataset(request(table), str(store))).cells == cells
 
 
-def test_the_stamp_follows_the_features_and_not_the_label(read, table):
-    def stamp(**settings):
-        return read(table, **settings).dataset.stamp
+def test_the_digest_follows_the_features_and_not_the_label(read, table):
+    def digest(**settings):
+        return read(table, **settings).dataset.digest
 
-    first = stamp(label="kind", ignore="other")
-    assert stamp(label="other", ignore="kind") == first != stamp(label="kind")
+    first = digest(label="kind", ignore="other")
+    assert digest(label="other", ignore="kind") == first != digest(label="kind")
 
 
-def test_the_stamp_of_a_group_covers_only_x(read, store):
+def test_the_digest_of_a_group_covers_only_x(read, store):
     group = zarr.open_group(store, mode="w")
     group["X"], group["y"] = np.eye(2), np.arange(2)
-    first = read(store).dataset.stamp
+    first = read(store).dataset.digest
     group["y"][:] = 5
-    assert read(store).dataset.stamp == first
+    assert read(store).dataset.digest == first
     group["X"][0, 0] = 5
-    assert read(store).dataset.stamp != first
+    assert read(store).dataset.digest != first
 
 
 def test_a_wrong_path_gets_a_suggestion(table):
     with pytest.raises(InputError, match=f"no such file or folder. Did you mean {table}"):
-        source_stamp(str(table.with_name("trian.csv")))
+        source_version(str(table.with_name("trian.csv")))
     with pytest.raises(InputError, match="Did you mean example:digits"):
-        source_stamp("example:digit")
+        source_version("example:digit")
 
 
 @pytest.mark.parametrize(

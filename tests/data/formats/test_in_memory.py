@@ -13,7 +13,7 @@ from scipy import sparse
 
 import knndist
 from knndist.data import sources
-from knndist.data.in_memory import content_stamp, read_in_memory
+from knndist.data.in_memory import content_digest, read_in_memory
 from knndist.data.schema import locate_rows
 from knndist.errors import InputError
 from knndist.runs.reopen import open_run
@@ -86,8 +86,8 @@ def test_arrays_and_their_labels(tmp_path):
     )
     assert held.x.tolist() == stored.x.tolist() == x.tolist()
     assert held.column() == stored.column() == ["a", "b", "a"]
-    assert content_stamp(held.dataset) == content_stamp(stored.dataset)
-    assert content_stamp(held.dataset) != content_stamp(from_data(x + 1).dataset)
+    assert content_digest(held.dataset) == content_digest(stored.dataset)
+    assert content_digest(held.dataset) != content_digest(from_data(x + 1).dataset)
     with pytest.raises(InputError, match="3 rows, but y has 2 labels"):
         from_data(x, labels=[0, 1])
 

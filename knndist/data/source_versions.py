@@ -1,4 +1,4 @@
-"""The files behind a job's sources, and the stamps by which a change to them is noticed."""
+"""The files behind a job's sources, and the digests by which a change to them is noticed."""
 
 import json
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ def part_urls(source: str) -> list[str]:
     return matches if all(map(trees.is_zarr, matches)) else sources.parts(source)
 
 
-def source_stamp(source: str) -> str:
+def source_version(source: str) -> str:
     """Return a digest that changes when any file of the source does. A wrong path is refused."""
     return versions.version(list_source(source))
 
@@ -53,27 +53,29 @@ def part_within_archive(source: str) -> str:
 
 
 def input_versions(job: Job) -> dict[str, str]:
-    """Return a stamp for each source that a job reads, to compare before and after a run."""
+    """Return a version for each source that a job reads, to compare before and after a run."""
     sets = [(source, job.input.train_labels) for source in as_sources(job.train)]
     sets += [(source, job.input.test_labels) for source in as_sources(job.test)]
-    stamps = {}
+    by_source = {}
     for source, labels in sets:
         if trees.is_zarr(source):
             choice = choice_for(Request(source, job), labeled=labels is not None)
             with open_arrays(source) as node:
                 found = as_dataset(node, source, replace(choice, optional=True))
-            stamps[source] = versions.version(_list_arrays(found.features, *found.columns.values()))
+            by_source[source] = versions.version(
+                _list_arrays(found.features, *found.columns.values())
+            )
         else:
-            stamps[source] = source_stamp(source)
+            by_source[source] = source_version(source)
         if labels and trees.is_zarr(labels):
             with open_arrays(labels) as node:
                 column = label_array(node, labels)
-            stamps[f"the labels in {labels}"] = versions.version(_list_arrays(column))
+            by_source[f"the labels in {labels}"] = versions.version(_list_arrays(column))
         elif labels:
-            stamps[labels] = source_stamp(labels)
+            by_source[labels] = source_version(labels)
     if job.text.vocabulary:
-        stamps[job.text.vocabulary] = source_stamp(job.text.vocabulary)
-    return stamps
+        by_source[job.text.vocabulary] = source_version(job.text.vocabulary)
+    return by_source
 
 
 class _KnownStore(NamedTuple):
@@ -88,7 +90,7 @@ class _KnownStore(NamedTuple):
     extents: Sequence[Any] = ()
 
 
-def checked_and_stamped(
+def checked_with_digest(
     found: Dataset, choice: ArraySelection, cache: str | None, *, refresh: bool
 ) -> Dataset:
     """Refuse a Zarr store that lacks rows, and digest its features. One listing serves for both.
@@ -108,19 +110,19 @@ def checked_and_stamped(
     version = versions.version(listing)
     current = files.digest([found.features.shape, meaning, version])
     if known.version == current and not refresh:
-        return replace(found, stamp=known.stamp, earlier=known.earlier)
+        return replace(found, digest=known.stamp, earlier=known.earlier)
 
     # Each chunk of a knndist store ends in its checksum, so a local one may have any size.
     content = (
         features_checksum(url, found) if held and is_local(url) else versions.checksum(listing)
     )
-    stamp = files.digest([found.features.shape, meaning, content or version])
+    digest = files.digest([found.features.shape, meaning, content or version])
     arrays = [(stored, listings[stored.url]) for stored in stored_arrays(found.features)]
     earlier: dict[str, int] = {}
     if held:
         if held.get("earlier") and _is_as_recorded(url, found, held, content):
             earlier = held["earlier"]
-    elif stamp == known.stamp:
+    elif digest == known.stamp:
         earlier = known.earlier
     elif found.rows > known.rows and len(known.extents) == len(arrays):
         pairs = zip(known.extents, arrays, strict=True)
@@ -128,9 +130,9 @@ def checked_and_stamped(
             earlier = known.earlier | {known.stamp: known.rows}
     if cache and files.fencing_token_for(cache):
         extents = [] if held else [Extent.of(*array) for array in arrays]
-        known = _KnownStore(current, stamp, found.rows, earlier, extents)
+        known = _KnownStore(current, digest, found.rows, earlier, extents)
         files.write(cache, json.dumps(known._asdict()).encode())
-    return replace(found, stamp=stamp, earlier=earlier)
+    return replace(found, digest=digest, earlier=earlier)
 
 
 def _is_as_recorded(url: str, found: Dataset, held: StoreMetadata, content: str | None) -> bool:
