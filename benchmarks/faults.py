@@ -95,7 +95,7 @@ DAILY_STEPS = ("first.npz", "second.npz", "fit", "predict")
 def daily_step(step, out, started):
     """Run one step in this process, with a partition although the training set is small."""
     store, model = f"{out}/store.zarr", f"{out}/model"
-    with patch.object(partition, "FEWEST_ROWS", 0), closing(Runner()) as runner:
+    with patch.object(partition, "MIN_ROWS", 0), closing(Runner()) as runner:
         started.set()
         if step == "fit":
             fit_job(knndist.Job(train=store, out=model), runner)

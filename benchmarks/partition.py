@@ -33,7 +33,7 @@ CHUNKS = 4
 def measure(rows, folder, runner):
     x = np.ascontiguousarray(patches(rows)[0])
     side = RowSet.whole(MappedRows(x, np.asarray, x.dtype, x.shape[1:]), "patches")
-    with patch.object(partition, "FEWEST_ROWS", 0):
+    with patch.object(partition, "MIN_ROWS", 0):
         ordered = partition.partition_rows(side, PARAMS, f"{folder}/rows.zarr", {}, runner)
     cells = len(ordered.starts) - 1
     plan = plan_search(x, x, PARAMS.k, WORKERS, Chunks(), metric="euclidean")

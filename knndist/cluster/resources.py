@@ -19,7 +19,7 @@ from knndist.planning.memory import MIB, Workers, threads_within
 LOOPBACK = "127.0.0.1"
 ANY_LOOPBACK_PORT = f"{LOOPBACK}:0"
 OFF = "off"
-MOST_THREADS = 8
+MAX_THREADS = 8
 """The limit for one process. More threads would queue for the GIL between compiled calls."""
 
 
@@ -87,7 +87,7 @@ class Resources:
 
     def workers_on(self, machine: MachineLimits, *, many_processes: bool = False) -> Workers:
         """Divide a machine among workers, as far as the flags leave that open."""
-        most_threads = 1 if many_processes and not self.memory else MOST_THREADS
+        most_threads = 1 if many_processes and not self.memory else MAX_THREADS
         count = self.workers or (1 if self.threads else math.ceil(machine.cores / most_threads))
         memory = self.worker_memory or machine.memory // count
         cores = max(1, machine.cores // count)

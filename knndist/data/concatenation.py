@@ -24,7 +24,7 @@ from knndist.storage import files, updates
 log = logging.getLogger(__name__)
 
 PROGRESS_SECONDS = 3.0
-MOST_NOTES = 1000
+MAX_NOTES = 1000
 _BLOCK_CELLS = 1 << 20
 
 Piece = Batch | Dataset
@@ -103,7 +103,7 @@ class Concatenation:
     def extend_schema(self, part: Dataset) -> Recode | None:
         """Learn a part's words and categories. Return what recodes its blocks, if they need it."""
         held, new = self.schema, part.schema
-        notes = tuple(dict.fromkeys(held.notes + new.notes))[-MOST_NOTES:]
+        notes = tuple(dict.fromkeys(held.notes + new.notes))[-MAX_NOTES:]
         changed: dict[str, Any] = {
             "missing_values": held.missing_values + new.missing_values,
             "notes": notes,

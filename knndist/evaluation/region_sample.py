@@ -20,7 +20,7 @@ from knndist.storage import files
 from knndist.storage.run_folder import RunFolder
 from knndist.storage.trees import is_zarr
 
-MOST_ROWS, MOST_WINDOWS, WINDOW_ROWS = 600, 32, 1024
+MAX_ROWS, MAX_WINDOWS, WINDOW_ROWS = 600, 32, 1024
 
 SAMPLE_FILE = "sample.json"
 """It lies in the run's work folder."""
@@ -28,7 +28,7 @@ SAMPLE_FILE = "sample.json"
 
 def windows(rows: int, seed: int) -> list[slice]:
     """Return a window from each equal part of the file, which may be sorted by class."""
-    return spread_runs(rows, MOST_WINDOWS, WINDOW_ROWS, seed)
+    return spread_runs(rows, MAX_WINDOWS, WINDOW_ROWS, seed)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class RegionSample:
         numbers = np.r_[*windows(train.rows, job.search.seed)]
         labels = gather(known.train, numbers)
         labeled = np.flatnonzero(has_label(labels))
-        kept = np.random.default_rng(job.search.seed).permutation(labeled)[:MOST_ROWS]
+        kept = np.random.default_rng(job.search.seed).permutation(labeled)[:MAX_ROWS]
         return cls(
             source=redacted(files.absolute(train.name)),
             array=job.input.feature_array,

@@ -19,10 +19,10 @@ from knndist.metrics import registry
 from knndist.rows.blocks import Array, Block, LazyRows, MappedRows, is_sparse
 from knndist.rows.encoded import EncodedRows
 
-MOST_MEASURED_COLUMNS = 10_000_000
-MOST_ENCODED_COLUMNS = 20_000
-MOST_WHITENED_COLUMNS = 2048
-MOST_RATES = 1_000_000
+MAX_MEASURED_COLUMNS = 10_000_000
+MAX_ENCODED_COLUMNS = 20_000
+MAX_WHITENED_COLUMNS = 2048
+MAX_RATES = 1_000_000
 
 
 class EncodingStep(NamedTuple):
@@ -82,7 +82,7 @@ class TrainingTable:
 
     @cached_property
     def moments(self) -> Moments:
-        self.refuse_above(MOST_MEASURED_COLUMNS, self.width, "columns to scale or fill")
+        self.refuse_above(MAX_MEASURED_COLUMNS, self.width, "columns to scale or fill")
         return self.learner.moments()
 
     @cached_property
@@ -113,7 +113,7 @@ class TrainingTable:
         """Return the steps that scale the numbers, and `embed` the levels in `width` features."""
         if not self.categories:
             return (self.scaled(scaling),)
-        self.refuse_above(MOST_ENCODED_COLUMNS, width, "columns for its categories")
+        self.refuse_above(MAX_ENCODED_COLUMNS, width, "columns for its categories")
         encoding = Encoding(self.numeric, scaling, self.levels, embed)
         dtype = encoding(np.zeros((0, self.width))).dtype
         return (EncodingStep(encoding, dtype, len(self.numeric) + width),)
@@ -180,7 +180,7 @@ def gower(table: TrainingTable) -> Embedding:
 
 def mahalanobis(table: TrainingTable) -> Embedding:
     width = table.width - len(table.categories) + table.levels.total
-    table.refuse_above(MOST_WHITENED_COLUMNS, width, "columns to whiten")
+    table.refuse_above(MAX_WHITENED_COLUMNS, width, "columns to whiten")
     scaling = table.scaling("standard", constant=np.inf)
     standardize = table.one_hot(replace(scaling, origin=table.moments.mean[table.numeric]))
     matrix = table.learner.whitening(apply_steps(standardize, checked(table.learner.train)))
@@ -207,7 +207,7 @@ def hvdm(table: TrainingTable) -> Embedding:
 
 
 def optimal(table: TrainingTable) -> Embedding:
-    table.refuse_above(MOST_ENCODED_COLUMNS, table.width, "columns to bin")
+    table.refuse_above(MAX_ENCODED_COLUMNS, table.width, "columns to bin")
     binning = Binning(table.levels, table.numeric, table.learner.bin_edges(table.numeric))
     to_levels = EncodingStep(binning, np.intp, table.width)
 
@@ -227,7 +227,7 @@ def optimal(table: TrainingTable) -> Embedding:
 
 
 def supplied_probabilities(table: TrainingTable) -> Embedding:
-    table.refuse_above(MOST_ENCODED_COLUMNS, table.width, "class probabilities")
+    table.refuse_above(MAX_ENCODED_COLUMNS, table.width, "class probabilities")
     if table.categories:
         raise _not_probabilities("categories")
     step = EncodingStep(as_probabilities, np.float64, max(table.width, 2))
@@ -255,7 +255,7 @@ def _learn_in_folds(
 ) -> tuple[Steps, tuple[Steps, ...]]:
     """Count the classes at each level. Return the steps from all rows, and without each fold."""
     labels, classes = training_classes(table.labels)
-    table.refuse_above(MOST_RATES, levels * classes, "class rates")
+    table.refuse_above(MAX_RATES, levels * classes, "class rates")
     rows = apply_steps((to_levels,), checked(table.learner.train))
     counts = table.learner.class_counts(rows, labels, table.labels.train_groups, (levels, classes))
     whole = counts.sum(axis=0)

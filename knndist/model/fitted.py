@@ -27,7 +27,7 @@ from knndist.voting.voter import TextEvidence, Voter
 if TYPE_CHECKING:
     from knndist.model.workspace import Workspace
 
-MOST_AUTO_K = 20
+MAX_AUTO_K = 20
 
 
 @dataclass(frozen=True)
@@ -208,7 +208,7 @@ def neighbors_needed(job: Job, train: Dataset, labels: Labels, *, among_themselv
             'k = "auto" is chosen by the votes. Give search a number, or use classify.'
         )
     if most >= (1 if k == "auto" else k):
-        return min(MOST_AUTO_K, most) if k == "auto" else k
+        return min(MAX_AUTO_K, most) if k == "auto" else k
     rows = pluralize(labels.usable, "row" if job.command == "search" else "labeled row")
     if left_out:
         rows += f", of which {left_out:,} {'are' if left_out > 1 else 'is'} left out for a query"

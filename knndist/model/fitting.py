@@ -7,7 +7,7 @@ from knndist.config.job import Job
 from knndist.data.array_sources import with_note_on_packed_bytes
 from knndist.data.datasets import Dataset
 from knndist.data.labels.targets import Labels, fit_labels
-from knndist.features.embeddings import MOST_MEASURED_COLUMNS
+from knndist.features.embeddings import MAX_MEASURED_COLUMNS
 from knndist.features.fitting import default_metric
 from knndist.metrics.registry import REGISTRY
 from knndist.model.building import build_model, store_behind
@@ -37,7 +37,7 @@ def fit(job: Job, train: Dataset, workspace: Workspace) -> Model:
 
 def finish(model: Model, workspace: Workspace) -> Model:
     """Do all that is left after `learn`, so that a prediction has nothing to measure."""
-    if model.train.width <= MOST_MEASURED_COLUMNS:
+    if model.train.width <= MAX_MEASURED_COLUMNS:
         with workspace.runner.observer.stage("read"):
             model = model.with_fill(workspace)
     return tune(partition(project(model, workspace), workspace), workspace)

@@ -29,7 +29,7 @@ from knndist.storage.arrays import own_metadata, reopen
 from knndist.storage.artifacts import Dependency, changes
 from knndist.storage.run_folder import JOB, METRICS, RunFolder
 
-_MOST_LABELS_IN_MEMORY = 1 << 20
+_MAX_LABELS_IN_MEMORY = 1 << 20
 
 
 class TemporaryFolder:
@@ -74,7 +74,7 @@ def model_of_run(name: str, moved_to: str | None = None, scratch: str | None = N
     train = reopen_set(job, folder, scratch)
     if job.test and job.input.shared_features:
         train = shared_features(train, reopen_set(job, folder, scratch, train))
-    url = f"{scratch}/labels.zarr" if train.rows > _MOST_LABELS_IN_MEMORY else None
+    url = f"{scratch}/labels.zarr" if train.rows > _MAX_LABELS_IN_MEMORY else None
     labels = fit_labels(job, train, url)
     choices = Choices(
         neighbors_needed(job, train, labels, among_themselves=job.is_tuned),

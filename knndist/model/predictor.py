@@ -92,7 +92,7 @@ class Predictor:
 
     def _nearest(self, rows: Rows, metadata: RowMetadata) -> Array:
         model, count, groups = self.model, rows.shape[0], metadata.groups
-        if groups is None and count <= shortlist.MOST_QUERIES and self._shortlist:
+        if groups is None and count <= shortlist.MAX_QUERIES and self._shortlist:
             return self._among_shortlist(self._shortlist, load(rows), metadata)
         width = max(cells_per_row(rows), cells_per_row(model.rows))
         fits = self.is_reused and model.train.rows * cells_per_row(model.rows) <= _HELD_CELLS

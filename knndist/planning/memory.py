@@ -19,7 +19,7 @@ MIB = 1 << 20
 PROCESS_BYTES = 310 * MIB
 """The size of a process with Dask, Zarr and Numba loaded, after compiling the kernels."""
 
-LEAST_TASK_BYTES = 48 * MIB
+MIN_TASK_BYTES = 48 * MIB
 """What a task takes in the stages whose blocks have a fixed size: reading, learning and voting."""
 
 TARGET_SHARE, MAX_SHARE = 0.6, 0.9
@@ -44,7 +44,7 @@ def share_one_heap() -> None:
 
 def threads_within(memory: int) -> int:
     """Return how many threads can run an ordinary job in a worker of this size."""
-    return max(0, int(MAX_SHARE * memory - PROCESS_BYTES) // LEAST_TASK_BYTES)
+    return max(0, int(MAX_SHARE * memory - PROCESS_BYTES) // MIN_TASK_BYTES)
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Workers:
     def task_memory(self) -> int:
         """The bytes that a task should keep to. Under a low limit it may exceed TARGET_SHARE."""
         target = int(TARGET_SHARE * self.memory - PROCESS_BYTES) // self.threads
-        return max(target, min(self.max_task_memory, 2 * LEAST_TASK_BYTES), LEAST_TASK_BYTES)
+        return max(target, min(self.max_task_memory, 2 * MIN_TASK_BYTES), MIN_TASK_BYTES)
 
     @property
     def max_task_memory(self) -> int:
@@ -73,7 +73,7 @@ class Workers:
 
     def peak_bytes(self, task_bytes: int) -> int:
         """Return the size of a worker in which every thread runs such a task."""
-        return PROCESS_BYTES + self.threads * max(task_bytes, LEAST_TASK_BYTES)
+        return PROCESS_BYTES + self.threads * max(task_bytes, MIN_TASK_BYTES)
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ FAN_IN = 4
 WINDOW_SECONDS = 60
 """The time between two checkpoints of a test chunk."""
 
-_FEWEST_QUERIES = 96
+_MIN_QUERIES = 96
 """With fewer queries, most of a task's time goes to reading."""
 
-_MOST_QUERY_BYTES, _MOST_BLOCK_BYTES, _LEAST_BLOCK_BYTES = 1024 * MIB, 80 * MIB, 4 * MIB
-_MOST_INDEXED_BYTES = 2048 * MIB
+_MAX_QUERY_BYTES, _MAX_BLOCK_BYTES, _MIN_BLOCK_BYTES = 1024 * MIB, 80 * MIB, 4 * MIB
+_MAX_INDEXED_BYTES = 2048 * MIB
 """An index skips more pairs in a larger block, so blocks for many queries may be this large."""
 
 _LARGE_VALUES = 120_000_000
@@ -218,11 +218,11 @@ def _largest_within(
     """
     test, train, k = footprint.test, footprint.train, footprint.k
     query_bytes = replace(footprint, test=replace(test, kept_chunk=None)).of_queries(1)
-    usual = _storable(_MOST_QUERY_BYTES // query_bytes, k)
+    usual = _storable(_MAX_QUERY_BYTES // query_bytes, k)
     queries = max(1, min(asked.test or usual, test.kept_chunk or test.rows, test.rows))
-    fewest = queries if asked.test else max(1, min(_FEWEST_QUERIES, 8 * MIB // query_bytes))
+    fewest = queries if asked.test else max(1, min(_MIN_QUERIES, 8 * MIB // query_bytes))
     is_indexed = queries >= INDEXED_QUERIES * cores and train.streamed and not train.is_sparse
-    block_bytes = _MOST_INDEXED_BYTES if is_indexed else _MOST_BLOCK_BYTES
+    block_bytes = _MAX_INDEXED_BYTES if is_indexed else _MAX_BLOCK_BYTES
     block_bytes = max(block_bytes, footprint.of_block(min(train.stored_chunk[0], 64), queries))
     block_bytes = min(block_bytes, footprint.of_block(train.rows, queries))
     while True:
@@ -232,7 +232,7 @@ def _largest_within(
         # A block that is smaller than a stored chunk costs as many passes as few queries do.
         weight = 1 if block < train.stored_chunk[0] or is_indexed else 4
         can_shrink = queries > fewest
-        if block_bytes > _LEAST_BLOCK_BYTES and (
+        if block_bytes > _MIN_BLOCK_BYTES and (
             weight * block_bytes > queries * query_bytes or not can_shrink
         ):
             block_bytes = block_bytes * 7 // 8

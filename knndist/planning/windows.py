@@ -11,7 +11,7 @@ _UNTIMED_VALUES = 1 << 32
 
 _FILTER_SPEEDUP = 512
 
-_MOST_WAVES, _MOST_WAITING_BYTES = 64, 8 * MIB
+_MAX_WAVES, _MAX_WAITING_BYTES = 64, 8 * MIB
 
 
 @dataclass
@@ -46,5 +46,5 @@ def next_window(
 
 def _waves(plan: Plan, rows: int) -> int:
     """Return how many of the user's own training chunks a core takes in one window."""
-    affordable = _MOST_WAITING_BYTES // (plan.test_chunk * plan.k * CANDIDATE_BYTES)
-    return max(1, min(rows // plan.train_chunk, affordable, _MOST_WAVES))
+    affordable = _MAX_WAITING_BYTES // (plan.test_chunk * plan.k * CANDIDATE_BYTES)
+    return max(1, min(rows // plan.train_chunk, affordable, _MAX_WAVES))

@@ -18,7 +18,7 @@ READ_BYTES = 32 << 20
 _SUMS_BYTES = 4 << 20
 """A task's running sums should stay in the cache."""
 
-_LEAST_ROWS = 1024
+_MIN_ROWS = 1024
 """Every chunk of rows draws R anew. With this many, that is a small part of its time."""
 
 
@@ -60,7 +60,7 @@ def _fastest_height(rows: Source, projector: Projector, cores: int) -> int:
     count, (stored, wide) = max(1, rows.shape[0]), stored_chunk(rows)
     read = (values_per_row(rows) or wide) * rows.dtype.itemsize
     cached = min(_SUMS_BYTES / (8 * projector.dimensions), READ_BYTES / read)
-    chunks = math.ceil(count / max(_LEAST_ROWS, cached, stored))
+    chunks = math.ceil(count / max(_MIN_ROWS, cached, stored))
     column_chunks = math.ceil(projector.width / _least_column_chunk(rows, projector))
     if column_chunks < 2 * cores:  # The columns alone cannot keep the cores evenly busy.
         chunks = cores * math.ceil(chunks / cores)

@@ -23,8 +23,8 @@ from knndist.kernels.vectors import aligned_zeros
 from knndist.rows.blocks import Array, Block, aligned_spans
 from knndist.rows.checks import refuse_non_finite
 
-MOST_SEGMENTS = 32
-LEAST_SEGMENT = 1 << 14
+MAX_SEGMENTS = 32
+MIN_SEGMENT = 1 << 14
 
 _GAUSSIAN_UNIT = 4096
 """One standard deviation, in the integers of R."""
@@ -50,7 +50,7 @@ class Projector:
     @property
     def segment(self) -> int:
         """How many columns are added up in order. Tasks split a row only between segments."""
-        return max(LEAST_SEGMENT, power_of_two_from(self.width / MOST_SEGMENTS))
+        return max(MIN_SEGMENT, power_of_two_from(self.width / MAX_SEGMENTS))
 
     @property
     def scale(self) -> float:

@@ -19,7 +19,7 @@ from knndist.report.text import width
 
 Line = tuple[str, str]
 
-MOST_SHOWN = 12
+MAX_SHOWN = 12
 """The most classes that are listed. With more, the confusion matrix is left to metrics.json."""
 
 _RATES = {
@@ -136,9 +136,9 @@ def _set_lines(title: str, facts: Result) -> Iterator[Line]:
     if facts["cells_filled"]:
         details.append(f"{pluralize(facts['cells_filled'], 'cell')} empty")
     yield title, f"{facts['source']}: {', '.join(details)}"
-    yield from (("", note) for note in facts["notes"][:MOST_SHOWN])
-    if len(facts["notes"]) > MOST_SHOWN:
-        yield "", f"and {len(facts['notes']) - MOST_SHOWN:,} more notes, which --json lists"
+    yield from (("", note) for note in facts["notes"][:MAX_SHOWN])
+    if len(facts["notes"]) > MAX_SHOWN:
+        yield "", f"and {len(facts['notes']) - MAX_SHOWN:,} more notes, which --json lists"
 
 
 def _input_lines(result: Result) -> Iterator[Line]:
@@ -214,8 +214,8 @@ def _score(value: float | None) -> str:
 def _predicted(result: Result) -> str:
     counts = zip(result["classes"], result["predicted"], strict=True)
     given = sorted(counts, key=lambda count: -count[1])
-    if len(rest := given[MOST_SHOWN:]) > 1:
-        given[MOST_SHOWN:] = [(f"{len(rest):,} others", sum(rows for _, rows in rest))]
+    if len(rest := given[MAX_SHOWN:]) > 1:
+        given[MAX_SHOWN:] = [(f"{len(rest):,} others", sum(rows for _, rows in rest))]
     return table([("Predicted", "rows"), *((_short(name), rows) for name, rows in given)])
 
 
@@ -225,7 +225,7 @@ def _short(name: str) -> str:
 
 def _confusion(result: Result) -> str:
     """Return the matrix, with numbered columns if the names are too wide, or "" if it still is."""
-    if len(result["classes"]) > MOST_SHOWN:
+    if len(result["classes"]) > MAX_SHOWN:
         return ""
     names = list(map(_short, result["classes"]))
     numbers = [f"({place})" for place in range(1, len(names) + 1)]
@@ -248,10 +248,10 @@ def _per_class(result: Result) -> str:
     classes, title = result["per_class"], "class"
     if len(classes) == 2 and result["positive"] is not None:
         return ""
-    if len(classes) > 2 * MOST_SHOWN:
+    if len(classes) > 2 * MAX_SHOWN:
         tested = (row for row in classes if row["support"])
         classes, title = (
-            sorted(tested, key=lambda row: row["f_score"])[:MOST_SHOWN],
+            sorted(tested, key=lambda row: row["f_score"])[:MAX_SHOWN],
             "worst classes",
         )
     return table(

@@ -28,7 +28,7 @@ from knndist.storage import files
 from knndist.storage.artifacts import Dependency, changes
 from knndist.storage.run_folder import RunFolder
 
-_MOST_HELD_BYTES = 1 << 30
+_MAX_HELD_BYTES = 1 << 30
 
 
 def fit_job(
@@ -54,7 +54,7 @@ def fit_without_folder(job: Job, runner: Runner, given: Mapping[str, GivenSet]) 
     with runner.observer.stage("read"):
         model = _learn(job, workspace)
     model = fitting.tune(fitting.project(model, workspace), workspace)
-    if sum(file["size"] for file in files.contents(temporary.path).values()) > _MOST_HELD_BYTES:
+    if sum(file["size"] for file in files.contents(temporary.path).values()) > _MAX_HELD_BYTES:
         return replace(model, resource=temporary)
     model = held_in_memory(model)
     temporary.remove()

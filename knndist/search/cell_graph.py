@@ -21,7 +21,7 @@ from knndist.search.scan import SearchParams
 from knndist.search.tasks import Tasks
 from knndist.search.top_k import CANDIDATE, NO_ROW, candidates, merge, tie_salts
 
-_MOST_BOUNDS = 1 << 20
+_MAX_BOUNDS = 1 << 20
 """How many bounds, one for each query and cell, are held at once."""
 
 
@@ -118,7 +118,7 @@ class CellSearch:
             bounds = cells.bounds(self.partition.margins())
             points = points_of(metric, queries.rows, queries.metadata)
             radii = metric.pruning_radius(queries.rows.shape[1], bound) * cells.transform.scale
-            for span in spans(len(queries), max(1, _MOST_BOUNDS // len(cells.centers) // 8) * 8):
+            for span in spans(len(queries), max(1, _MAX_BOUNDS // len(cells.centers) // 8) * 8):
                 chosen = np.arange(span.start, span.stop)
                 is_far = bounds.scaled_lower_bounds(points, chosen)[1] > radii[span, None]
                 if homes is not None:

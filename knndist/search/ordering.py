@@ -34,7 +34,7 @@ from knndist.storage.arrays import (
     reopen,
 )
 
-_MOST_SLAB_BYTES, _LEAST_CHUNK_BYTES = 512 << 20, 512 << 10
+_MAX_SLAB_BYTES, _MIN_CHUNK_BYTES = 512 << 20, 512 << 10
 _SUMMARIES_PER_TASK = 32
 
 
@@ -117,9 +117,9 @@ def begin_ordering(side: RowSet, cells: Cells, url: str, runner: Runner) -> Grou
     record, workers, group = record_type(side), runner.workers, create_group(url)
     # A task holds a slab as it is read, as points of up to 16 bytes a value, and twice as records.
     row_bytes = 3 * record.itemsize + 16 * side.rows.shape[1]
-    most = min(workers.task_memory, 4 * _MOST_SLAB_BYTES) // row_bytes
+    most = min(workers.task_memory, 4 * _MAX_SLAB_BYTES) // row_bytes
     cell_bytes = len(side) * record.itemsize // len(cells.centers)
-    chunk_bytes = min(max(cell_bytes // 2, _LEAST_CHUNK_BYTES), CHUNK_BYTES)
+    chunk_bytes = min(max(cell_bytes // 2, _MIN_CHUNK_BYTES), CHUNK_BYTES)
     height = max(1, min(chunk_bytes // record.itemsize, most, len(side)))
     slab_rows = max(1, min(most, len(side) // workers.cores + height) // height) * height
     shape = len(side), record.itemsize

@@ -32,14 +32,14 @@ from knndist.storage import files
 from knndist.storage.arrays import reopen
 from knndist.storage.artifacts import Dependencies, is_current, record_on, recorded_on
 
-FEWEST_ROWS = 1 << 19
+MIN_ROWS = 1 << 19
 """A task can index a smaller training set by itself, at little cost."""
 
-_MOST_CELLS, _MOST_WIDTH = 2048, 4096
+_MAX_CELLS, _MAX_WIDTH = 2048, 4096
 SAMPLE_ROWS, _SAMPLE_VALUES = 1 << 15, 1 << 22
 _PROBES, _PROBE_CELLS = 128, 32
 
-_MOST_SHARE = 0.25
+_MAX_SHARE = 0.25
 """If the probe's cells leave more of the pairs, large blocks in any order are searched faster."""
 
 
@@ -82,7 +82,7 @@ def partition_rows(
 
 def may_pay(train: Shape, params: SearchParams, plan: Plan | None) -> bool:
     """Return whether a partition would save work, if most pairs of these rows can be skipped."""
-    if not _has_cells(train, params) or train.rows < FEWEST_ROWS:
+    if not _has_cells(train, params) or train.rows < MIN_ROWS:
         return False
     if plan is None:
         return True
@@ -111,12 +111,12 @@ def can_skip_most(sample: RowSet, train: Shape, params: SearchParams) -> bool:
         labels, margins = cells.assign(points)
         queries = points_of(params.metric, probes.rows, probes.metadata)
         bounds = cells.bounds(margins).lower_bounds(queries)[1]
-    return bool((bounds <= radii[:, None]).mean(axis=0)[labels].mean() <= _MOST_SHARE)
+    return bool((bounds <= radii[:, None]).mean(axis=0)[labels].mean() <= _MAX_SHARE)
 
 
 def cell_count(rows: int) -> int:
     """Return how many cells a set gets. More skip more, but every row meets every center."""
-    return min(math.ceil(math.sqrt(rows) / 16), _MOST_CELLS)
+    return min(math.ceil(math.sqrt(rows) / 16), _MAX_CELLS)
 
 
 def has_room(url: str, size: int) -> bool:
@@ -134,7 +134,7 @@ def _is_current(url: str, dependencies: Dependencies) -> bool:
 
 
 def _has_cells(train: Shape, params: SearchParams) -> bool:
-    return params.metric.bounds_euclidean and not train.is_sparse and train.width <= _MOST_WIDTH
+    return params.metric.bounds_euclidean and not train.is_sparse and train.width <= _MAX_WIDTH
 
 
 def _fit_cells(train: RowSet, params: SearchParams) -> Cells | None:

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from knndist.rows.blocks import Array
 
-MOST_QUERIES = 16
+MAX_QUERIES = 16
 
 
 class CosineShortlist:

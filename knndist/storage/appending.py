@@ -29,7 +29,7 @@ BUFFER_BYTES = 8 << 20
 SPARE = ".spare"
 """Ends the name of an array's copy while it is rewritten."""
 
-_MOST_TEXTS = 1 << 14
+_MAX_TEXTS = 1 << 14
 """The most texts that are read at once from a user's array, since the next may be far longer."""
 
 
@@ -210,7 +210,7 @@ def _text_blocks(texts: LazyRows) -> Iterator[Array]:
     while start < texts.shape[0]:
         block = np.asarray(texts[start : start + max(1, wanted // chunk) * chunk].read())
         yield block
-        start, wanted = start + len(block), min(_MOST_TEXTS, BUFFER_BYTES // text_bytes(block))
+        start, wanted = start + len(block), min(_MAX_TEXTS, BUFFER_BYTES // text_bytes(block))
 
 
 def _converted(values: Array, dtype: np.dtype[Any]) -> Array:

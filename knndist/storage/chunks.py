@@ -20,7 +20,7 @@ from knndist.storage.arrays import StoredArray, ZarrArray, own_metadata
 from knndist.storage.sparse import SparseRows
 from knndist.storage.zarr_store import ZarrStore
 
-FEWEST_REFUSED_VALUES = 1000
+MIN_REFUSED_VALUES = 1000
 """Zarr does not write a chunk of zeros, and a few rows of zeros are ordinary."""
 
 _ABSENT = 2**64 - 1
@@ -73,7 +73,7 @@ def refuse_missing_rows(features: LazyRows, name: str, keys: Keys = present_keys
         starts = step * np.flatnonzero(~_written_bands(stored.array, keys(stored)))
         # The arrays of a sparse matrix are not as long as it is, so its rows are estimated.
         rows = math.ceil(int(np.minimum(step, length - starts).sum()) * height / length)
-        if rows * width >= FEWEST_REFUSED_VALUES:
+        if rows * width >= MIN_REFUSED_VALUES:
             raise InputError(
                 f"{name} lacks the chunks for {rows:,} of its {height:,} rows, beginning at index "
                 f"{starts[0]:,} of {stored.url}. If it was copied or written only in part, "

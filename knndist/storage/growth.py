@@ -10,7 +10,7 @@ from knndist.storage import files, versions
 from knndist.storage.arrays import StoredArray
 from knndist.storage.chunks import file_keys
 
-SMALL_BYTES, MOST_TAIL_BYTES = 4 << 20, 16 << 20
+SMALL_BYTES, MAX_TAIL_BYTES = 4 << 20, 16 << 20
 
 
 class Extent(NamedTuple):
@@ -39,7 +39,7 @@ class Extent(NamedTuple):
 
 def _digest(stored: StoredArray, tail_start: int, listing: versions.Listing) -> str | None:
     array, tail = stored.array, stored[tail_start:]
-    if _size(tail) > MOST_TAIL_BYTES:
+    if _size(tail) > MAX_TAIL_BYTES:
         return None
     described: list[object] = [stored.shape, stored.dtype, dict(array.attrs)]
     if tail_start:

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 RENEW_SECONDS, EXPIRY_SECONDS = 10, 60
 _RELEASE_SECONDS = 5
-_SAFE_SECONDS, _MOST_SKEW_SECONDS = 40, 10
+_SAFE_SECONDS, _MAX_SKEW_SECONDS = 40, 10
 """How long a renewal is relied on, if this machine's clock is that close to the store's."""
 
 _TRIES = 3
@@ -152,7 +152,7 @@ def _contend(folder: str, me: Holder) -> dict[Holder, float]:
         if rival.has_died() or now - renewed > EXPIRY_SECONDS:
             files.remove_file(f"{folder}/{rival.file}")
             del rivals[rival]
-    if not rivals and abs(now - started) < _MOST_SKEW_SECONDS:
+    if not rivals and abs(now - started) < _MAX_SKEW_SECONDS:
         files.lease_deadlines[os.getpid(), me.nonce] = started + _SAFE_SECONDS
     return rivals
 

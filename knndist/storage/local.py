@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_MOST_LISTED = 2048
+_MAX_LISTED = 2048
 """Opening a folder is enough for most clients to revalidate it, so a long listing is cut short."""
 
 
@@ -38,7 +38,7 @@ def _revalidate(path: Path) -> None:
         _revalidate(path.parent)
     with suppress(OSError):
         with os.scandir(path.parent) as entries:
-            is_listed = any(entry.name == path.name for entry in islice(entries, _MOST_LISTED))
+            is_listed = any(entry.name == path.name for entry in islice(entries, _MAX_LISTED))
         if is_listed and not os.path.lexists(path):
             create_and_remove(path.parent)  # A client drops its cache for a folder that it changes.
 

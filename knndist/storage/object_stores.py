@@ -10,8 +10,8 @@ from knndist.storage.remote import locate
 
 _AZURE = ("az://", "abfs://")
 _KEYS_PER_DELETE = 1000
-_MOST_COPY_BYTES = 4 << 30
-_MOST_DIRECT_BYTES = 8 << 20
+_MAX_COPY_BYTES = 4 << 30
+_MAX_DIRECT_BYTES = 8 << 20
 
 _without_direct_writes: set[str] = set()
 """The buckets on which a presigned upload has failed."""
@@ -93,7 +93,7 @@ def read(url: str, start: int | None, end: int | None) -> bytes:
 def copy(old: str, new: str, size: int | None = None) -> None:
     """Copy a file within a store, and return when the copy is whole."""
     (filesystem, source), target = locate(old), locate(new)[1]
-    if is_s3(old) and size is not None and size <= _MOST_COPY_BYTES:
+    if is_s3(old) and size is not None and size <= _MAX_COPY_BYTES:
         (_, bucket, key), (_, new_bucket, new_key) = _s3(old), _s3(new)
         original = {"Bucket": bucket, "Key": key}
         filesystem.call_s3("copy_object", Bucket=new_bucket, Key=new_key, CopySource=original)
@@ -139,7 +139,7 @@ def put_before(url: str, content: bytes | memoryview, deadline: float) -> bool:
     The request is presigned with that expiry, so it cannot land late however long this process
     sleeps. Return False if that cannot be done, and the caller must write in another way.
     """
-    if not is_s3(url) or memoryview(content).nbytes > _MOST_DIRECT_BYTES:
+    if not is_s3(url) or memoryview(content).nbytes > _MAX_DIRECT_BYTES:
         return False
     from http.client import HTTPException
     from urllib.request import Request, urlopen

@@ -24,10 +24,10 @@ from knndist.voting.graph import VotedBlock, vote_and_sum
 from knndist.voting.voter import TextEvidence, Voter
 from knndist.voting.votes import DecisionRule
 
-MOST_QUERIES = 20_000
+MAX_QUERIES = 20_000
 
 _SHARE_STEPS = 1 << 14
-"""Beyond `MOST_QUERIES` rows, each k's shares are rounded to this many values, to bound memory."""
+"""Beyond `MAX_QUERIES` rows, each k's shares are rounded to this many values, to bound memory."""
 
 
 class TunedParams(NamedTuple):
@@ -44,10 +44,10 @@ def tuning_queries(
 ) -> tuple[RowSet, Rows]:
     """Return the training rows, or a seeded sample of the labeled ones, and their labels."""
     assert labels.train is not None
-    if len(train) <= MOST_QUERIES:
+    if len(train) <= MAX_QUERIES:
         return train, labels.train
     assert isinstance(train.rows, LazyRows)
-    numbers = sample_numbers(labels.labeled, labels.usable, MOST_QUERIES, seed)
+    numbers = sample_numbers(labels.labeled, labels.usable, MAX_QUERIES, seed)
     groups = None if labels.train_groups is None else gather(labels.train_groups, numbers)
     rows = stored_sample(train.rows, numbers, dependencies, url, runner)
     metadata = RowMetadata(train.metadata.source, numbers, groups=groups)
@@ -91,7 +91,7 @@ def tune(
 
     by_k = None
     if job.search.k == "auto":
-        steps = _SHARE_STEPS if len(queries) > MOST_QUERIES else None
+        steps = _SHARE_STEPS if len(queries) > MAX_QUERIES else None
         curves = summed(k, partial(_curves, steps)).curves
         points = [curve.best_point(objective) for curve in curves]
         k = 1 + max(range(k), key=lambda at: (all(curves[at].sizes), points[at].merit))

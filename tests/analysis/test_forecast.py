@@ -74,7 +74,7 @@ def test_the_plan_scales_as_the_run_would():
 
 
 def test_the_labels_of_a_long_store_are_sampled(monkeypatch):
-    monkeypatch.setattr(label_check, "MOST_ROWS", 80)
+    monkeypatch.setattr(label_check, "MAX_ROWS", 80)
     group = zarr.open_group(write_store("train.zarr", np.ones((1000, 2))))
     labels = group.create_array("y", data=np.arange(1000.0) % 3, chunks=(10,))
     labels[999] = 7  # The sample lacks this class, which is no reason to refuse it.
@@ -110,7 +110,7 @@ def test_the_plan_shows_a_partition_and_reads_less_through_it(monkeypatch):
     write_store("train.zarr", clustered(6000))
     settings = {"command": "search", "train": "train.zarr", "chunks": {"test": 600}}
     plain = plan(**settings)
-    monkeypatch.setattr(partition, "FEWEST_ROWS", 100)
+    monkeypatch.setattr(partition, "MIN_ROWS", 100)
     made = plan(**settings)
     assert "partition" not in plain
     assert made["partition"]["bytes"] == 6000 * (3 * 4 + 8)

@@ -49,7 +49,7 @@ def test_keys_are_numbered_as_a_dictionary_would(blocks):
 
 def test_groups_are_numbered_and_counted_across_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr(arrays, "CHUNK_BYTES", 256)
-    monkeypatch.setattr(columns, "_MOST_TEXTS", 10)
+    monkeypatch.setattr(columns, "_MAX_TEXTS", 10)
     random = np.random.default_rng(0)
     train, test = random.integers(0, 40, 150).tolist(), random.integers(35, 50, 70).tolist()
     order, labeled = list(dict.fromkeys(train + test)), random.random(150) < 0.7

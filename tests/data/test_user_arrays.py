@@ -199,7 +199,7 @@ def test_a_long_double_out_of_range_is_refused(read, tmp_path, text):
 def test_chunks_of_text_are_sized_by_their_bytes(tmp_path, monkeypatch, lazy):
     monkeypatch.setattr(arrays, "CHUNK_BYTES", 20_000)
     monkeypatch.setattr(appending, "BUFFER_BYTES", 40_000)
-    monkeypatch.setattr(appending, "_MOST_TEXTS", 20)
+    monkeypatch.setattr(appending, "_MAX_TEXTS", 20)
     texts = np.array(["short"] * 3000 + ["é" * 1000] * 100, TEXT)
     growing = appending.GrowingArray(arrays.create_group(str(tmp_path)), "id")
     if lazy:

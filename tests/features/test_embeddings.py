@@ -131,7 +131,7 @@ def test_a_row_is_searched_under_the_rates_of_the_other_folds(run, grouped):
 @pytest.mark.parametrize("metric", ["hvdm", "optimal"])
 def test_noise_is_not_learned_by_heart(run, monkeypatch, metric):
     """With some two rows to a value, rates that had seen a row's label would give it away."""
-    monkeypatch.setattr("knndist.tuning.params.MOST_QUERIES", 300)
+    monkeypatch.setattr("knndist.tuning.params.MAX_QUERIES", 300)
     random = np.random.default_rng(0)
     noise = pd.DataFrame(random.integers(0, 300, (600, 8))).add_prefix("x").map("v{}".format)
     noise["label"] = random.integers(0, 2, 600)

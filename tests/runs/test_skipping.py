@@ -41,7 +41,7 @@ def sets(tmp_path, monkeypatch):
 def test_a_run_through_a_partition_has_the_same_bits(tmp_path, monkeypatch, test):
     settings = {"chunks": {"test": 150}, "search": {"k": "auto"}}
     plain = knndist.run(job("plain", test, **settings))
-    monkeypatch.setattr(partition, "FEWEST_ROWS", 100)
+    monkeypatch.setattr(partition, "MIN_ROWS", 100)
     monkeypatch.setattr(partition, "cell_count", lambda rows: 20)
     cells = knndist.run(job("cells", test, **settings))
     assert bits("cells") == bits("plain")
@@ -51,7 +51,7 @@ def test_a_run_through_a_partition_has_the_same_bits(tmp_path, monkeypatch, test
 
 def test_a_model_keeps_its_partition_when_it_is_moved(tmp_path, monkeypatch):
     knndist.run(job("plain"))
-    monkeypatch.setattr(partition, "FEWEST_ROWS", 100)
+    monkeypatch.setattr(partition, "MIN_ROWS", 100)
     monkeypatch.setattr(partition, "cell_count", lambda rows: 20)
     fit_job(job("fitted"), Runner())
     shutil.rmtree("fitted/knndist-work")

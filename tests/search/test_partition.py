@@ -31,9 +31,9 @@ PARAMS = SearchParams(5, EUCLIDEAN)
 @pytest.fixture
 def runner(monkeypatch):
     """Small sets get a partition, with several slabs and stored chunks."""
-    monkeypatch.setattr(partition, "FEWEST_ROWS", 100)
+    monkeypatch.setattr(partition, "MIN_ROWS", 100)
     monkeypatch.setattr(partition, "cell_count", lambda rows: 12)
-    monkeypatch.setattr(ordering, "_LEAST_CHUNK_BYTES", 8000)
+    monkeypatch.setattr(ordering, "_MIN_CHUNK_BYTES", 8000)
     with closing(Runner()) as runner:
         yield runner
 
@@ -97,7 +97,7 @@ def test_cells_change_no_bit(tmp_path_factory, runner, data):
         draw(1, 5, 60), metric, draw("first", "shuffled", "random"), 3, leave_one_out
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(partition, "_MOST_SHARE", 1)
+        patch.setattr(partition, "_MAX_SHARE", 1)
         if draw(False, True):
             patch.setattr(windowed, "next_window", halves)
         stage = stage_for(

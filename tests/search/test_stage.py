@@ -23,7 +23,7 @@ EVERYONE = slice(0, 20)
 @pytest.fixture
 def search(tmp_path, monkeypatch):
     """One test chunk, and four windows of 120 training rows."""
-    monkeypatch.setattr(windows, "_MOST_WAVES", 3)
+    monkeypatch.setattr(windows, "_MAX_WAVES", 3)
     test, train = RowSet.whole(ROWS[:20], "test"), RowSet.whole(ROWS[20:], "train")
     plan = plan_search(test.rows, train.rows, 8, Workers(1, 1, 10**10), Chunks(train=40, test=20))
     store = NeighborStore.create(str(tmp_path / "n.zarr"), str(tmp_path / "saved"), 20, 7, 20)

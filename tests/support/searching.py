@@ -49,7 +49,7 @@ def force_index(patch, cell_rows=20, levels=1, kept=0, rechecks=False, cramped=F
 
     patch.setattr(scan, "choose_strategy", choose)
     if cramped:
-        patch.setattr(build, "MOST_CELL_ROWS", 64)
+        patch.setattr(build, "MAX_CELL_ROWS", 64)
         patch.setattr(build, "_SLAB_VALUES", 1000)
-        for name, value in {"_MOST_BOUNDS": 500, "_MOST_WAITING": 5, "_MOST_PAIRS": 20}.items():
+        for name, value in {"_MAX_BOUNDS": 500, "_MAX_WAITING": 5, "_MAX_PAIRS": 20}.items():
             patch.setattr(walk, name, value)

@@ -55,7 +55,7 @@ def test_texts_with_no_word_in_common_abstain_in_leave_one_out(jobs):
 
 @pytest.mark.parametrize("most_queries", [6, 100])
 def test_texts_without_words_play_no_part_in_tuning(jobs, monkeypatch, most_queries):
-    monkeypatch.setattr(params, "MOST_QUERIES", most_queries)
+    monkeypatch.setattr(params, "MAX_QUERIES", most_queries)
     train = jobs.text(TEXTS.replace("label\n", "label\nteam news,\n"))
     search, test = {"metric": "euclidean"}, jobs.text("body,id\nzebra,1\n")
     last = jobs.run(train, test, "auto", search=search, **SETTINGS)["tuning"]["by_k"][-1]

@@ -118,7 +118,7 @@ def test_k_and_the_threshold_are_chosen_together(jobs, aim, merit, weights):
 def test_rounded_shares_choose_as_exact_ones_under_plain_votes(jobs, monkeypatch):
     train, vote = jobs.store(*blobs(120)), {"threshold": {"max_false_alarm": 0.02}}
     exact = jobs.run(train, k="auto", vote=vote)
-    monkeypatch.setattr(params, "MOST_QUERIES", 10)
+    monkeypatch.setattr(params, "MAX_QUERIES", 10)
     rounded = jobs.run(train, k="auto", vote=vote)
     assert (rounded["k"], rounded["threshold"]) == (exact["k"], exact["threshold"])
     assert tried(rounded) == tried(exact)
@@ -162,7 +162,7 @@ def test_a_draw_takes_flagged_rows_from_every_chunk(tmp_path):
 
 
 def test_the_sample_is_seeded_and_holds_only_labeled_rows(jobs, monkeypatch):
-    monkeypatch.setattr(params, "MOST_QUERIES", 40)
+    monkeypatch.setattr(params, "MAX_QUERIES", 40)
     (rows, labels), groups = blobs(300, 3), np.arange(300) % 7
     known = np.arange(300) % 5 == 0
     sets = (
@@ -200,7 +200,7 @@ def test_sampled_rows_are_encoded_as_the_others_are(jobs, monkeypatch, settings)
     train = jobs.text("\n".join(["a,b,c,d,body,label", *lines]))
     settings = {"input": {"ignore": ["body"]}} | settings
     whole = jobs.run(train, train, "auto", **settings)
-    monkeypatch.setattr(params, "MOST_QUERIES", 60)
+    monkeypatch.setattr(params, "MAX_QUERIES", 60)
     sampled = jobs.run(train, train, "auto", **settings)
     assert (jobs.folder / sampled.out / "knndist-work/sample.zarr").exists()
     assert findings(sampled) == findings(whole)

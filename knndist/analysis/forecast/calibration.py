@@ -10,14 +10,14 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from knndist.analysis.forecast.preview import picked, spread
-from knndist.cluster.resources import MOST_THREADS, machine_limits
+from knndist.cluster.resources import MAX_THREADS, machine_limits
 from knndist.features.folds import FoldedRows
 from knndist.model.fitted import Model, Queries
 from knndist.model.search import search_for
 from knndist.planning.costs import Costs, insertions
 from knndist.planning.memory import INDEXED_QUERIES
 from knndist.planning.plan import Plan
-from knndist.projection.projector import LEAST_SEGMENT, Projector, partial_product, sum_and_scale
+from knndist.projection.projector import MIN_SEGMENT, Projector, partial_product, sum_and_scale
 from knndist.rows.blocks import Array, Block, LazyRows, is_sparse
 from knndist.rows.checks import refuse_non_finite
 from knndist.rows.encoded import rows_within_cells
@@ -30,10 +30,10 @@ from knndist.search.scan import SearchParams
 T = TypeVar("T")
 
 TRIAL_SECONDS = 0.25
-_MOST_QUERIES, _PROJECTED_CELLS = 8192, 1 << 24
+_MAX_QUERIES, _PROJECTED_CELLS = 8192, 1 << 24
 
 
-_MOST_SAMPLE_VALUES = 1 << 25
+_MAX_SAMPLE_VALUES = 1 << 25
 
 _INDEX_GROWTH = 0.25
 """A query's time in an index grows about as this power of its rows."""
@@ -57,11 +57,11 @@ class Calibration(NamedTuple):
 
 def calibrate(model: Model, asked: Queries, plan: Plan) -> Calibration:
     """Time the job's search on samples of both sets."""
-    timed = Stopwatch(min(plan.workers.cores, machine_limits().cores, MOST_THREADS))
+    timed = Stopwatch(min(plan.workers.cores, machine_limits().cores, MAX_THREADS))
     sample, (_, train, params) = partial(_sample, model.projector, timed), search_for(model, asked)
-    count = min(2 * plan.block_rows, max(2, _MOST_SAMPLE_VALUES // plan.train.width))
+    count = min(2 * plan.block_rows, max(2, _MAX_SAMPLE_VALUES // plan.train.width))
     rows = sample(model.rows, model.train.name, count)
-    queries = sample(asked.rows, asked.dataset.name, min(plan.test_chunk, _MOST_QUERIES))
+    queries = sample(asked.rows, asked.dataset.name, min(plan.test_chunk, _MAX_QUERIES))
     trials = Trials(queries.block, rows.block, params, plan, timed)
     probed = RowSet.whole(rows.block[: partition.SAMPLE_ROWS], model.train.name)
     skips = not isinstance(train.rows, FoldedRows) and partition.can_skip_most(
@@ -118,7 +118,7 @@ def _sample(
 ) -> Sample:
     width = rows.shape[1]
     if projector:
-        rows = rows if is_sparse(rows) or width <= LEAST_SEGMENT else rows[:, :LEAST_SEGMENT]
+        rows = rows if is_sparse(rows) or width <= MIN_SEGMENT else rows[:, :MIN_SEGMENT]
         count = min(
             rows_within_cells(_PROJECTED_CELLS, rows), _PROJECTED_CELLS // projector.dimensions + 1
         )

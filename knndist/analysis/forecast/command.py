@@ -21,7 +21,7 @@ from knndist.rows.blocks import LazyRows
 from knndist.search.filters import backends as kernels
 from knndist.search.partition import cell_count
 from knndist.storage import files
-from knndist.tuning.params import MOST_QUERIES
+from knndist.tuning.params import MAX_QUERIES
 from knndist.tuning.scaling import choose_scale
 
 _START_SECONDS = 0.4
@@ -66,7 +66,7 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
     if job.command == "classify":
         forecast["labels"] = label_summary
     if job.is_tuned and job.test:
-        tuning = plan_for(model, model.rows[:MOST_QUERIES], workers)
+        tuning = plan_for(model, model.rows[:MAX_QUERIES], workers)
         forecast["tuning_seconds"] = tuning.seconds(costs)
     if projector := model.projector:
         forecast["projection"] = {

@@ -12,7 +12,7 @@ from knndist.errors import InputError
 from knndist.model.fitted import neighbors_needed
 from knndist.rows.blocks import LazyRows
 
-MOST_ROWS = 1 << 21
+MAX_ROWS = 1 << 21
 """The most labels that are read from one set. More would take over a second or so."""
 
 
@@ -25,7 +25,7 @@ def check_labels(
     """
     sets = [train, test] if test else [train]
     rows, unread = sum(dataset.rows for dataset in sets), Labels(train.rows)
-    is_short = all(dataset.rows <= MOST_ROWS for dataset in sets)
+    is_short = all(dataset.rows <= MAX_ROWS for dataset in sets)
     if job.command == "search" and not is_short:
         return unread, _summary(rows, 0, unread)
     if is_short or "label" not in train.columns:
@@ -35,7 +35,7 @@ def check_labels(
         neighbors_needed(job, train, labels, among_themselves=test is None or job.is_tuned)
         return labels, _summary(rows, rows, labels)
     columns = (column for dataset in sets for column in dataset.columns.values())
-    if any(min(column.stored_chunk[0], column.shape[0]) > 8 * MOST_ROWS for column in columns):
+    if any(min(column.stored_chunk[0], column.shape[0]) > 8 * MAX_ROWS for column in columns):
         return unread, _summary(rows, 0, unread)
     samples = [_sampled(dataset) for dataset in sets]
     try:
@@ -52,7 +52,7 @@ def _summary(rows: int, checked: int, labels: Labels) -> dict[str, Any]:
 
 def _sampled(dataset: Dataset) -> Dataset:
     """Return a sample of the labels, weights and groups, beside features that are never read."""
-    runs = spread(dataset.columns.get("label", dataset.features), MOST_ROWS)
+    runs = spread(dataset.columns.get("label", dataset.features), MAX_ROWS)
     columns: dict[Role, LazyRows] = {
         role: sample_of(column, runs) for role, column in dataset.columns.items() if role != "id"
     }

@@ -22,8 +22,8 @@ from knndist.rows.blocks import Block, LazyRows, MappedRows, stack_blocks
 from knndist.rows.encoded import rows_within_cells
 from knndist.storage.chunks import refuse_missing_rows
 
-_LEARNING_CELLS, _MOST_RUNS = 1 << 21, 8
-_MOST_LISTED_ROWS = 1 << 21
+_LEARNING_CELLS, _MAX_RUNS = 1 << 21, 8
+_MAX_LISTED_ROWS = 1 << 21
 
 
 def open_sets(job: Job, work: str, runner: Runner) -> tuple[Dataset, Dataset | None]:
@@ -60,7 +60,7 @@ def spread(rows: LazyRows, count: int) -> list[slice]:
     total, stored = rows.shape[0], rows.stored_chunk[0]
     if total <= count:
         return [slice(0, total)]
-    runs = max(1, min(_MOST_RUNS, count // stored))
+    runs = max(1, min(_MAX_RUNS, count // stored))
     length = count // runs // stored * stored or count
     starts = (total * run // runs // stored * stored for run in range(runs))
     return [slice(start, min(start + length, total)) for start in starts]
@@ -89,7 +89,7 @@ def _opened(
         found = as_dataset(node, source, choice)
     refuse_column_settings(found, request)
     check_reading_keys(found.schema, request)
-    if not choice.fill_missing and found.rows <= _MOST_LISTED_ROWS:
+    if not choice.fill_missing and found.rows <= _MAX_LISTED_ROWS:
         refuse_missing_rows(found.features, source)
     return found
 

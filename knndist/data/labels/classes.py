@@ -11,7 +11,7 @@ from knndist.data.matching import Matcher, loose_key, match_key
 from knndist.data.schema import DecimalMark
 from knndist.errors import InputError, quoted_list
 
-MOST_CLASSES = 1_000_000
+MAX_CLASSES = 1_000_000
 """The limit on classes, whose names are held in memory."""
 
 _USUAL_POSITIVES = ("1", "spam", "true", "yes")

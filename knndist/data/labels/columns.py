@@ -21,7 +21,7 @@ NONE = -1
 _LARGEST = 1e100
 """The largest target or weight, so that no sum of their products or squares overflows."""
 
-_FEWEST_TEXTS, _MOST_TEXTS = 1 << 10, 1 << 16
+_MIN_TEXTS, _MAX_TEXTS = 1 << 10, 1 << 16
 """The fewest texts that are read at once, and the most that are Python objects at once."""
 
 
@@ -50,9 +50,9 @@ def value_blocks(column: LazyRows) -> Iterator[Array]:
     if column.dtype.kind in "biuf":
         yield column.read()
         return
-    for span in spans(column.shape[0], max(column.stored_chunk[0], _FEWEST_TEXTS)):
+    for span in spans(column.shape[0], max(column.stored_chunk[0], _MIN_TEXTS)):
         block = column[span].read()
-        for part in spans(len(block), _MOST_TEXTS):
+        for part in spans(len(block), _MAX_TEXTS):
             yield block[part]
 
 

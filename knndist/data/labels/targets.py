@@ -10,7 +10,7 @@ import numpy as np
 from knndist.config.job import Job, source_name
 from knndist.data.datasets import Dataset
 from knndist.data.labels.classes import (
-    MOST_CLASSES,
+    MAX_CLASSES,
     Classes,
     NoCommonClassError,
     as_number,
@@ -237,8 +237,8 @@ def _with_test_classes(
     codes, test_sizes = _label_codes(test, new_array, "test")
     if not test_sizes:
         return labels
-    if len(test_sizes | labels.summary.sizes) > MOST_CLASSES:
-        cause = f"the limit is {MOST_CLASSES:,}, with those of {train.name}"
+    if len(test_sizes | labels.summary.sizes) > MAX_CLASSES:
+        cause = f"the limit is {MAX_CLASSES:,}, with those of {train.name}"
         raise _not_classes(test, f"{len(test_sizes):,}", test_sizes, cause)
     classes, decimals = labels.classes, (_decimal(job, train), _decimal(job, test))
     try:
@@ -263,9 +263,9 @@ def _label_codes(
     dataset: Dataset, new_array: NewArray, name: str
 ) -> tuple[LazyRows, dict[str, int]]:
     try:
-        return store_codes(_column(dataset, "label"), new_array, name, MOST_CLASSES)
+        return store_codes(_column(dataset, "label"), new_array, name, MAX_CLASSES)
     except TooManyValuesError as error:
-        cause = f"the limit is {MOST_CLASSES:,}"
+        cause = f"the limit is {MAX_CLASSES:,}"
         raise _not_classes(
             dataset, f"at least {len(error.values):,}", error.values, cause
         ) from None

@@ -22,8 +22,8 @@ from knndist.search.filters.backends import (
 )
 from knndist.search.filters.sparse import SPARSE
 
-MOST_PAIRS = 1 << 20
-MOST_STRIP_ROWS = 4096
+MAX_PAIRS = 1 << 20
+MAX_STRIP_ROWS = 4096
 RUN_ROWS = 16
 _FEW_QUERIES = 8 * GROUP
 
@@ -96,7 +96,7 @@ class BoundFilter:
         self._slack = rounding_slack(self._terms)
         self._transform: CenterAndScale | None = None
         self._seen, self.progress = seen, 0.0
-        capacity = min(MOST_PAIRS, self._count * (16 * k + 256)) + 4 * GROUP * MOST_STRIP_ROWS
+        capacity = min(MAX_PAIRS, self._count * (16 * k + 256)) + 4 * GROUP * MAX_STRIP_ROWS
         self._pairs, self._deferred = (
             np.empty((2, capacity), np.int32),
             np.empty((capacity, 3), np.float32),
@@ -136,7 +136,7 @@ class BoundFilter:
         """Return how many rows to filter next: few at first, while nearly all of them pass."""
         # With few queries the codes are hardly read twice, so the cache matters less than calls.
         values = self._kernel.strip_values * (4 if self._count <= _FEW_QUERIES else 1)
-        most = min(values // self._terms, MOST_STRIP_ROWS)
+        most = min(values // self._terms, MAX_STRIP_ROWS)
         rows = min(max(self._k, self._seen // 2, RUN_ROWS), max(most, PANEL))
         return rows // PANEL * PANEL or rows
 

@@ -11,7 +11,7 @@ from knndist.rows.blocks import Array, spans
 from knndist.search.top_k import NO_ROW, TopK
 
 _LEAF_ROWS = 96
-_MOST_WIDTH, _FEWEST_QUERIES = 10, 256
+_MAX_WIDTH, _MIN_QUERIES = 10, 256
 _CELLS = 1 << 17
 
 
@@ -32,9 +32,7 @@ class TreeFilter:
 
         A query visits about 2^width leaves, and building costs as much as 256 queries' scans.
         """
-        return (
-            width <= _MOST_WIDTH and queries >= _FEWEST_QUERIES and rows >= (64 + 4 * k) * 2**width
-        )
+        return width <= _MAX_WIDTH and queries >= _MIN_QUERIES and rows >= (64 + 4 * k) * 2**width
 
     @staticmethod
     def beats_index(queries: int, rows: int, width: int) -> bool:
@@ -42,7 +40,7 @@ class TreeFilter:
 
         The tree is quicker to build than an index, and above 5 columns slower to search.
         """
-        return width <= _MOST_WIDTH and queries * (2**width - 40) < rows
+        return width <= _MAX_WIDTH and queries * (2**width - 40) < rows
 
     def candidates(self, block: Points, eligible: Array) -> Iterator[Pairs]:
         """Ask the tree for k + 2 rows, and for more while ties or excluded rows need them."""

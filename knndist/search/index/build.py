@@ -17,7 +17,7 @@ from knndist.search.filters.backends import Kernel, packed_row_terms, padded
 from knndist.search.index.recheck import ByteRows
 from knndist.search.index.strategy import Strategy
 
-MOST_CELL_ROWS = 4096
+MAX_CELL_ROWS = 4096
 _SLAB_VALUES = 1 << 18
 
 
@@ -88,7 +88,7 @@ def _leaf(points: Points, rows: Array, count: int, kernel: Kernel) -> Leaf:
     codes, row_terms = _quantized(points, places, cells.transform, kernel)
 
     # A cell whose codes would not fit in the cache becomes several cells with the same center.
-    most = padded(min(MOST_CELL_ROWS, kernel.strip_values // width + 1), PANEL) // PANEL
+    most = padded(min(MAX_CELL_ROWS, kernel.strip_values // width + 1), PANEL) // PANEL
     ends = np.cumsum(panels)
     starts = [np.arange(end - length, end, most) for end, length in zip(ends, panels, strict=True)]
     owners = np.repeat(np.arange(len(sizes)), list(map(len, starts)))

@@ -22,13 +22,13 @@ from knndist.search.index.sample import (
     quantization_errors,
 )
 
-_FEWEST_QUERIES, _LEAST_COST = 500, 2e7
+_MIN_QUERIES, _MIN_COST = 500, 2e7
 """Below either of these, the sample alone would cost more than an index could save."""
 
 _FEW_ROWS = 2500
 """With so few rows, most time goes to scoring, which an index saves even if it skips nothing."""
 
-_MOST_WIDTH, _MOST_SAMPLE_ROWS, _MOST_SAMPLE_VALUES = 4096, 16_384, 1 << 23
+_MAX_WIDTH, _MAX_SAMPLE_ROWS, _MAX_SAMPLE_VALUES = 4096, 16_384, 1 << 23
 _PREFIXES = (16, 24, 32, 48, 64, 96, 128, 160, 192)
 _CELL_ROWS, _LEAF_CELLS, _BRANCH_CELLS, _FLAT_CELLS = 160, 100, 400, 2048
 _STRONG, _USELESS = 0.25, 0.97
@@ -92,11 +92,11 @@ def choose_strategy(
     """Return how to index the eligible points for so many queries, or None if it would not pay."""
     rows, width = len(eligible), points.rows.shape[1]
     work = _Work(rows, queries, width, points.rows.itemsize, pairs=rows)
-    is_small = queries < _FEWEST_QUERIES or work.cost(width, 8 * k) < _LEAST_COST
-    if is_small or width > _MOST_WIDTH or rows < 2 * max(k, PROBES):
+    is_small = queries < _MIN_QUERIES or work.cost(width, 8 * k) < _MIN_COST
+    if is_small or width > _MAX_WIDTH or rows < 2 * max(k, PROBES):
         return None
     # A sampled row costs about as much as 500 pairs, and the sample may take 2 % of the search.
-    affordable = min(rows * queries // 25_000, _MOST_SAMPLE_ROWS, _MOST_SAMPLE_VALUES // width)
+    affordable = min(rows * queries // 25_000, _MAX_SAMPLE_ROWS, _MAX_SAMPLE_VALUES // width)
     size = min(rows, max(512, min(rows // k + TRIAL_ROWS, affordable)))
     with np.errstate(all="ignore"):
         if not (sample := BlockSample.draw(points, eligible, size, metric, k, radius)):

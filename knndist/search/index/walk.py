@@ -16,15 +16,15 @@ from knndist.metrics.bounds import L2, rounding_slack
 from knndist.metrics.points import Pairs, Points
 from knndist.rows.blocks import Array, spans
 from knndist.search.filters.backends import Quantized, packed_coefficients
-from knndist.search.index.build import MOST_CELL_ROWS, Branch, Index, Leaf
+from knndist.search.index.build import MAX_CELL_ROWS, Branch, Index, Leaf
 from knndist.search.index.recheck import ByteRows, recheck
 
-_MOST_BOUNDS = 1 << 20
+_MAX_BOUNDS = 1 << 20
 """How many bounds, one for each query and cell, are held at once."""
 
-_MOST_CODES = 1 << 20
-_MOST_WAITING = 1 << 21
-_MOST_PAIRS = 1 << 17
+_MAX_CODES = 1 << 20
+_MAX_WAITING = 1 << 21
+_MAX_PAIRS = 1 << 17
 _NEAR, _FEW_CELLS = 0.25, 16
 """Among many cells, a query first visits those within this share of its radius, to shrink it."""
 
@@ -50,7 +50,7 @@ class IndexFilter:
         self._points, self._pruning_radius = queries, pruning_radius
         if index.strategy.projection:
             self._queries, self._lengths = index.strategy.projection.apply(queries)
-        self._pairs = np.empty((2, _MOST_PAIRS + GROUP * MOST_CELL_ROWS + 1), np.int32)
+        self._pairs = np.empty((2, _MAX_PAIRS + GROUP * MAX_CELL_ROWS + 1), np.int32)
         self.name, self.progress, self.compared = index.strategy.kernel.name, 0.0, 0
 
     def candidates(self) -> Iterator[Pairs]:
@@ -71,9 +71,9 @@ class IndexFilter:
         self, node: Leaf | Branch, asked: Array, share: float, *, is_home: bool
     ) -> Iterator[Pairs]:
         """Search a node for these queries, which counts as `share` of the whole for progress."""
-        step = _MOST_BOUNDS // max(len(node.bounds.offsets), 64)
+        step = _MAX_BOUNDS // max(len(node.bounds.offsets), 64)
         if isinstance(node, Leaf):
-            step = max(GROUP, min(step, _MOST_CODES // self._queries.rows.shape[1]))
+            step = max(GROUP, min(step, _MAX_CODES // self._queries.rows.shape[1]))
             for batch in spans(len(asked), step):
                 yield from self._visit_leaf(node, asked[batch], is_home=is_home)
                 self.progress += share * (batch.stop - batch.start) / len(asked)
@@ -99,7 +99,7 @@ class IndexFilter:
             visits = plan_visits(bounds, np.full(len(part), _HOME), self._scaled_radii(node, part))
             waiting.append(visits._replace(queries=part[visits.queries]))
             total = sum(len(visits.queries) for visits in waiting)
-            if batch.stop == len(asked) or total > _MOST_WAITING:
+            if batch.stop == len(asked) or total > _MAX_WAITING:
                 each = share * (batch.stop - done) / len(asked) / max(total, 1)
                 for at, child in enumerate(node.children):
                     part = np.concatenate(
@@ -124,7 +124,7 @@ class IndexFilter:
             homes,
             np.zeros((count, panels.max()), np.uint64),
         )
-        most = min(_MOST_PAIRS, count * (4 * self._seeds + 16))
+        most = min(_MAX_PAIRS, count * (4 * self._seeds + 16))
 
         def run(visits: Visits, radii: Array, seeds: int = 0) -> Iterator[Pairs]:
             visit = 0
