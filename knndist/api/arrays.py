@@ -11,10 +11,10 @@ from knndist.cluster.runner import Runner
 from knndist.config.job import Chunks, Projection, ProjectionKind, Search, Ties
 from knndist.data.python_inputs import as_rows, matched, rows_and_columns
 from knndist.errors import InputError
-from knndist.metrics import registry as metrics
+from knndist.metrics import registry
 from knndist.model.search import assemble_search, lazy_neighbors
 from knndist.planning.plan import plan_search
-from knndist.projection import graph as projection
+from knndist.projection import graph
 from knndist.projection.projector import Projector
 from knndist.search.graph import RowSet
 from knndist.search.radius import USUAL_LENGTH
@@ -70,7 +70,7 @@ def kneighbors(
     rows, queries = _row_sets(train, test, missing_chunks)
     _check_k(rows, search.k, leave_one_out=test is None)
     problem = assemble_search(
-        rows, queries, search, metrics.named(str(search.metric), p), int(search.k)
+        rows, queries, search, registry.named(str(search.metric), p), int(search.k)
     )
     found = lazy_neighbors(problem, search.metric, chunks)
     return _field(found, "distance"), _field(found, "row")
@@ -107,8 +107,8 @@ def radius_neighbors(
     ([2, 1], [0.0, 5.0])
     """
     search = Search.checked({"metric": metric, "p": p})
-    distance = metrics.named(name := str(search.metric), p)
-    if not metrics.REGISTRY[name].is_distance:
+    distance = registry.named(name := str(search.metric), p)
+    if not registry.REGISTRY[name].is_distance:
         raise InputError(f"{name} is not a distance, so it has no radius. Use kneighbors.")
     if not (isinstance(radius, Real) and float(radius) >= 0):
         raise InputError(f"radius = {radius!r}, but it must be a number of 0 or more.")
@@ -158,7 +158,7 @@ def project(
     rows, source = as_rows(x, "x", missing_chunks)
     projector = Projector.of(Projection.checked(settings), *rows.shape, rows.dtype)
     workers = Runner().workers
-    return projection.project(
+    return graph.project(
         rows, projector, source=source, memory=workers.task_memory, cores=workers.cores
     )
 

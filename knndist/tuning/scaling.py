@@ -13,7 +13,7 @@ from knndist.data.labels.targets import Labels
 from knndist.features.column_statistics import Moments, moments_of
 from knndist.features.encodings import Scaling
 from knndist.features.fitting import default_metric
-from knndist.metrics import registry as metrics
+from knndist.metrics import registry
 from knndist.rows.blocks import Array, gather, is_sparse, stack_blocks
 from knndist.rows.encoded import rows_within_cells
 from knndist.rows.metadata import RowMetadata
@@ -60,7 +60,7 @@ def choose_scale(
 
     That search's choice is kept, so that other labels or another vote do not need a new one.
     """
-    metric = metrics.REGISTRY[job.search.metric or default_metric(job, train)]
+    metric = registry.REGISTRY[job.search.metric or default_metric(job, train)]
     if job.features.scale != "auto":
         return ScaleChoice(job.features.scale, [])
     if train.schema.kind == "words" or metric.encoding or not metric.allows_scaling:
@@ -121,7 +121,7 @@ def _sample_size(width: int) -> int:
 
 def _leave_one_out_losses(rows: Array, metadata: RowMetadata, truth: Array, seed: int) -> Array:
     """Return 1 for each wrong plain vote and 0 for a right one, or the squared errors."""
-    params = SearchParams(TRIAL_K, metrics.EUCLIDEAN, "shuffled", seed, leave_one_out=True)
+    params = SearchParams(TRIAL_K, registry.EUCLIDEAN, "shuffled", seed, leave_one_out=True)
     found = search(rows, metadata, rows, metadata, None, params=params, block_rows=len(rows))
     # Excluded groups can leave a row with fewer than k neighbors in the sample.
     weights = (found["row"] != NO_ROW).astype(float)

@@ -18,7 +18,7 @@ from knndist.planning.windows import Throughput, next_window
 from knndist.projection.projector import projected_dtype
 from knndist.projection.stage import layout_for
 from knndist.rows.blocks import LazyRows
-from knndist.search.filters import backends as kernels
+from knndist.search.filters import backends
 from knndist.search.partition import cell_count
 from knndist.storage import files
 from knndist.tuning.params import MAX_QUERIES
@@ -52,7 +52,7 @@ def describe(job: Job, runner: Runner) -> dict[str, Any]:
         "k": model.k,
         "metric": model.job.search.metric,
         "scale": scale,
-        "kernel": kernels.forced() or kernels.available()[0],
+        "kernel": backends.forced() or backends.available()[0],
         "workers": workers.count,
         "threads": workers.threads,
         "memory_limit_bytes": workers.memory,
