@@ -245,7 +245,7 @@ def explain(folder: str, name: str, by_number: bool, as_json: bool) -> None:
         from knndist.runs.explain import explain
 
         found = explain(folder, name, by_number=by_number)
-        print(json.dumps(to_json(found)) if as_json else explanation_summary(found))
+    print(json.dumps(to_json(found)) if as_json else explanation_summary(found))
 
 
 @main.command()

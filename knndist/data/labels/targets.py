@@ -207,7 +207,10 @@ def _column(dataset: Dataset, role: Role) -> LazyRows:
         way = 'Say which column holds them with --label: a name, a number, "first" or "last"'
     else:
         way = "Name their array or obs column with --label, or give --set input.train_labels=FILE"
-    raise InputError(f"{dataset.name} has no labels. {way}. For neighbors alone, use search.")
+    raise InputError(
+        f"{dataset.name} has no labels. {way}. For neighbors alone, use search, or with plan or "
+        "diagnose add --set command=search."
+    )
 
 
 def _labeled_flags(labels: LazyRows | None, usable: int) -> LazyRows | None:
