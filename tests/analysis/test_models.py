@@ -64,11 +64,11 @@ def test_weights_and_evidence_are_those_of_scikit_learn_s_fit(name, width, alpha
     height = np.sqrt(alpha / 0.01)
     terms = np.c_[np.full(300, height), plain_terms(name, examples.rows)]
     peer = LogisticRegression(C=1 / alpha, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
-    weights = peer.fit(terms, examples.positive).coef_[0]
+    weights = peer.fit(terms, examples.labels).coef_[0]
     np.testing.assert_allclose(found.weights, np.r_[height * weights[0], weights[1:]], atol=1e-5)
 
     f, p = terms @ weights, expit(terms @ weights)
-    objective = np.sum(np.logaddexp(0, f) - examples.positive * f) + alpha * weights @ weights / 2
+    objective = np.sum(np.logaddexp(0, f) - examples.labels * f) + alpha * weights @ weights / 2
     curvature = terms.T * (p * (1 - p)) @ terms / alpha + np.eye(len(weights))
     assert found.log_evidence == pytest.approx(
         -objective - np.linalg.slogdet(curvature)[1] / 2, abs=0.01
@@ -118,7 +118,7 @@ def test_separable_and_collinear_rows_converge_under_the_weakest_prior():
     design = Design.of(Polynomial.of("quadratic", column_moments(examples)), examples)
     found = logistic.fit(partial(design.sums, examples), np.zeros(21), logistic.ALPHAS[-1])
     assert np.isfinite(found.log_evidence)
-    assert ((found.weights @ design.terms(examples.rows) > 0) == examples.positive).all()
+    assert ((found.weights @ design.terms(examples.rows) > 0) == examples.labels).all()
 
 
 def test_kernel_terms_have_the_kernel_as_their_inner_product():
@@ -134,7 +134,7 @@ def test_kernel_terms_have_the_kernel_as_their_inner_product():
 def test_sparse_rows_get_the_models_of_dense_ones():
     examples = noisy(0, rows=80)
     x = np.where(np.random.default_rng(0).random((80, 3)) < 0.6, examples.rows, 0)
-    dense, sparse = (models_of(InMemoryRows(rows, examples.positive)) for rows in (x, csr_array(x)))
+    dense, sparse = (models_of(InMemoryRows(rows, examples.labels)) for rows in (x, csr_array(x)))
     for name in NAMES:
         for rows in (x, csr_array(x)):
             np.testing.assert_allclose(
@@ -161,7 +161,7 @@ def test_equal_rows_give_the_class_rate():
 def test_a_start_from_a_sample_changes_no_weight():
     examples = noisy(0, rows=5000)
     expansion = Polynomial.of("quadratic", column_moments(examples))
-    pilot = fit_expansion(expansion, InMemoryRows(examples.rows[:40], examples.positive[:40]))
+    pilot = fit_expansion(expansion, InMemoryRows(examples.rows[:40], examples.labels[:40]))
     direct, started = fit_expansion(expansion, examples).fit, refit(pilot, examples).fit
     assert started.alpha == direct.alpha
     np.testing.assert_allclose(started.weights, direct.weights, atol=1e-6)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from knndist import InputError
 from knndist.data.labels import columns, factorize
+from knndist.data.labels.columns import new_arrays
 from knndist.data.labels.groups import GroupColumn, learn_groups, match_groups
 from knndist.storage import arrays
 from knndist.storage.views import TEXT, Sliceable
@@ -25,10 +26,10 @@ def column(values, decimal=None):
 
 
 def codes(folder, train, test, labeled=None):
-    store = arrays.create_group(str(folder / "groups.zarr"))
-    known = learn_groups(column(train), labeled, store)
-    test_codes, largest = match_groups(column(test), known, store)
-    return known.codes.read().tolist(), test_codes.read().tolist(), known.largest, largest
+    store = new_arrays(str(folder / "groups.zarr"))
+    stored, known = learn_groups(column(train), labeled, store)
+    test_codes, largest = match_groups(column(test), stored, known, store)
+    return stored["groups"].read().tolist(), test_codes.read().tolist(), known.largest, largest
 
 
 @given(st.lists(st.lists(st.integers(0, 150), max_size=90), min_size=1, max_size=4))
@@ -116,9 +117,9 @@ def test_numbers_with_a_decimal_comma_sort_as_numbers_or_are_refused_as_quantiti
 
 @pytest.mark.parametrize("marks", [(",", None), (None, ","), (".", ",")])
 def test_the_same_text_is_the_same_group_whatever_the_decimal_marks(tmp_path, marks):
-    store, groups = arrays.create_group(str(tmp_path / "groups.zarr")), ["1,2", "1.234"]
-    known = learn_groups(column(groups, marks[0]), None, store)
-    assert match_groups(column(groups, marks[1]), known, store)[0].read().tolist() == [0, 1]
+    store, groups = new_arrays(str(tmp_path / "groups.zarr")), ["1,2", "1.234"]
+    stored, known = learn_groups(column(groups, marks[0]), None, store)
+    assert match_groups(column(groups, marks[1]), stored, known, store)[0].read().tolist() == [0, 1]
 
 
 def test_a_renamed_label_is_renamed_under_every_spelling(jobs):
@@ -128,7 +129,7 @@ def test_a_renamed_label_is_renamed_under_every_spelling(jobs):
 
 
 def test_too_many_labels_are_refused_before_all_are_read(tmp_path):
-    store = arrays.create_group(str(tmp_path / "labels.zarr"))
+    store = new_arrays(str(tmp_path / "labels.zarr"))
     with pytest.raises(columns.TooManyValuesError) as raised:
         columns.store_codes(column(np.arange(100_000)).values, store, "train", most=50)
     assert len(raised.value.values) == 51

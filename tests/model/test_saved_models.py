@@ -1,5 +1,6 @@
 """Fit and then predict gives the bits of classify, and a saved model stands by itself."""
 
+import gc
 import io
 import json
 import shutil
@@ -195,6 +196,7 @@ def test_a_model_in_use_outlives_refits_and_a_failed_fit_changes_nothing():
         fit("train.csv", overwrite=True)
     assert table_of(in_use, test) == expected != printed("model", test)
     del in_use
+    gc.collect()  # A version stays locked until its model is collected.
     fit("train.csv")
     assert len(list(Path("model/versions").iterdir())) == 2
 

@@ -69,7 +69,7 @@ def mail(tmp_path):
 
 
 def test_a_label_column_is_refused_for_mail(run, mail, cli, tmp_path):
-    message = "--label names 'kind', but mail has no columns"
+    message = "has no columns: the class of a mail or a text is its folder"
     assert message in cli("ingest", "mail", "mail.zarr", "--label", "kind", status=2).stderr
     assert not list(tmp_path.glob("mail.zarr*"))
     cli("ingest", "mail", "mail.zarr")

@@ -65,5 +65,5 @@ def table(result):
 
 def findings(result):
     """All that does not depend on how the run went."""
-    passing = ("timings", "chunks_searched", "chunks_reused", "kernel")
+    passing = ("timings", "chunks_searched", "chunks_reused", "pairs_compared", "kernel")
     return {key: value for key, value in result.items() if key not in passing}
