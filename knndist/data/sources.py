@@ -47,7 +47,10 @@ def matches(source: str) -> list[str]:
     """Return the file or folder that a source names, or everything that its pattern matches."""
     location = file_behind(resolved(source))
     filesystem, path = locate(location)
-    if filesystem.exists(path) or _is_unlisted_store(filesystem, path):
+    # On an object store, finding a folder takes two requests, and finding a store's metadata one.
+    if path.endswith(".zarr") and _is_store(filesystem, path):
+        return [location]
+    if filesystem.exists(path) or _is_store(filesystem, path):
         return [location]
     if found := filesystem.glob(path) if re.search(r"[*?[]", path) else []:
         return [_url(filesystem, source, name) for name in sorted(found, key=_natural_sort_key)]
@@ -81,8 +84,8 @@ def parts(source: str) -> list[str]:
     return found
 
 
-def _is_unlisted_store(filesystem: Any, path: str) -> bool:
-    """Detect a Zarr store on a web server that answers 404 for the folder itself."""
+def _is_store(filesystem: Any, path: str) -> bool:
+    """Detect a Zarr store, also on a web server that answers 404 for the folder itself."""
     names = ("zarr.json", ".zgroup", ".zarray")
     return any(filesystem.exists(f"{path.rstrip('/')}/{name}") for name in names)
 

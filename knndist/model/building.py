@@ -85,7 +85,7 @@ def store_behind(train: Dataset) -> str | None:
     if isinstance(train.features, MappedRows):  # Its columns are not those of the store.
         return None
     arrays = list(stored_arrays(train.features))
-    if not arrays or not files.exists(train.name) or not is_read_in_place(train.name):
+    if not arrays or not is_read_in_place(train.name):
         return None
     return files.absolute(train.name)
 

@@ -60,6 +60,9 @@ def partition_rows(
 
     `plan` is the search that it has to pay for. Without one, any number of searches may follow.
     """
+    if len(train) < MIN_ROWS:  # A small job on an object store is spared the two reads below.
+        files.remove(url)
+        return None
     if found := open_partition(url, dependencies, train.metadata.source):
         return found
     if not (is_resumed := _is_current(url, dependencies) and is_begun(url)):

@@ -115,7 +115,9 @@ def test_a_small_job_makes_a_third_of_the_first_releases_requests(
     monkeypatch.setattr(
         urllib.request, "urlopen", lambda *a, **k: requests.append(a) or urlopen(*a, **k)
     )
+    # The requests that a timer makes depend on the machine's speed, so they are left out.
     monkeypatch.setattr("knndist.cluster.status.WRITE_SECONDS", 100)
+    monkeypatch.setattr("knndist.storage.lease.RENEW_SECONDS", 100)
     sets = {
         name: f"{BUCKET if kind == 'zarr' else local}/{name}.{kind}" for name in ("train", "test")
     }
