@@ -94,13 +94,17 @@ class Shape:
     """The bytes for each value, if the metric makes a copy of its own."""
 
     is_sparse: bool = False
+    in_memory: bool = False
+    """Whether the rows are a NumPy array, whose search is one graph without checkpoints."""
 
     @classmethod
     def of(cls, rows: Source) -> Self:
         stored = rows.stored_chunk if isinstance(rows, LazyRows) else (1, 1)
         (count, width), streamed = rows.shape, not isinstance(rows, DaskArray)
         if (values := values_per_row(rows)) is None:
-            return cls(count, width, rows.dtype, stored, streamed)
+            return cls(
+                count, width, rows.dtype, stored, streamed, in_memory=isinstance(rows, np.ndarray)
+            )
         # Sparse rows count as dense float64 rows that take as much memory, copies included.
         width = math.ceil(3 * values) + 1
         return cls(count, width, np.dtype(float), (stored[0], width), streamed, is_sparse=True)

@@ -141,6 +141,9 @@ class Plan:
         splits = math.ceil(self.workers.cores / max(self.test_chunks, 1))
         rows = self.train.rows / splits
         waves = costs.seconds(self.test_chunk, rows, self.k) / WINDOW_SECONDS
+        if self.train.in_memory:
+            # Short tasks would gain no checkpoint, and every query would walk each one's index.
+            waves = 1
         if not self.train.streamed:
             waves = max(waves, rows / (2 * self.block_rows))
         return self.cut(self.train.rows, splits, waves=math.ceil(waves))
