@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -36,8 +35,11 @@ _M_ARENA_MAX = -8
 
 
 def share_one_heap() -> None:
-    """Make Arrow and Zarr's threads use one heap, since each heap keeps what it frees."""
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    """Make Zarr's threads use one heap, since each heap keeps what it frees.
+
+    Arrow keeps its own allocator. On this heap its aligned buffers would leave holes, which grow
+    with the length of a file of long texts.
+    """
     with suppress(AttributeError, OSError, TypeError):  # Only glibc has mallopt.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
