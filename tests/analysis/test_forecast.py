@@ -15,10 +15,9 @@ from knndist.cluster.runner import Runner
 from knndist.report.summary import plan_summary
 from knndist.search import partition
 from knndist.storage import files
-from tests.search.test_partition import clustered
 from tests.support.faults import write_tables
 from tests.support.reporting import write_table
-from tests.support.runs import write_store
+from tests.support.runs import clustered, write_store
 
 
 @pytest.fixture(autouse=True)

@@ -11,8 +11,8 @@ from knndist.cluster.observer import before_stage
 from knndist.cluster.runner import Runner
 from knndist.runs.fit import fit_job
 from knndist.search import partition
-from tests.search.test_partition import CrashError, clustered
-from tests.support.runs import bits, write_store
+from tests.search.test_partition import CrashError
+from tests.support.runs import bits, clustered, write_store
 
 
 def job(out, test="test.zarr", **settings):

@@ -23,6 +23,7 @@ from knndist.search.store import NeighborStore
 from knndist.storage.artifacts import Dependency
 from tests import oracle
 from tests.support.faults import halves
+from tests.support.runs import clustered
 
 DEPENDENCIES = {Dependency.TRAIN: "rows"}
 PARAMS = SearchParams(5, EUCLIDEAN)
@@ -36,15 +37,6 @@ def runner(monkeypatch):
     monkeypatch.setattr(ordering, "_MIN_CHUNK_BYTES", 8000)
     with closing(Runner()) as runner:
         yield runner
-
-
-def clustered(rows, seed=0):
-    """Small integers around 40 centers, so that there are many ties and duplicates."""
-    random = np.random.default_rng(seed)
-    centers = np.random.default_rng(0).integers(-50, 50, (40, 3))
-    return (centers[random.integers(40, size=rows)] + random.integers(3, size=(rows, 3))).astype(
-        "f4"
-    )
 
 
 def stored(rows, name="rows", **metadata):

@@ -12,7 +12,7 @@ import pytest
 
 import knndist
 from knndist.storage import files, object_stores
-from tests.support.faults import daily_job, write_tables
+from tests.support.faults import daily_job, partitioned_job, write_tables
 from tests.support.s3 import free_ports
 
 pytestmark = pytest.mark.slow
@@ -60,6 +60,7 @@ def test_appends_a_model_and_a_run_give_the_same_bits(tmp_path):
     for name in ("train.csv", "test.csv"):
         files.write(f"az://box/sets/{name}", (tmp_path / name).read_bytes())
     assert daily_job("az://box/sets", "az://box/daily") == daily_job(tmp_path, tmp_path)
+    assert partitioned_job(tmp_path, "az://box") == partitioned_job(tmp_path, tmp_path)
 
 
 def test_a_file_is_moved_only_when_its_copy_has_ended(monkeypatch):

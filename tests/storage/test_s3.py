@@ -21,7 +21,7 @@ from knndist.errors import KnndistError
 from knndist.storage import files, object_stores, remote
 from knndist.storage.run_folder import RunFolder
 from tests.support import s3
-from tests.support.faults import daily_job, write_tables
+from tests.support.faults import daily_job, partitioned_job, write_tables
 from tests.support.runs import bits, write_sets
 
 pytestmark = pytest.mark.slow
@@ -101,6 +101,10 @@ def test_a_table_is_ingested_from_s3_to_s3_and_replaced(bucket, local):
 
 def test_a_model_is_fitted_on_a_store_that_grows(bucket, local, tmp_path):
     assert daily_job(local, f"{BUCKET}/daily") == daily_job(local, tmp_path)
+
+
+def test_a_partition_gives_the_same_bits(bucket, tmp_path):
+    assert partitioned_job(tmp_path, BUCKET) == partitioned_job(tmp_path, tmp_path)
 
 
 @pytest.mark.parametrize(("kind", "released"), [("zarr", 500), ("csv", 715)])

@@ -15,7 +15,9 @@ from knndist.cluster.runner import Runner
 from knndist.data import ingest
 from knndist.data.formats.batch import Request
 from knndist.runs.fit import fit_job
+from knndist.search import partition
 from knndist.storage import files
+from tests.support.runs import clustered, write_store
 
 
 def write_tables(folder, train_rows=400, test_rows=120, width=10):
@@ -38,6 +40,18 @@ def daily_job(sets, out):
     knndist.run(knndist.Job(model=model, train=model, test=f"{sets}/train.csv", out=run))
     names = ("predictions.csv", "neighbors.zarr/distances/c/0/0", "neighbors.zarr/indices/c/0/0")
     return [bytes(files.read(f"{run}/{name}")) for name in names]
+
+
+def partitioned_job(scratch, out):
+    """Fit a model that keeps a partition, predict through it, and return the predictions."""
+    train = write_store(f"{scratch}/cells.zarr", clustered(2000, 0), np.arange(2000) % 3)
+    model, run = f"{out}/cell-model", f"{out}/cell-run"
+    with patch.multiple(partition, MIN_ROWS=100, cell_count=lambda rows: 10):
+        with closing(Runner()) as runner:
+            fit_job(knndist.Job(train=train, out=model), runner)
+        result = knndist.run(knndist.Job(model=model, train=model, test=train, out=run))
+    assert result["pairs_compared"] < 2000**2 / 2
+    return bytes(files.read(f"{run}/predictions.csv"))
 
 
 @contextmanager

@@ -17,6 +17,15 @@ def write_store(path, x, y=None, chunk_rows=1000):
     return str(path)
 
 
+def clustered(rows, seed=0):
+    """Small integers around 40 centers, so that there are many ties and duplicates."""
+    random = np.random.default_rng(seed)
+    centers = np.random.default_rng(0).integers(-50, 50, (40, 3))
+    return (centers[random.integers(40, size=rows)] + random.integers(3, size=(rows, 3))).astype(
+        "f4"
+    )
+
+
 def write_sets(folder, train_rows=600, test_rows=200, width=12, seed=0):
     """Two classes that overlap, with many ties. Returns the training rows and the test rows."""
     random, sets = np.random.default_rng(seed), []
