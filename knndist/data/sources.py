@@ -16,6 +16,7 @@ from knndist.data.archives import READ_ERRORS, file_behind, stored_files
 from knndist.data.lakehouse import refuse_logs, refuse_tables
 from knndist.errors import InputError, quoted_list
 from knndist.storage.remote import locate
+from knndist.storage.trees import ZARR_METADATA
 
 DIGITS = "example:digits"
 
@@ -86,8 +87,7 @@ def parts(source: str) -> list[str]:
 
 def _is_store(filesystem: Any, path: str) -> bool:
     """Detect a Zarr store, also on a web server that answers 404 for the folder itself."""
-    names = ("zarr.json", ".zgroup", ".zarray")
-    return any(filesystem.exists(f"{path.rstrip('/')}/{name}") for name in names)
+    return any(filesystem.exists(f"{path.rstrip('/')}/{name}") for name in ZARR_METADATA)
 
 
 def _url(filesystem: Any, source: str, path: str) -> str:
